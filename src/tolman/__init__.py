@@ -1,0 +1,70 @@
+"""Tolman: deep reinforcement learning, from an environment to a good policy.
+
+The names in `__all__` are the public interface. Everything else is private and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tolman.envs import tasks as _tasks
+from tolman.errors import (
+    DivergenceError,
+    EnvError,
+    SettingError,
+    SpaceError,
+    StorageError,
+    TolmanError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from tolman.agent.agent import Agent, load
+    from tolman.envs.compiled import CompiledEnv
+    from tolman.process import tune_process
+    from tolman.training.evaluation import Score, evaluate
+    from tolman.training.runs import resume, train, train_seeds
+    from tolman.training.supervisor import Event
+
+__version__ = "0.1.0"
+__all__ = [
+    "Agent",
+    "CompiledEnv",
+    "DivergenceError",
+    "EnvError",
+    "Event",
+    "Score",
+    "SettingError",
+    "SpaceError",
+    "StorageError",
+    "TolmanError",
+    "UsageError",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+    "train_seeds",
+    "tune_process",
+]
+
+# Imported on first use, so that the command line can answer without loading JAX.
+_LAZY = {
+    "agent.agent": ("Agent", "load"),
+    "envs.compiled": ("CompiledEnv",),
+    "process": ("tune_process",),
+    "training.evaluation": ("Score", "evaluate"),
+    "training.runs": ("resume", "train", "train_seeds"),
+    "training.supervisor": ("Event",),
+}
+
+_tasks.register()
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from tolman.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The agent: an algorithm and a memory behind `act` and `observe`."""

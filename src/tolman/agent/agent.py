@@ -1,0 +1,165 @@
+"""The agent that users hold."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+
+from tolman.agent import saving
+from tolman.agent.batch import Batch
+from tolman.agent.blueprint import Blueprint, for_spaces
+from tolman.agent.loops import Loops
+from tolman.envs.copies import read_reward
+from tolman.errors import SettingError
+from tolman.networks.encoder import UserNetwork
+from tolman.settings.schema import QSettings
+from tolman.storage.run_folder import RunFolder
+
+_YES, _NO = np.ones(1, bool), np.zeros(1, bool)
+
+
+class Agent:
+    """An agent for your own loop: call `act`, step the environment, call `observe`.
+
+    `steps` is the budget to which the preset scales its warm-up and schedules. Every other
+    keyword is a setting; `tolman presets NAME` lists them.
+    """
+
+    def __init__(
+        self,
+        observation_space: gymnasium.Space[Any],
+        action_space: gymnasium.Space[Any],
+        *,
+        preset: str | None = None,
+        steps: int | float | str | None = None,
+        seed: int = 0,
+        members: None = None,
+        **settings: Any,
+    ) -> None:
+        if members is not None:
+            raise SettingError("No preset of this version of Tolman trains teams (`members`).")
+        blueprint = for_spaces(observation_space, action_space, preset, steps, seed, settings)
+        self._adopt(Loops.fresh(blueprint))
+
+    @classmethod
+    def _around(cls, loops: Loops) -> Self:
+        agent = cls.__new__(cls)
+        agent._adopt(loops)
+        return agent
+
+    def _adopt(self, loops: Loops) -> None:
+        self._loops = loops
+        self._engine = loops.engine
+        self._blueprint: Blueprint = loops.engine.blueprint
+        self._layout = self._blueprint.layout
+        self._percept = self._layout.empty(1)
+        self.batch = Batch(loops)
+        """`act` and `observe` over `num_envs` copies of the environment."""
+
+    @property
+    def learning(self) -> bool:
+        """Set it to False to freeze the agent: no recording, no updates, no exploration."""
+        return self._loops.learning
+
+    @learning.setter
+    def learning(self, learning: bool) -> None:
+        self._loops.learning = bool(learning)
+
+    @property
+    def steps(self) -> int:
+        """The environment steps that the agent has learnt from."""
+        return self._engine.clock.steps
+
+    @property
+    def epsilon(self) -> float:
+        """The present chance of a random action."""
+        return self._engine.clock.epsilon if self.learning else self.settings.epsilon_frozen
+
+    @property
+    def preset(self) -> str:
+        return self._blueprint.preset
+
+    @property
+    def settings(self) -> QSettings:
+        """Every setting, as read-only attributes."""
+        return self._blueprint.settings
+
+    @property
+    def observation_space(self) -> gymnasium.Space[Any]:
+        return self._blueprint.observation_space
+
+    @property
+    def action_space(self) -> gymnasium.Space[Any]:
+        return self._blueprint.action_space
+
+    def act(self, obs: Any, *, mask: Any = None) -> Any:
+        """An action of the action space. `mask` is true for each action that is allowed."""
+        self._layout.write(self._percept, 0, obs, mask)
+        action = self._loops.act(self._percept, _YES, has_mask=mask is not None)[0]
+        return action if action.ndim else int(action)
+
+    def observe(
+        self,
+        obs: Any,
+        reward: Any,
+        terminated: bool = False,
+        truncated: bool = False,
+        *,
+        mask: Any = None,
+        action: Any = None,
+    ) -> None:
+        """Records what the last action led to, and learns when that is due.
+
+        `obs` may be None while the episode goes on: the next `act` supplies it. `mask` belongs to
+        `obs`. `action` is what was really done, if not what `act` returned.
+        """
+        if obs is not None:
+            self._layout.write(self._percept, 0, obs, mask)
+        self._loops.observe(
+            None if obs is None else self._percept,
+            np.array([read_reward(reward)]),
+            _YES if terminated else _NO,
+            _YES if truncated else _NO,
+            _YES,
+            action,
+        )
+
+    def reset(self) -> None:
+        """Ends the open episodes from outside, as truncated."""
+        self._loops.end_episodes()
+
+    def values(self, obs: Any) -> Any:
+        """Q of each action, in the rewards' own units; for a MultiDiscrete, one array a branch.
+
+        With a `history`, they are the values that `act(obs)` would see now. Nothing changes.
+        """
+        percept = self._layout.empty(1)
+        self._layout.write(percept, 0, obs, None)
+        branches = zip(self._loops.values(percept)[0], self._layout.actions.branches, strict=True)
+        values = [q[:size] for q, size in branches]
+        return values[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else values
+
+    def save(self, path: str | PathLike[str], *, replay: bool = True) -> None:
+        """Writes the agent to the folder `path`. Saving there again writes only what is new."""
+        saving.save(self._loops, Path(path).expanduser(), replay=replay)
+
+    def __repr__(self) -> str:
+        state = "learning" if self.learning else "frozen"
+        return f"<tolman.Agent {self.preset}, {self.steps:,} steps, {state}>"
+
+
+def load(
+    path: str | PathLike[str],
+    *,
+    best: bool = False,
+    replay: bool = True,
+    network: UserNetwork | None = None,
+) -> Agent:
+    """Opens a saved agent, or the last agent of a run folder (with `best`, its best).
+
+    `replay=False` leaves the replay on disk. An agent with your own `network` needs it again.
+    """
+    folder = RunFolder(Path(path)).checkpoint(best=best)
+    return Agent._around(saving.load(folder, replay=replay, network=network))

@@ -1,0 +1,82 @@
+"""`act` and `observe` over several copies of an environment."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from tolman.agent.loops import Loops
+from tolman.errors import UsageError
+from tolman.experience import Tensor
+
+
+class Batch:
+    """Takes and gives arrays over `num_envs` copies, as a Gymnasium vector environment does.
+
+    Where an episode has ended, `observe` must be given its final observation.
+    """
+
+    def __init__(self, loops: Loops) -> None:
+        self._loops = loops
+        self._layout = loops.engine.blueprint.layout
+        self._count = loops.engine.settings.num_envs
+        self._percept = self._layout.empty(self._count)
+
+    @property
+    def autoreset(self) -> bool:
+        """Whether a copy spends the step after its episode on resetting, as Gymnasium's do.
+
+        That step is then neither stored nor counted. Set it to False if you reset copies yourself
+        before the next `act`; it also turns False at the first sign that you do.
+        """
+        return self._loops.autoreset
+
+    @autoreset.setter
+    def autoreset(self, autoreset: bool) -> None:
+        self._loops.autoreset = bool(autoreset)
+
+    def act(self, obs: Any, *, mask: Any = None) -> Any:
+        """One action for each copy."""
+        loops, percept = self._loops, self._percept
+        self._layout.write(percept, None, obs, mask)
+        driver, resetting = loops.driver(self._count), loops.resetting
+        if resetting.any():
+            pairs = zip(*map(jax.tree.leaves, (percept[0], driver.latest[0])), strict=True)
+            loops.autoreset &= all((new[resetting] == old[resetting]).all() for new, old in pairs)
+            resetting &= loops.autoreset
+            percept.mask[resetting] = self._layout.actions.all_legal
+        return loops.act(percept, np.ones(self._count, bool), has_mask=mask is not None)
+
+    def observe(
+        self,
+        obs: Any,
+        reward: Any,
+        terminated: Any = False,
+        truncated: Any = False,
+        *,
+        mask: Any = None,
+        action: Any = None,
+    ) -> None:
+        """As `Agent.observe`, with one entry for each copy."""
+        loops = self._loops
+        reward = self._each("reward", reward, float)
+        terminated = self._each("terminated", terminated, bool)
+        truncated = self._each("truncated", truncated, bool)
+        if obs is not None:
+            self._layout.write(self._percept, None, obs, mask)
+        ended = terminated | truncated
+        loops.autoreset &= not (loops.resetting & (ended | (reward != 0))).any()
+        skipped = loops.resetting & loops.autoreset
+        percept = None if obs is None else self._percept
+        loops.observe(percept, reward, terminated, truncated, ~skipped, action)
+        if skipped.any():
+            loops.driver(self._count).end_episodes(skipped)
+        loops.resetting[:] = ended & loops.autoreset
+
+    def _each(self, name: str, value: Any, dtype: type) -> Tensor:
+        try:
+            return np.broadcast_to(np.asarray(value, dtype), (self._count,))
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"{name} needs one entry for each of num_envs={self._count} copies, not {value!r}."
+            ) from None

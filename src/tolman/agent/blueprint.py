@@ -1,0 +1,87 @@
+"""Everything that is fixed when an agent is made."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+
+from tolman.envs.actions import Actions
+from tolman.envs.layout import Layout
+from tolman.envs.source import Source
+from tolman.errors import SettingError
+from tolman.networks.encoder import UserNetwork
+from tolman.settings.presets import Inputs, find_preset
+from tolman.settings.schema import QSettings
+from tolman.settings.values import read_count
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+    preset: str
+    budget: int
+    seed: int
+    settings: QSettings
+    network: UserNetwork | None = None
+    atari: dict[str, Any] | None = None  # the emulator's preprocessing
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.observation_space, Actions(self.action_space, self.settings.actions))
+
+
+def for_spaces(
+    observation_space: gymnasium.Space[Any],
+    action_space: gymnasium.Space[Any],
+    preset: str | None,
+    steps: object,
+    seed: object,
+    overrides: Mapping[str, Any],
+) -> Blueprint:
+    has_images = Layout(observation_space, Actions(action_space)).has_images
+    plan = _plan("images" if has_images else "vectors", preset, steps, seed, overrides)
+    return Blueprint(observation_space, action_space, **plan)
+
+
+def for_source(
+    source: Source, preset: str | None, steps: object, seed: object, overrides: Mapping[str, Any]
+) -> Blueprint:
+    if source.atari is not None:
+        plan = _plan("atari", preset, steps, seed, {**overrides, **source.atari.implied_settings()})
+        preprocessing = source.atari.preprocessing(plan["settings"])
+        return Blueprint(*source.spaces(preprocessing), **plan, atari=preprocessing)
+    if (count := source.fixed_count) is not None:
+        if read_count("num_envs", overrides.get("num_envs", count)) != count:
+            raise SettingError(
+                f"num_envs={overrides['num_envs']} needs an id or a function that makes copies; "
+                f"this environment has {count}."
+            )
+        overrides = {**overrides, "num_envs": count}
+    return for_spaces(*source.spaces(None), preset, steps, seed, overrides)
+
+
+def _plan(
+    inputs: Inputs, name: str | None, steps: object, seed: object, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    preset = find_preset(name, inputs)
+    budget = preset.steps if steps is None else read_count("steps", steps)
+    overrides = {
+        key: value for key, value in overrides.items() if (key, value) != ("network", None)
+    }
+    network = overrides.get("network")
+    if network == "custom":
+        raise SettingError("network='custom' stands for your own module: pass that, from Python.")
+    if isinstance(network, type):
+        raise SettingError(f"network takes an instance of {network.__name__}, not the class.")
+    if callable(network):
+        overrides["network"] = "custom"
+    return {
+        "preset": preset.name,
+        "budget": budget,
+        "seed": read_count("seed", seed, minimum=0),
+        "settings": preset.resolve(inputs, budget, overrides),
+        "network": network if callable(network) else None,
+    }

@@ -1,0 +1,49 @@
+"""Counts steps, in Python integers, and says what is due: updates, ε and the learning rate."""
+
+from tolman.settings.schema import QSettings
+
+
+class Clock:
+    def __init__(self, settings: QSettings) -> None:
+        self._settings = settings
+        self.steps = 0
+        self.next_round = 0
+        self.wait_for_warmup()
+
+    def wait_for_warmup(self) -> None:
+        """Puts learning off until an empty replay holds a warm-up's worth of steps."""
+        period = self._settings.train_every
+        self.next_round = -(-(self.steps + max(self._settings.warmup, 1)) // period) * period
+
+    def take_rounds(self) -> int:
+        """How many rounds of updates have fallen due since the last call."""
+        rounds = max((self.steps - self.next_round) // self._settings.train_every + 1, 0)
+        self.next_round += rounds * self._settings.train_every
+        return rounds
+
+    @property
+    def epsilon(self) -> float:
+        settings = self._settings
+        if self.steps < settings.warmup:
+            return 1.0
+        if settings.exploration == "noisy":
+            return 0.0
+        progress = (self.steps - settings.warmup) / settings.epsilon_steps
+        return _between(settings.epsilon_start, settings.epsilon_end, progress)
+
+    @property
+    def learning_rate(self) -> float:
+        share = _between(1, self._settings.learning_rate_end, self._annealed)
+        return self._settings.learning_rate * share
+
+    @property
+    def importance_exponent(self) -> float:
+        return _between(self._settings.importance_exponent, 1, self._annealed)
+
+    @property
+    def _annealed(self) -> float:
+        return self.steps / self._settings.anneal_steps
+
+
+def _between(start: float, end: float, progress: float) -> float:
+    return end if progress >= 1 else start + (end - start) * progress

@@ -1,0 +1,149 @@
+"""Turns the calls of a loop over B copies into rows.
+
+A step's reward and action wait here until the next observation completes their row. The user's
+loop, the trainer and evaluation all go through this class.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from tolman.agent.engine import Engine, to_device
+from tolman.agent.system import Actor
+from tolman.envs.copies import copy_percept
+from tolman.errors import DivergenceError, EnvError
+from tolman.experience import Percept, Tensor
+
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+
+class Driver:
+    def __init__(self, engine: Engine, count: int, key: Tensor, *, recording: bool) -> None:
+        self.count, self.recording = count, recording
+        self._engine, self._settings = engine, engine.settings
+        self._layout = engine.system.layout
+        self._packing = engine.programs.actor_packing(count, exploring=recording)
+        actor = engine.system.actor(count, key, exploring=recording)
+        self._actor = to_device(self._packing.pack(actor))
+        self._sent = engine.programs.arrival.zeros(count)
+        self._arrival = engine.programs.arrival.unpack(self._sent)
+        self.row = self._arrival.row
+        self.row.first[:] = True
+        self.latest = Percept(self.row.observation, self.row.mask)
+        self.awaiting = np.zeros(count, bool)  # acted, and not yet told the outcome
+        self.unrecorded = np.zeros(count, bool)  # `latest` is news from `observe`
+        self.repeats_left = np.zeros(count, np.int32)
+        self.value = np.zeros(count, np.float32)  # the best Q at the last choice
+
+    @property
+    def actor(self) -> Actor:
+        return self._packing.unpack(jax.tree.map(np.array, self._actor))
+
+    def act(self, percept: Percept, active: Tensor) -> Tensor:
+        """Action indices [B, branches], which have meaning only for the `active` copies."""
+        engine, row = self._engine, self.row
+        self._layout.check(percept, engine.clock.steps)
+        if not percept.mask.all() and not percept.mask[active].any(-1).all():
+            raise EnvError(f"At step {engine.clock.steps:,} the action mask allows no action.")
+        if self.recording:
+            row.first[:] |= self.awaiting & active  # the last action's outcome is unknown
+        choosing = active if self._settings.action_repeat == 1 else self._due(percept, active)
+        copy_percept(percept, self.latest)
+        self.awaiting |= active
+        self.unrecorded &= ~active
+        if choosing is active or choosing.any():
+            self._choose(choosing)
+        return row.action
+
+    def observe(
+        self,
+        percept: Percept | None,
+        reward: Tensor,
+        terminated: Tensor,
+        ended: Tensor,
+        active: Tensor,
+    ) -> None:
+        """The outcome for the `active` copies. One that is `terminated` but not `ended` plays on."""
+        row, clock = self.row, self._engine.clock
+        ended = ended & active
+        if self.recording:
+            if not np.abs(reward).max() <= _LARGEST_REWARD:
+                bad = reward[~(np.abs(reward) <= _LARGEST_REWARD)][0]
+                raise EnvError(
+                    f"At step {clock.steps + 1:,} the reward is {bad}. "
+                    "The environment must give numbers that are finite in float32."
+                )
+            if percept is not None:
+                self._layout.check(percept, clock.steps + 1)
+                self.unrecorded |= active
+            np.add(row.reward, reward, out=row.reward, where=active, casting="same_kind")
+            np.logical_or(row.terminated, terminated, out=row.terminated, where=active)
+            clock.steps += int(np.count_nonzero(active))
+        if percept is not None:
+            copy_percept(percept, self.latest)
+        self.awaiting &= ~active
+        if ended.any():
+            self.end_episodes(ended)
+
+    def override(self, action: Tensor, active: Tensor) -> None:
+        """Says which actions [B, branches] were really taken."""
+        differs = active & (action != self.row.action).any(1)
+        self.row.explored[differs] = True
+        self.row.action[differs] = action[differs]
+
+    def end_episodes(self, which: Tensor) -> None:
+        """Those that have not terminated end as truncated, at their last known observation."""
+        row = self.row
+        final = which & (self.unrecorded | row.terminated) & ~row.first
+        if self.recording and final.any():
+            self._arrival.present[:] = final
+            self._engine.record(self._sent)
+        row.first[which] = True
+        row.reward[which] = 0
+        row.terminated[which] = self.awaiting[which] = self.unrecorded[which] = False
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "actor": self.actor,
+            "row": self.row,
+            "awaiting": self.awaiting,
+            "unrecorded": self.unrecorded,
+            "repeats_left": self.repeats_left,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._actor = to_device(self._packing.pack(state["actor"]))
+        for mine, saved in zip(*map(jax.tree.leaves, (self.get_state(), state)), strict=True):
+            mine[...] = saved
+
+    def _due(self, percept: Percept, active: Tensor) -> Tensor:
+        """The copies that have finished repeating their action, or may repeat it no longer."""
+        row = self.row
+        legal = np.take_along_axis(percept.mask, row.action[..., None], 2).all((1, 2))
+        due = active & (row.first | row.terminated | (self.repeats_left == 0) | ~legal)
+        self.repeats_left[due] = self._settings.action_repeat
+        self.repeats_left -= active
+        return due
+
+    def _choose(self, choosing: Tensor) -> None:
+        engine, row = self._engine, self.row
+        self._arrival.present[:] = choosing
+        epsilon = engine.clock.epsilon if self.recording else self._settings.epsilon_frozen
+        self._arrival.epsilon[:] = epsilon
+        self._actor, choice = engine.act(self._actor, self._sent, self.recording)
+        copies = slice(None) if choosing.all() else choosing
+        choice = choice[copies]
+        row.action[copies] = choice[:, :-2]
+        self.value[copies] = choice[:, -2]
+        row.explored[copies] = choice[:, -1]
+        row.reward[copies] = row.first[copies] = row.terminated[copies] = 0
+        if not np.isfinite(self.value).all():
+            raise diverged(engine.clock.steps)
+
+
+def diverged(step: int) -> DivergenceError:
+    return DivergenceError(
+        f"At step {step:,} the action values are no longer finite. Lower learning_rate, or set "
+        "normalize=true and normalize_rewards=true."
+    )

@@ -1,0 +1,117 @@
+"""Routes a user's calls to the right driver, as the agent freezes, thaws or changes its loop."""
+
+from typing import Any
+
+import numpy as np
+
+from tolman.agent.blueprint import Blueprint
+from tolman.agent.driver import Driver
+from tolman.agent.engine import Engine
+from tolman.errors import UsageError
+from tolman.experience import Percept, Tensor
+from tolman.maths import randomness
+
+
+class Loops:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.learning = True
+        self.recorder: Driver | None = None
+        self.players: dict[int, Driver] = {}  # frozen, by their number of copies
+        self.has_gap = False  # frozen steps have passed since the recorder's last
+        self.autoreset = True  # see `Batch`
+        self.resetting = np.zeros(engine.settings.num_envs, bool)
+
+    @staticmethod
+    def fresh(blueprint: Blueprint) -> "Loops":
+        engine = Engine(blueprint)
+        engine.check_room(engine.system.replay(1))
+        return Loops(engine)
+
+    def new_driver(self, count: int, *, recording: bool) -> Driver:
+        key = randomness.make_key(
+            self.engine.blueprint.seed, 1 + recording, self.engine.clock.steps
+        )
+        return Driver(self.engine, count, key, recording=recording)
+
+    def start_recording(self, count: int) -> Driver:
+        """A driver for new episodes in `count` copies."""
+        self.end_episodes()
+        self.engine.use_lanes(count)
+        self.recorder, self.has_gap = self.new_driver(count, recording=True), False
+        return self.recorder
+
+    def driver(self, count: int) -> Driver:
+        """The driver that an `act` goes to."""
+        if not self.learning:
+            self.has_gap = True
+            if count not in self.players:
+                self.players[count] = self.new_driver(count, recording=False)
+            return self.players[count]
+        if self.recorder is None or self.recorder.count != count or self.has_gap:
+            return self.start_recording(count)
+        self.players.clear()  # their episodes are missing these steps
+        return self.recorder
+
+    def act(self, percept: Percept, active: Tensor, *, has_mask: bool) -> Tensor:
+        """One action of the space for each copy."""
+        driver = self.driver(len(active))
+        if not has_mask and driver.recording and not driver.row.mask.all():
+            known = driver.unrecorded  # `observe` was given this observation's mask
+            percept.mask[known] &= driver.row.mask[known]
+        actions = self.engine.system.layout.actions.to_env(driver.act(percept, active))
+        if driver.recording:
+            # Only now is the last step's row complete, and the updates overlap the user's step.
+            self.engine.learn()
+        return actions
+
+    def observe(
+        self,
+        percept: Percept | None,
+        reward: Tensor,
+        terminated: Tensor,
+        truncated: Tensor,
+        active: Tensor,
+        action: Any,
+    ) -> None:
+        count, ended = len(active), terminated | truncated
+        if not self.learning or self.has_gap:
+            self.has_gap = True
+            if count in self.players:
+                self.players[count].observe(percept, reward, terminated, ended, active)
+            return
+        driver = self.recorder
+        taken = (
+            None if action is None else self.engine.system.layout.actions.from_env(action, count)
+        )
+        if percept is None and (truncated & ~terminated).any():
+            raise UsageError("A truncated episode needs its final observation: obs cannot be None.")
+        if driver is None or driver.count != count or (active > driver.awaiting).any():
+            if (
+                driver is None
+                or taken is None
+                or not driver.unrecorded.all()
+                or driver.count != count
+            ):
+                raise UsageError("`observe` tells the outcome of an action: call `act` before it.")
+            self.act(driver.latest, active, has_mask=True)  # logged data needs no choice of ours
+        if taken is not None:
+            driver.override(taken, active)
+        driver.observe(percept, reward, terminated, ended, active)
+
+    def values(self, percept: Percept) -> Tensor:
+        """Q [B, branches, actions]."""
+        engine, count = self.engine, len(percept.mask)
+        engine.system.layout.check(percept, engine.clock.steps)
+        recording = self.learning and not self.has_gap
+        driver = self.recorder if recording else None if self.learning else self.players.get(count)
+        if driver is None or driver.count != count:
+            driver = self.new_driver(count, recording=False)
+        row = driver.row._replace(observation=percept.observation)
+        return np.array(engine.programs.values(engine.learner, driver.actor, row))
+
+    def end_episodes(self) -> None:
+        for driver in (self.recorder, *self.players.values()):
+            if driver is not None:
+                driver.end_episodes(np.ones(driver.count, bool))
+        self.resetting[:] = False

@@ -1,0 +1,128 @@
+"""The system's functions, compiled for the host to call.
+
+Their arguments are packed, because for a small network a call costs more by the array than by
+the arithmetic.
+"""
+
+import json
+from collections import OrderedDict
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.agent.blueprint import Blueprint
+from tolman.agent.system import Actor, System
+from tolman.algorithms.q_learning import Learner
+from tolman.envs.descriptions import describe
+from tolman.experience import Row, Tensor, Transitions
+from tolman.maths import randomness
+from tolman.maths.packing import Packed, Packing
+from tolman.memory.replay import Ledger, Memory
+
+_KEPT_PROGRAMS = 8
+
+
+class Arrival(NamedTuple):
+    """What the host sends for a step of B copies."""
+
+    row: Row
+    present: Tensor  # bool [B]: the copies for which the row is news
+    epsilon: Tensor  # float32 [B]
+
+
+class Programs:
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.system = system = System(blueprint)
+        self.learner: Packing[Learner] = Packing(system.algorithm.init(np.random.default_rng(0)))
+        row = system.blank_row(jax.tree.map(lambda a: a[0], system.layout.empty(1).observation))
+        self.arrival = Packing(Arrival(row, np.False_, np.float32(0)), largest=1024)
+
+        self.act = jax.jit(self._act, static_argnames="exploring", donate_argnums=(1, 2))
+        self.record = jax.jit(self._record, donate_argnums=0)
+        self.learn = jax.jit(self._learn, donate_argnums=(0, 2))
+        self.values = jax.jit(self._values)
+        self.inspect = jax.jit(self._inspect)
+        # The parts of `learn`, for a replay that is on another device than the learner.
+        self.draw = jax.jit(self._draw)
+        self.update = jax.jit(self._update, donate_argnums=0)
+        self.reprioritize = jax.jit(self._reprioritize, donate_argnums=0)
+
+    def actor_packing(self, copies: int, *, exploring: bool) -> Packing[Actor]:
+        actor = self.system.actor(copies, randomness.make_key(0), exploring=exploring)
+        return Packing(actor, largest=1024)
+
+    def _act(
+        self, learner: Packed, actor: Packed, memory: Memory | None, sent: Packed, exploring: bool
+    ) -> tuple[Packed, Memory | None, Array]:
+        """Records the arrival if given a memory. The result is [B, branches + 2]: a `Choice`."""
+        row, present, epsilon = self.arrival.unpack(sent)
+        packing = self.actor_packing(len(present), exploring=exploring)
+        state, choice = self.system.choose(
+            self.learner.unpack(learner),
+            packing.unpack(actor),
+            row,
+            present,
+            epsilon,
+            exploring=exploring,
+        )
+        memory = None if memory is None else self._record(memory, sent)
+        columns = [part.astype(np.float32) for part in choice]
+        return packing.pack(state), memory, jnp.column_stack(columns)
+
+    def _record(self, memory: Memory, sent: Packed) -> Memory:
+        row, present, _ = self.arrival.unpack(sent)
+        return self.system.record(self.system.replay(len(present)), memory, row, present)
+
+    def _learn(
+        self, learner: Packed, rows: Packed, ledger: Ledger, plan: Array
+    ) -> tuple[Packed, Ledger, Array]:
+        """`plan` holds the number of rounds, the learning rate and the importance exponent."""
+        state, ledger, statistics = self.system.learn(
+            self.system.replay(ledger.lanes),
+            self.learner.unpack(learner),
+            Memory(rows, ledger),
+            plan[0].astype(np.int32),
+            plan[1],
+            plan[2],
+        )
+        return self.learner.pack(state), ledger, statistics
+
+    def _values(self, learner: Packed, actor: Actor, row: Row) -> Array:
+        stacks = self.system.look(actor, row)
+        return self.system.algorithm.values(self.learner.unpack(learner), stacks)
+
+    def _inspect(self, learner: Packed, batch: Transitions) -> dict[str, Any]:
+        return self.system.algorithm.inspect(self.learner.unpack(learner), batch.start)
+
+    def _draw(self, memory: Memory, key: Array, beta: Array) -> tuple[Transitions, Array]:
+        return self.system.draw(self.system.replay(memory.ledger.lanes), memory, key, beta)
+
+    def _update(
+        self, learner: Packed, batch: Transitions, learning_rate: Array, ends_round: Array
+    ) -> tuple[Packed, Array, Array, Array]:
+        algorithm = self.system.algorithm
+        state, errors, totals = algorithm.update(self.learner.unpack(learner), batch, learning_rate)
+        state = jax.tree.map(partial(jnp.where, ends_round), algorithm.end_round(state), state)
+        return self.learner.pack(state), state.key, errors, totals
+
+    def _reprioritize(self, ledger: Ledger, places: Array, errors: Array, weight: Array) -> Ledger:
+        return self.system.replay(ledger.lanes).reprioritize(ledger, places, errors, weight > 0)
+
+
+_recent: OrderedDict[str, Programs] = OrderedDict()
+
+
+def programs_for(blueprint: Blueprint) -> Programs:
+    """Agents that differ only in their seeds share their compiled code."""
+    if blueprint.network is not None:
+        return Programs(blueprint)
+    spaces = [describe(blueprint.observation_space), describe(blueprint.action_space)]
+    key = json.dumps([spaces, blueprint.settings.model_dump()], default=str)
+    _recent[key] = programs = _recent.pop(key, None) or Programs(blueprint)
+    if len(_recent) > _KEPT_PROGRAMS:
+        _recent.popitem(last=False)
+    return programs

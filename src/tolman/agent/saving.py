@@ -1,0 +1,175 @@
+"""Saves an agent's whole state under stable names, and restores it."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from tolman.agent.blueprint import Blueprint
+from tolman.agent.driver import diverged
+from tolman.agent.engine import Engine
+from tolman.agent.loops import Loops
+from tolman.envs.descriptions import describe, rebuild
+from tolman.errors import SettingError, SpaceError, StorageError
+from tolman.experience import Row, Tensor
+from tolman.maths.packing import Packed
+from tolman.memory import pieces
+from tolman.networks.encoder import UserNetwork
+from tolman.settings.schema import QSettings
+from tolman.settings.values import validate
+from tolman.storage.checkpoint import CheckpointWriter, read_manifest, read_tensors
+
+
+def save(loops: Loops, folder: Path, *, replay: bool, run: Mapping[str, Any] | None = None) -> None:
+    """`run` is the trainer's own progress, which must be replaced together with the agent."""
+    engine, blueprint = loops.engine, loops.engine.blueprint
+    state = _state(loops)
+    if not all(np.isfinite(weight).all() for weight in jax.tree.leaves(state["learner"].weights)):
+        raise diverged(engine.clock.steps)
+    writer = CheckpointWriter(folder)
+    manifest = {
+        "preset": blueprint.preset,
+        "budget": blueprint.budget,
+        "seed": blueprint.seed,
+        "steps": engine.clock.steps,
+        "next_round": engine.clock.next_round,
+        "learning": loops.learning,
+        "has_gap": loops.has_gap,
+        "autoreset": loops.autoreset,
+        "recorder": None if loops.recorder is None else loops.recorder.count,
+        "players": list(loops.players),
+        "observation_space": describe(blueprint.observation_space),
+        "action_space": describe(blueprint.action_space),
+        "atari": blueprint.atari,
+        "settings": blueprint.settings.model_dump(),
+        "state": writer.add("state", _by_name(state)),
+        "replay": _save_replay(engine, writer) if replay else None,
+        "run": run,
+    }
+    writer.commit(manifest)
+
+
+def load(folder: Path, *, replay: bool, network: UserNetwork | None) -> Loops:
+    manifest = read_manifest(folder)
+    try:
+        return _restore(folder, manifest, replay, network)
+    except (LookupError, TypeError, ValueError, AttributeError, SpaceError) as error:
+        raise StorageError(f"{folder} is damaged: {type(error).__name__}: {error}.") from error
+
+
+def _restore(
+    folder: Path, manifest: dict[str, Any], replay: bool, network: UserNetwork | None
+) -> Loops:
+    settings = validate(QSettings, manifest["settings"])
+    if (settings.network == "custom") != (network is not None):
+        raise SettingError(
+            f"{folder} has a network of your own, which a file cannot hold. Pass the same kind of "
+            "module again: tolman.load(path, network=...)."
+            if network is None
+            else f"{folder} has one of Tolman's networks, so `network` must be left out."
+        )
+    spaces = rebuild(manifest["observation_space"]), rebuild(manifest["action_space"])
+    fixed = {name: manifest[name] for name in ("preset", "budget", "seed", "atari")}
+    engine = Engine(Blueprint(*spaces, settings=settings, network=network, **fixed))
+    engine.clock.steps, engine.clock.next_round = manifest["steps"], manifest["next_round"]
+    loops = Loops(engine)
+    loops.learning, loops.has_gap = manifest["learning"], manifest["has_gap"]
+    loops.autoreset = manifest["autoreset"]
+    loops.players = {n: loops.new_driver(n, recording=False) for n in manifest["players"]}
+    if manifest["recorder"] is not None:
+        loops.recorder = loops.new_driver(manifest["recorder"], recording=True)
+
+    state = _fill(_state(loops), read_tensors(folder, manifest["state"]), folder)
+    packing = engine.system.algorithm.packing
+    is_network = lambda node: isinstance(node, type(state["learner"].weights))  # noqa: E731
+    pack = lambda node: packing.pack(node) if is_network(node) else node  # noqa: E731
+    engine.set_learner(jax.tree.map(pack, state["learner"], is_leaf=is_network))
+    loops.resetting = state["resetting"].copy()
+    for count, player in loops.players.items():
+        player.set_state(state["players"][count])
+    if loops.recorder is not None:
+        loops.recorder.set_state(state["recorder"])
+
+    if replay and manifest["replay"] is not None:
+        _load_replay(engine, folder, manifest["replay"])
+    elif manifest["recorder"] is not None or engine.clock.steps:
+        # The open episodes went with the replay, which has to fill up again before it is used.
+        loops.recorder, loops.has_gap = None, True
+        engine.clock.wait_for_warmup()
+    return loops
+
+
+def _state(loops: Loops) -> dict[str, Any]:
+    """Everything but the replay, with each packed copy of the weights as a network again."""
+    packing = loops.engine.system.algorithm.packing
+    learner = jax.tree.map(
+        lambda node: packing.unpack(node) if isinstance(node, Packed) else node,
+        loops.engine.get_learner(),
+        is_leaf=lambda node: isinstance(node, Packed),
+    )
+    return {
+        "learner": learner,
+        "recorder": None if loops.recorder is None else loops.recorder.get_state(),
+        "players": {count: player.get_state() for count, player in loops.players.items()},
+        "resetting": loops.resetting,
+    }
+
+
+def _save_replay(engine: Engine, writer: CheckpointWriter) -> dict[str, Any] | None:
+    memory = engine.memory
+    if memory is None:
+        return None
+    replay = engine.system.replay(memory.ledger.lanes)
+    files = {}
+    for span in pieces.spans(replay, memory.ledger):
+        name = engine.saved_pieces.get(span)
+        if name is None or not writer.keep(name):
+            name = writer.add("replay", _by_name(pieces.read(replay, memory, span[0])))
+        files[span] = name
+    engine.saved_pieces = files
+    return {
+        "lanes": replay.lanes,
+        "ledger": writer.add("replay", _by_name(jax.tree.map(np.array, memory.ledger))),
+        "pieces": [
+            {"start": slots.start, "stop": slots.stop, "writes": writes, "file": name}
+            for (slots, writes), name in files.items()
+        ],
+    }
+
+
+def _load_replay(engine: Engine, folder: Path, saved: dict[str, Any]) -> None:
+    replay = engine.system.replay(saved["lanes"])
+    files = {(range(p["start"], p["stop"]), p["writes"]): p["file"] for p in saved["pieces"]}
+
+    def read() -> Iterator[tuple[int, Row]]:
+        for (slots, _), name in files.items():
+            blank = replay.packing.unpack(replay.packing.zeros(len(slots), replay.lanes))
+            yield slots.start, _fill(blank, read_tensors(folder, name), folder)
+
+    def make() -> Any:
+        ledger = _fill(replay.empty_ledger(), read_tensors(folder, saved["ledger"]), folder)
+        return pieces.assemble(replay, ledger, read())
+
+    engine.install(replay, make)
+    engine.saved_pieces = files
+
+
+def _by_name(tree: Any) -> dict[str, Tensor]:
+    named = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in named}
+
+
+def _fill(template: Any, tensors: Mapping[str, Tensor], folder: Path) -> Any:
+    """A tree like `template`, with the saved arrays for its leaves."""
+    wanted = _by_name(template)
+    for name in sorted(wanted.keys() | tensors.keys()):
+        saved, needed = (
+            f"{arrays[name].dtype}{list(arrays[name].shape)}" if name in arrays else "absent"
+            for arrays in (tensors, wanted)
+        )
+        if saved != needed:
+            cause = "does not fit this network" if ".custom." in name else "is damaged"
+            raise StorageError(f"{folder} {cause}: {name} is {saved} there, and {needed} here.")
+    return jax.tree.unflatten(jax.tree.structure(template), [tensors[name] for name in wanted])

@@ -1,0 +1,1 @@
+"""Learning rules as pure functions. They see no environment, no buffer and no loop."""

@@ -1,0 +1,160 @@
+"""The commands."""
+
+import json
+import re
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import tolman
+from tolman.errors import SettingError, TolmanError
+
+app = typer.Typer(
+    help="Deep reinforcement learning: from a Gymnasium environment to a good policy.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_ENV_HELP = "A Gymnasium id, module:Id-v0, file.py:factory or module:factory."
+Folder = Annotated[Path, Argument(metavar="DIR", help="The run's folder.")]
+EnvAgain = Annotated[str | None, Option(help="The environment, if it is your own code.")]
+EnvArgs = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the environment.")
+]
+
+
+@app.command()
+def train(
+    env: Annotated[str | None, Argument(metavar="ENV", help=_ENV_HELP)] = None,
+    preset: Annotated[str | None, Option(help="By default, chosen from the spaces.")] = None,
+    steps: Annotated[str | None, Option(help="The budget, such as 50k or 1M.")] = None,
+    seed: Annotated[int | None, Option(help="Fixes the whole run.  [default: 0]")] = None,
+    out: Annotated[Path | None, Option(help="The run's folder; by default under runs/.")] = None,
+    config: Annotated[Path | None, Option(help="A TOML file; the other options win.")] = None,
+    set_: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A setting; `tolman presets dqn` lists them."),
+    ] = None,
+    env_arg: EnvArgs = None,
+) -> None:
+    """Train an agent."""
+    from tolman.settings.run_config import RunConfig
+    from tolman.settings.schema import QSettings
+    from tolman.settings.values import check_names, read_assignments
+
+    stored = RunConfig() if config is None else RunConfig.read(config)
+    settings = read_assignments(set_ or [], "--set")
+    check_names(QSettings, stored.settings | settings)
+    env_args = stored.env_args | read_assignments(env_arg or [], "--env-arg")
+    if env is None and (stored.env is None or ":" in stored.env):
+        raise SettingError(f"Name the environment: tolman train ENV. {_ENV_HELP}")
+    name = env or str(stored.env)
+    folder = out or _new_folder(name)
+
+    from tolman.cli.display import Display
+    from tolman.settings.presets import layered
+
+    tolman.tune_process()
+    with Display(folder, name) as display:
+        display.agent = tolman.train(
+            name,
+            preset=preset or stored.preset,
+            steps=stored.steps if steps is None else steps,
+            seed=stored.seed if seed is None else seed,
+            out=folder,
+            env_args=env_args,
+            callback=display,
+            **layered(stored.settings, settings),
+        )
+
+
+@app.command()
+def resume(
+    folder: Folder,
+    steps: Annotated[str | None, Option(metavar="TOTAL", help="A new total budget.")] = None,
+    env: EnvAgain = None,
+) -> None:
+    """Go on from a run's last checkpoint."""
+    from tolman.cli.display import Display
+
+    tolman.tune_process()
+    with Display(folder, env) as display:
+        display.agent = tolman.resume(folder, steps=steps, env=env, callback=display)
+
+
+@app.command("eval")
+def evaluate(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a saved agent.")],
+    episodes: Annotated[int, Option(help="How many episodes to play.")] = 100,
+    best: Annotated[bool, Option("--best", help="The best checkpoint, not the last.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    seed: Annotated[int, Option(help="Fixes the episodes.")] = 0,
+    env: EnvAgain = None,
+    env_arg: EnvArgs = None,
+) -> None:
+    """Score an agent on fresh episodes."""
+    from contextlib import redirect_stdout
+
+    from tolman.settings.run_config import RunConfig
+    from tolman.settings.values import read_assignments
+    from tolman.storage.run_folder import RunFolder
+
+    run = RunFolder(folder)
+    run.checkpoint(best=best)
+    if env is None and not run.config.is_file():
+        raise SettingError(f"{folder} does not record an environment. Name one with --env ENV.")
+    config = RunConfig.read(run.config) if run.config.is_file() else RunConfig()
+    tolman.tune_process()
+
+    from tolman.training.runs import environment_of
+
+    name, env_args = environment_of(config, env)
+    env_args = env_args | read_assignments(env_arg or [], "--env-arg")
+    agent = tolman.load(folder, best=best, replay=False)
+    with redirect_stdout(sys.stderr):  # what the environment prints is no part of the result
+        score = tolman.evaluate(agent, name, episodes=episodes, seed=seed, env_args=env_args)
+    if as_json:
+        each: dict[str, Any] = {
+            "returns": score.returns.tolist(),
+            "lengths": score.lengths.tolist(),
+        }
+        print(json.dumps({"mean": score.mean, "std": score.std, "steps": agent.steps, **each}))
+    else:
+        print(
+            f"Score: {score.mean:.6g} ± {score.std:.3g} over {episodes} episodes (min "
+            f"{score.returns.min():.6g}, max {score.returns.max():.6g}), "
+            f"after {agent.steps:,} steps of training."
+        )
+
+
+@app.command()
+def presets(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Show its settings.")] = None,
+) -> None:
+    """List the presets, or explain every setting of one."""
+    from tolman.cli.listing import describe_preset, list_presets
+
+    print(list_presets() if name is None else describe_preset(name))
+
+
+def _new_folder(env: str) -> Path:
+    stem = f"{re.sub(r'[^A-Za-z0-9-]+', '-', Path(env).name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    folder, number = Path("runs", stem), 1
+    while folder.exists():
+        number += 1
+        folder = Path("runs", f"{stem}-{number}")
+    return folder
+
+
+def main() -> None:
+    try:
+        app(prog_name="tolman")
+    except TolmanError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

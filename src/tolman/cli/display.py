@@ -1,0 +1,83 @@
+"""A run's progress: a live bar on a terminal, plain lines elsewhere."""
+
+import shlex
+import sys
+import time
+from collections import deque
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from tolman import Agent, Event
+
+
+class Display:
+    """A callback, and a context that ends by saying what to run next."""
+
+    def __init__(self, folder: Path, env: str | None) -> None:
+        self.agent: Agent | None = None
+        self._folder = folder
+        self._arguments = shlex.join([str(folder), *(["--env", env] if env and ":" in env else [])])
+        self._returns: deque[float] = deque(maxlen=20)
+        self._evaluation: Event | None = None
+        self._first: tuple[float, int] | None = None
+        self._started = time.monotonic()
+        self._tenths = 0
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        if sys.stdout.isatty():
+            from rich import progress
+
+            self._bar = progress.Progress(
+                progress.BarColumn(bar_width=20),
+                progress.TextColumn("{task.description}", markup=False),
+                progress.TimeRemainingColumn(),
+                refresh_per_second=4,
+                transient=True,
+            )
+            self._bar.start()
+            self._task = self._bar.add_task("starting", total=None)
+        return self
+
+    def __call__(self, event: "Event") -> None:
+        self._first = self._first or (time.monotonic(), event.step)
+        if event.kind == "episode":
+            self._returns.append(event.metrics["return"])
+        elif event.kind == "evaluation":
+            self._evaluation = event
+            print(f"step {event.step:,}  evaluation {event.metrics['mean']:.6g}", flush=True)
+        if self._bar is not None:
+            status = self._status(event, self._first)
+            self._bar.update(
+                self._task, description=status, completed=event.step, total=event.total_steps
+            )
+        elif (tenths := 10 * event.step // event.total_steps) > self._tenths:
+            self._tenths = tenths
+            print(self._status(event, self._first), flush=True)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+        if kind is KeyboardInterrupt and (self._folder / "last").exists():
+            print(f"Stopped. To go on: tolman resume {self._arguments}", file=sys.stderr)
+        if self.agent is None:
+            return
+        if self._first is None:
+            print(f"The run has its {self.agent.steps:,} steps already; --steps sets a new total.")
+            return
+        seconds = time.monotonic() - self._started
+        print(f"Trained {self.agent.preset} to {self.agent.steps:,} steps in {seconds:.1f} s.")
+        if self._evaluation is not None and self._evaluation.step == self.agent.steps:
+            metrics = self._evaluation.metrics
+            print(f"Final policy: {metrics['mean']:.6g} over {metrics['episodes']} episodes.")
+        print(f"Next: tolman eval {self._arguments}")
+
+    def _status(self, event: "Event", first: tuple[float, int]) -> str:
+        parts = [f"step {event.step:,} of {event.total_steps:,}"]
+        if self._returns:
+            parts.append(f"return {fmean(self._returns):.4g}")
+        if event.step > first[1]:
+            parts.append(f"{(event.step - first[1]) / (time.monotonic() - first[0]):,.0f} steps/s")
+        return "  ".join(parts)

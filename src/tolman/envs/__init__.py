@@ -1,0 +1,1 @@
+"""Spaces, and the environments that have them."""

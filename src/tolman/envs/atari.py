@@ -1,0 +1,96 @@
+"""Atari, through ale-py's native vector environment."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+
+from tolman.envs.copies import Outcome, VectorCopies
+from tolman.envs.layout import Layout
+from tolman.errors import EnvError, suggestion
+from tolman.experience import Tensor
+from tolman.settings.schema import Settings
+
+_OURS = {"self", "num_envs", "batch_size", "autoreset_mode"}
+_OPTIONS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(AtariVectorEnv.__init__).parameters.items()
+    if name not in _OURS
+}
+_SHAPING = ("img_height", "img_width", "stack_num", "grayscale", "maxpool", "frameskip")
+_RECORDED = (*_SHAPING, "full_action_space")
+
+
+class AtariGame:
+    """A game with the options of its id and of the user."""
+
+    def __init__(self, from_id: Mapping[str, Any], env_args: Mapping[str, Any]) -> None:
+        self._from_id = dict(from_id)
+        self._env_args = {k: v for k, v in env_args.items() if k != "render_mode"}
+        if "obs_type" in self._env_args:
+            self._env_args["grayscale"] = self._env_args.pop("obs_type") == "grayscale"
+        for name in self._env_args.keys() - _OPTIONS.keys():
+            raise EnvError(
+                f"ale-py's vector environment has no option '{name}'.{suggestion(name, _OPTIONS)} "
+                f"It has: {', '.join(_OPTIONS)}."
+            )
+        if not isinstance(frameskip := (self._from_id | self._env_args)["frameskip"], int):
+            raise EnvError(
+                f"ale-py's vector environment cannot skip a random number of frames, {frameskip}. "
+                "Use the game's ALE/...-v5 id, or set the environment argument frameskip=4."
+            )
+
+    def implied_settings(self) -> dict[str, Any]:
+        """The agent's settings that the user has given in ale-py's words."""
+        args = self._env_args
+        names = {"stack_num": "history", "grayscale": "grey", "life_loss_info": "life_loss"}
+        implied = {setting: args[option] for option, setting in names.items() if option in args}
+        if "img_height" in args or "img_width" in args:
+            implied["frame_size"] = (args.get("img_height", 84), args.get("img_width", 84))
+        return implied
+
+    def preprocessing(self, settings: Settings) -> dict[str, Any]:
+        """The options that shape what an agent sees and does, which it therefore records."""
+        size = settings.frame_size or (210, 160)
+        ours = {"img_height": size[0], "img_width": size[-1], "grayscale": settings.grey}
+        options = _OPTIONS | self._from_id | ours | {"stack_num": settings.history} | self._env_args
+        return {name: options[name] for name in _RECORDED}
+
+    def make(self, count: int, preprocessing: Mapping[str, Any], limit: int = 0) -> AtariVectorEnv:
+        """Rewards are raw and episodes whole, unless the user's arguments say otherwise."""
+        options = {"reward_clipping": False, **self._from_id, **preprocessing, **self._env_args}
+        options["life_loss_info"] = False  # it would hide the end of the game; we count lives
+        if limit:
+            frames = options.get("max_num_frames_per_episode", np.inf)
+            options["max_num_frames_per_episode"] = min(frames, limit * options["frameskip"])
+        try:
+            return AtariVectorEnv(num_envs=count, **options)
+        except (TypeError, ValueError, RuntimeError) as error:
+            reason = str(error).splitlines()[0]
+            raise EnvError(f"ale-py refuses the arguments {self._env_args}: {reason}") from None
+
+
+class AtariCopies(VectorCopies):
+    """The emulators run in their own threads while the agent learns."""
+
+    def __init__(self, layout: Layout, env: AtariVectorEnv, life_loss: bool) -> None:
+        super().__init__(layout, env)
+        self._ale = env
+        self._life_loss = life_loss
+        self._lives = np.zeros(self.count, np.int32)
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        observation, info = self._ale.reset(seed=np.array(seeds))
+        self._lives, self.ready = info["lives"], np.ones(self.count, bool)
+        self._write(self.percept, observation, info)
+
+    def step(self, actions: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
+        self._ale.send(actions)
+        try:
+            meanwhile()
+        finally:
+            result = self._ale.recv()
+        lost, self._lives = result[4]["lives"] < self._lives, result[4]["lives"]
+        return self._receive(*result)._replace(life_lost=lost if self._life_loss else None)

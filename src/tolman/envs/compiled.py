@@ -1,0 +1,104 @@
+"""Environments written in JAX, and their adapter to Gymnasium."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import gymnasium
+import jax
+import numpy as np
+from jax import Array
+
+
+class CompiledEnv(ABC):
+    """An environment of pure JAX functions, which trains inside the compiled loop.
+
+    The methods describe one copy; Tolman batches them. `state` is any pytree of arrays.
+    Observations and actions are those of the spaces, as JAX arrays.
+    """
+
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+    max_episode_steps: int | None = None
+    """Episodes are truncated at this length."""
+
+    @abstractmethod
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        """The state and the observation that start an episode."""
+
+    @abstractmethod
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Any, Any, Any]:
+        """The next state, its observation, the reward, and whether the episode has terminated."""
+
+    def action_mask(self, state: Any) -> Array | None:
+        """The legal actions, or None if all are. A MultiDiscrete's branches are joined."""
+        return None
+
+    def render(self, state: Any) -> np.ndarray[Any, Any] | None:
+        """An RGB picture, uint8 [H, W, 3]. It runs on the host, so it may use NumPy freely."""
+        return None
+
+    def to_gymnasium(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+        return GymnasiumAdapter(self, render_mode)
+
+
+class GymnasiumAdapter(gymnasium.Env[Any, Any]):
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 30}  # type: ignore[misc]
+
+    def __init__(self, compiled: CompiledEnv, render_mode: str | None = None) -> None:
+        self.compiled, self.render_mode = compiled, render_mode
+        self.observation_space = compiled.observation_space
+        self.action_space = compiled.action_space
+        self._state: Any = None
+        self._age = 0
+        if "_jitted" not in vars(compiled):  # copies of one task share its compiled functions
+            vars(compiled)["_jitted"] = jax.jit(self._pure_reset), jax.jit(self._pure_step)
+        self._reset, self._step = vars(compiled)["_jitted"]
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, observation, mask = self._reset(self._key())
+        self._age = 0
+        return _to_host(observation, self.observation_space), _info(mask)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        action = np.asarray(action, self.action_space.dtype)
+        self._state, observation, reward, ended, mask = self._step(self._state, action, self._key())
+        self._age += 1
+        truncated = self._age == self.compiled.max_episode_steps
+        observation = _to_host(observation, self.observation_space)
+        return observation, float(reward), bool(ended), truncated, _info(mask)
+
+    def render(self) -> Any:
+        return self.compiled.render(jax.device_get(self._state)) if self.render_mode else None
+
+    def _key(self) -> np.ndarray[Any, Any]:
+        return np.array([self.np_random.bit_generator.random_raw()], np.uint64).view(np.uint32)
+
+    def _pure_reset(self, key: Array) -> tuple[Any, ...]:
+        state, observation = self.compiled.reset(as_jax_key(key))
+        return state, observation, self.compiled.action_mask(state)
+
+    def _pure_step(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
+        state, *results = self.compiled.step(state, action, as_jax_key(key))
+        return state, *results, self.compiled.action_mask(state)
+
+
+def as_jax_key(bits: Array) -> Array:
+    """uint32 [..., 2] as keys for `jax.random`."""
+    key: Array = jax.random.wrap_key_data(bits, impl="threefry2x32")
+    return key
+
+
+def _info(mask: Array | None) -> dict[str, Any]:
+    return {} if mask is None else {"action_mask": np.array(mask, np.int8)}
+
+
+def _to_host(value: Any, space: gymnasium.Space[Any]) -> Any:
+    if isinstance(space, gymnasium.spaces.Dict):
+        return {key: _to_host(value[key], part) for key, part in space.items()}
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return tuple(_to_host(*pair) for pair in zip(value, space.spaces, strict=True))
+    array = np.array(value, space.dtype)
+    return array[()] if isinstance(space, gymnasium.spaces.Discrete) else array

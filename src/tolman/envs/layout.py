@@ -1,0 +1,207 @@
+"""Flattens any nested observation, with its action mask, into a `Percept`."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from tolman.envs.actions import Actions
+from tolman.errors import EnvError, SpaceError
+from tolman.experience import Field, Observation, Percept, Tensor
+
+MASK_KEY = "action_mask"
+_NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "bool": "uint8"}
+_MOST_CATEGORIES = 2**20
+_ABSENT = object()
+
+
+class _Leaf(NamedTuple):
+    field: Field
+    get: Callable[[Any], Any]
+    start: Tensor  # of a category's values
+
+
+class Layout:
+    """Where each leaf of an observation space goes."""
+
+    def __init__(self, space: spaces.Space[Any], actions: Actions) -> None:
+        self.space, self.actions = space, actions
+        self._leaves: list[_Leaf] = []
+        self._width = 0
+        self._images: list[Field] = []
+        self._has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
+        if isinstance(space, spaces.Dict) and self._has_mask and len(space) > 1:
+            space = spaces.Dict({key: part for key, part in space.items() if key != MASK_KEY})
+        self.fields = self._visit(space, "observation", lambda value: value)
+        """A tree of `Field`, nested like the space."""
+        if not self._leaves:
+            raise SpaceError(f"The observation space {space} holds no numbers.")
+        self._to_check = [
+            leaf
+            for leaf in self._leaves
+            if leaf.field.kind == "category"
+            or (leaf.field.kind == "image" and leaf.field.dtype.startswith("float"))
+        ]
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self._images)
+
+    @property
+    def outline(self) -> list[tuple[Any, ...]]:
+        """What two spaces must share for one agent to serve both. Bounds may differ."""
+        return [
+            (f.name, f.shape, f.categories, f.dtype, np.ravel(start).tolist())
+            for f, _, start in self._leaves
+        ]
+
+    def empty(self, count: int) -> Percept:
+        images = tuple(np.zeros((count, *field.shape), field.dtype) for field in self._images)
+        observation = Observation(np.zeros((count, self._width), np.float32), images)
+        return Percept(observation, np.tile(self.actions.all_legal, (count, 1, 1)))
+
+    def write(self, percept: Percept, copy: int | None, observation: Any, mask: Any) -> None:
+        """Copies in one observation, or with `copy=None` a batch, as vector environments give."""
+        vector, images = percept.observation
+        rows, lead = (slice(None), (len(vector),)) if copy is None else (copy, ())
+        for field, get, start in self._leaves:
+            try:
+                value = get(observation)
+                value = np.full(field.shape, start) if value is _ABSENT else np.asarray(value)
+                if value.shape != lead + field.shape:
+                    value = _reshape_scalars(value, lead, field)
+                if isinstance(field.place, int):
+                    images[field.place][rows] = value
+                else:
+                    value = value - start if field.categories else value
+                    vector[rows, field.place] = value.reshape(*lead, -1)
+            except (LookupError, TypeError, ValueError) as error:
+                hint = " `reset` returns (observation, info)." if _is_pair(observation) else ""
+                raise EnvError(
+                    f"{field.name} does not fit the space {self.space}: "
+                    f"{type(error).__name__}: {error}.{hint}"
+                ) from None
+        if mask is None and self._has_mask:
+            mask = observation[MASK_KEY]
+        legal = self.actions.all_legal if mask is None else self.actions.read_mask(mask, lead)
+        percept.mask[rows] = legal
+
+    def trace(self, observation: Any, mask: Any) -> Percept:
+        """As `write`, for one observation of a compiled environment, under `jit`."""
+        parts, images = [jnp.zeros(0)], []
+        for field, get, start in self._leaves:
+            value = jnp.asarray(get(observation))
+            if value.size != math.prod(field.shape):
+                raise EnvError(f"{field.name} has shape {value.shape}, not {field.shape}.")
+            if field.kind == "image":
+                images.append(value.reshape(field.shape).astype(field.dtype))
+            else:
+                parts.append((value.ravel() - np.ravel(start)).astype(np.float32))
+        if mask is None and self._has_mask:
+            mask = observation[MASK_KEY]
+        legal = self.actions.all_legal if mask is None else self.actions.read_mask(mask, (), jnp)
+        return Percept(Observation(jnp.concatenate(parts), tuple(images)), legal)
+
+    def check(self, percept: Percept, step: int) -> None:
+        """Raises for numbers that are not finite, and for categories outside their space."""
+        vector, images = percept.observation
+        for field, _, start in self._to_check if np.isfinite(vector).all() else self._leaves:
+            value = images[field.place] if isinstance(field.place, int) else vector[:, field.place]
+            if not np.isfinite(value).all():
+                raise EnvError(
+                    f"At step {step:,} {field.name} holds {value[~np.isfinite(value)][0]}. "
+                    "The environment must give numbers that are finite in float32."
+                )
+            if field.categories and (outside := (value < 0) | (value >= field.categories)).any():
+                given = (value + np.ravel(start))[outside][0]
+                raise EnvError(f"At step {step:,} {field.name} is {given:g}, outside {self.space}.")
+
+    def _visit(self, space: spaces.Space[Any], name: str, get: Callable[[Any], Any]) -> Any:
+        def part(select: Callable[[Any], Any]) -> Callable[[Any], Any]:
+            return lambda value: _ABSENT if (whole := get(value)) is _ABSENT else select(whole)
+
+        def child(key: Any, subspace: spaces.Space[Any]) -> Any:
+            return self._visit(subspace, f"{name}[{key!r}]", part(lambda whole: whole[key]))
+
+        def option(index: int, subspace: spaces.Space[Any]) -> Any:
+            select = part(lambda whole: whole[1] if whole[0] == index else _ABSENT)
+            return self._visit(subspace, f"{name} (option {index})", select)
+
+        if isinstance(space, spaces.Dict):  # sorted, as JAX orders a dict's leaves
+            return {str(key): child(key, space[key]) for key in sorted(space.keys(), key=str)}
+        if isinstance(space, spaces.Tuple):
+            return tuple(child(index, subspace) for index, subspace in enumerate(space.spaces))
+        if isinstance(space, spaces.OneOf):
+            choice = child(0, spaces.Discrete(len(space.spaces)))
+            return (choice, *(option(*pair) for pair in enumerate(space.spaces)))
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            if sizes.sum() > _MOST_CATEGORIES:
+                raise SpaceError(
+                    f"{name} is {space}: too many values to encode one-hot (the limit is "
+                    f"{_MOST_CATEGORIES:,}). Describe it as a Box or as several smaller spaces."
+                )
+            return self._add(name, "category", space, get, tuple(sizes.tolist()), space.start)
+        if isinstance(space, spaces.Box) and _is_image(space):
+            return self._add_image(name, space, get)
+        if isinstance(space, spaces.Box | spaces.MultiBinary):
+            is_binary = isinstance(space, spaces.MultiBinary) or _is_binary(space)
+            return self._add(name, "binary" if is_binary else "real", space, get)
+        raise SpaceError(
+            f"{name} is a {type(space).__name__} space, which is not of a fixed size. Tolman takes "
+            "Box, Discrete, MultiDiscrete and MultiBinary, nested in Dict, Tuple and OneOf."
+        )
+
+    def _add(
+        self,
+        name: str,
+        kind: Literal["real", "binary", "category"],
+        space: spaces.Space[Any],
+        get: Callable[[Any], Any],
+        categories: tuple[int, ...] = (),
+        start: Tensor = 0,
+    ) -> Field | None:
+        shape = tuple(int(side) for side in space.shape or ())
+        if not math.prod(shape):
+            return None
+        place = slice(self._width, self._width + math.prod(shape))
+        self._width = place.stop
+        field = Field(name, kind, shape, place, categories=categories)
+        self._leaves.append(_Leaf(field, get, np.asarray(start, np.int64)))
+        return field
+
+    def _add_image(self, name: str, space: spaces.Box, get: Callable[[Any], Any]) -> Field:
+        low, high = float(space.low.min()), float(space.high.max())
+        bounds = (low, high) if 0 < high - low < 1e30 else (0.0, 1.0)
+        dtype = _NARROWER.get(str(space.dtype), str(space.dtype))
+        field = Field(name, "image", space.shape, len(self._images), dtype, bounds=bounds)
+        self._images.append(field)
+        self._leaves.append(_Leaf(field, get, 0))
+        return field
+
+
+def _is_image(space: spaces.Box) -> bool:
+    """A matrix or a tiny grid is better served by dense layers alone."""
+    sides = sorted(space.shape)
+    if len(sides) == 2:
+        return sides[0] >= (8 if space.dtype == np.uint8 else 24)
+    return len(sides) in (3, 4) and sides[0] > 0 and sides[-2] >= 4
+
+
+def _is_binary(space: spaces.Box) -> bool:
+    is_whole = np.dtype(space.dtype).kind in "iub"
+    return bool(is_whole and (space.low == 0).all() and (space.high == 1).all())
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping)
+
+
+def _reshape_scalars(value: Tensor, lead: tuple[int, ...], field: Field) -> Tensor:
+    """A single number may come with or without an axis of its own."""
+    if math.prod(field.shape) == 1 and value.size == math.prod(lead):
+        return value.reshape(lead + field.shape)
+    raise ValueError(f"its shape is {value.shape}, not {lead + field.shape}")

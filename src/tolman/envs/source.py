@@ -1,0 +1,233 @@
+"""Finds an environment by any of the ways in which users name one, and makes copies of it."""
+
+import importlib
+import importlib.util
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from tolman.envs.atari import AtariCopies, AtariGame
+from tolman.envs.compiled import CompiledEnv, GymnasiumAdapter
+from tolman.envs.copies import Copies, ListCopies, VectorCopies
+from tolman.envs.layout import Layout
+from tolman.errors import EnvError, SettingError, SpaceError, suggestion
+
+_VERSIONED = re.compile(r".*-v\d+")
+_INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv)
+
+
+def names_code(name: str) -> bool:
+    """Whether making this environment would import something that the name chooses."""
+    return ":" in name
+
+
+class Source:
+    """Where copies of one environment come from. Use it in a `with` block."""
+
+    def __init__(self, env: Any, env_args: Mapping[str, Any] | None = None) -> None:
+        self.name = env if isinstance(env, str) else None
+        self.env_args = dict(env_args or {})
+        self.atari: AtariGame | None = None
+        self.compiled: CompiledEnv | None = None
+        self._example: Any = None
+        self._example_is_lent = False
+        self._make: Callable[[], Any] | None = None
+        self._owns_example = not isinstance(env, _INSTANCES)
+
+        found = _find(env) if isinstance(env, str) else env
+        if isinstance(found, EnvSpec):
+            if _is_native_atari(found, self.env_args):
+                self.atari = AtariGame(found.kwargs, self.env_args)
+                return
+            found = partial(gymnasium.make, found, disable_env_checker=True)
+        if isinstance(found, _INSTANCES):
+            if self.env_args:
+                raise SettingError("env_args cannot apply to an environment that is already made.")
+            self._example = found
+        elif callable(found):
+            self._make = partial(self._call, found)
+            self._example = self._make()
+        else:
+            raise EnvError(
+                f"A {type(found).__name__} is not an environment. Give a Gymnasium id, "
+                "`file.py:factory`, `module:factory`, a function that makes one, or an instance."
+            )
+        self.compiled = _compiled_inside(self._example)
+        if self.compiled is not None:
+            self._example, self._make = self.compiled.to_gymnasium(), self.compiled.to_gymnasium
+
+    @property
+    def can_copy(self) -> bool:
+        return self.atari is not None or self._make is not None
+
+    @property
+    def fixed_count(self) -> int | None:
+        """The number of copies, where the environment decides it."""
+        if isinstance(self._example, VectorEnv):
+            return self._example.num_envs
+        return None if self.can_copy else 1
+
+    @property
+    def needs_time_limit(self) -> bool:
+        """Whether an episode might never end, and Tolman is able to end it."""
+        if self.atari is not None or isinstance(self._example, VectorEnv):
+            return False
+        limited = self.compiled or getattr(self._example, "spec", None)
+        return not (limited and limited.max_episode_steps)
+
+    def spaces(
+        self, preprocessing: Mapping[str, Any] | None
+    ) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        """One copy's observation and action spaces."""
+        if self.atari is not None:
+            return _spaces_of(self.atari.make(1, preprocessing or {}))
+        return _spaces_of(self._example)
+
+    @contextmanager
+    def copies(
+        self,
+        layout: Layout,
+        count: int,
+        preprocessing: Mapping[str, Any] | None,
+        *,
+        limit: int = 0,
+        life_loss: bool = False,
+    ) -> Iterator[Copies]:
+        """`count` copies, or the `fixed_count`, whose episodes last at most `limit` steps."""
+        with ExitStack() as owned:
+
+            def another() -> Any:
+                if self._make is None or not self._example_is_lent:
+                    self._example_is_lent = True
+                    owned.callback(setattr, self, "_example_is_lent", False)
+                    return self._example
+                env = self._make()
+                if env is self._example:
+                    raise EnvError(
+                        "The factory returned the same environment twice. Make a new one at each "
+                        "call, or pass the instance itself."
+                    )
+                owned.callback(env.close)
+                return env
+
+            if self.atari is not None:
+                games = self.atari.make(count, preprocessing or {}, limit)
+                owned.callback(games.close)
+                yield AtariCopies(layout, games, life_loss)
+            elif isinstance(self._example, VectorEnv):
+                yield VectorCopies(layout, another(), limit)
+            else:
+                envs = [another() for _ in range(self.fixed_count or count)]
+                yield ListCopies(layout, envs, limit)
+
+    def check_fits(self, layout: Layout, preprocessing: Mapping[str, Any] | None) -> None:
+        if self.atari is not None and preprocessing is None:
+            raise SpaceError(
+                "This agent was not made for an Atari id, so it records no preprocessing. Pass "
+                "the environment, or a function that makes it, as the agent knows it."
+            )
+        observations, actions = self.spaces(preprocessing)
+        outline = Layout(observations, layout.actions).outline
+        if actions != layout.actions.space or outline != layout.outline:
+            raise SpaceError(
+                f"The agent takes {layout.space} and gives {layout.actions.space}, but the "
+                f"environment has {observations} and {actions}."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._owns_example and self._example is not None:
+            self._example.close()
+
+    def _call(self, factory: Callable[..., Any]) -> Any:
+        label = self.name or getattr(factory, "__name__", "the environment")
+        try:
+            inspect.signature(factory).bind(**self.env_args)
+        except TypeError as error:
+            raise EnvError(f"Cannot call {label} with env_args {self.env_args}: {error}.") from None
+        try:
+            env = factory(**self.env_args)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise EnvError(f"Cannot make {label}: {error}") from error
+        except (TypeError, ValueError, LookupError, AssertionError) as error:
+            if not self.env_args:
+                raise
+            raise EnvError(f"Cannot make {label} with {self.env_args}: {error}") from error
+        if not isinstance(env, _INSTANCES):
+            raise EnvError(f"{label} gave a {type(env).__name__}, not a Gymnasium environment.")
+        return env
+
+
+def _find(name: str) -> Any:
+    if not names_code(name):
+        return _registered(name)
+    where, _, what = name.rpartition(":")
+    module = _import(where)
+    if _VERSIONED.fullmatch(what):
+        return _registered(what)
+    if not hasattr(module, what):
+        raise EnvError(f"{where} has no '{what}'.{suggestion(what, vars(module))}")
+    return getattr(module, what)
+
+
+def _registered(name: str) -> EnvSpec:
+    if name.endswith(".py"):
+        raise EnvError(f"Name the function or class that makes the environment: {name}:factory.")
+    if name not in gymnasium.registry:
+        raise EnvError(
+            f"Unknown environment '{name}'.{suggestion(name, gymnasium.registry)} For one that a "
+            "package registers, write module:Id-v0; for your own, file.py:factory."
+        )
+    return gymnasium.registry[name]
+
+
+def _import(where: str) -> Any:
+    path = Path(where).expanduser().resolve()
+    is_file = where.endswith(".py")
+    if is_file and not path.is_file():
+        raise EnvError(f"There is no file {where}.")
+    # As under `python file.py`, the user's neighbouring modules can be imported.
+    folder = str(path.parent if is_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
+    try:
+        if not is_file:
+            return importlib.import_module(where)
+        spec: Any = importlib.util.spec_from_file_location(f"_tolman_user_{path.stem}", path)
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except (ImportError, SyntaxError) as error:
+        raise EnvError(f"Cannot import {where}: {error}.") from error
+    return module
+
+
+def _is_native_atari(spec: EnvSpec, env_args: Mapping[str, Any]) -> bool:
+    return spec.entry_point == "ale_py.env:AtariEnv" and env_args.get("obs_type") != "ram"
+
+
+def _compiled_inside(env: Any) -> CompiledEnv | None:
+    """The compiled environment, unless a wrapper changes what it does."""
+    while isinstance(env, gymnasium.wrappers.OrderEnforcing | gymnasium.wrappers.PassiveEnvChecker):
+        env = env.env
+    if isinstance(env, GymnasiumAdapter):
+        return env.compiled
+    return env if isinstance(env, CompiledEnv) else None
+
+
+def _spaces_of(env: Any) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+    prefix = "single_" if isinstance(env, VectorEnv) else ""
+    try:
+        return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
+    except AttributeError as error:
+        raise EnvError(f"The environment must declare its spaces: {error}.") from None

@@ -1,0 +1,39 @@
+"""The errors that a user can cause. Each message names the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TolmanError(Exception):
+    """Base of every error that a user's mistake raises."""
+
+
+class SettingError(TolmanError):
+    """An unknown or unsuitable preset, setting or argument."""
+
+
+class SpaceError(TolmanError):
+    """A space that Tolman cannot work with, or one that does not fit the agent."""
+
+
+class EnvError(TolmanError):
+    """An environment that cannot be made, or that gave invalid data."""
+
+
+class UsageError(TolmanError):
+    """Calls made in an order that has no meaning."""
+
+
+class StorageError(TolmanError):
+    """A file or folder that is missing, damaged, taken or not writable."""
+
+
+class DivergenceError(TolmanError):
+    """Learning has produced values that are not finite."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest known name; else nothing."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""

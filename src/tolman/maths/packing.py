@@ -1,0 +1,77 @@
+"""Joins the small arrays of a pytree into one array for each dtype.
+
+On a CPU every array costs microseconds at each compiled call, and a kernel of its own to compile
+and to launch. For a small network that is most of the work.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tolman.experience import Tensor
+
+Tree = TypeVar("Tree")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Packed:
+    arrays: tuple[Tensor, ...]
+
+
+class Packing(Generic[Tree]):
+    """Packs trees shaped like `template`, with any leading axes, on the host or under `jit`."""
+
+    def __init__(self, template: Tree, *, largest: int = 16_384) -> None:
+        """Leaves of more than `largest` elements stay apart, since joining would copy them."""
+        leaves, self._structure = jax.tree.flatten(template)
+        self._shapes = [tuple(leaf.shape) for leaf in leaves]
+        self._dtypes = [np.dtype(leaf.dtype) for leaf in leaves]
+        self._sizes = [math.prod(shape) for shape in self._shapes]
+        groups: dict[object, list[int]] = {}
+        for index, (size, dtype) in enumerate(zip(self._sizes, self._dtypes, strict=True)):
+            groups.setdefault(index if size > largest else dtype.name, []).append(index)
+        self._groups = list(groups.values())
+
+    @property
+    def nbytes(self) -> int:
+        return sum(n * dtype.itemsize for n, dtype in zip(self._sizes, self._dtypes, strict=True))
+
+    def pack(self, tree: Tree) -> Packed:
+        leaves = jax.tree.leaves(tree)
+        xp: Any = jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np
+        lead = leaves[0].shape[: leaves[0].ndim - len(self._shapes[0])]
+        return Packed(
+            tuple(
+                xp.concatenate([leaves[i].reshape(*lead, self._sizes[i]) for i in group], axis=-1)
+                if len(group) > 1
+                else leaves[group[0]]
+                for group in self._groups
+            )
+        )
+
+    def unpack(self, packed: Packed) -> Tree:
+        """The tree again. NumPy leaves are views: writing to them writes to `packed`."""
+        leaves: list[Tensor] = [None] * len(self._shapes)
+        for group, array in zip(self._groups, packed.arrays, strict=True):
+            if len(group) == 1:
+                leaves[group[0]] = array
+                continue
+            start = 0
+            for index in group:
+                piece = array[..., start : start + self._sizes[index]]
+                leaves[index] = piece.reshape((*array.shape[:-1], *self._shapes[index]))
+                start += self._sizes[index]
+        tree: Tree = jax.tree.unflatten(self._structure, leaves)
+        return tree
+
+    def zeros(self, *lead: int, xp: Any = np) -> Packed:
+        def shape(group: list[int]) -> tuple[int, ...]:
+            joined = (sum(self._sizes[index] for index in group),)
+            return joined if len(group) > 1 else self._shapes[group[0]]
+
+        return Packed(tuple(xp.zeros((*lead, *shape(g)), self._dtypes[g[0]]) for g in self._groups))

@@ -1,0 +1,54 @@
+"""Counter-based random numbers that fuse into the kernels that use them.
+
+On a CPU each `jax.random` draw compiles to a loop of its own, which would dominate the start-up
+of a small agent. A key here is a 64-bit counter, uint32 [2], and a draw hashes it.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.experience import Tensor
+
+
+def make_key(*entropy: int) -> Tensor:
+    return np.random.SeedSequence(entropy).generate_state(2)
+
+
+def advance(key: Array) -> Array:
+    """The key for the next step."""
+    return key + jnp.where(np.array([True, False]), True, key[0] == np.uint32(0xFFFFFFFF))
+
+
+def fold(key: Array, purpose: int) -> Array:
+    """An independent key for one of several draws in the same step."""
+    return key * np.uint32(0x2C1B3C6D) + make_key(purpose)
+
+
+def _mix(word: Array) -> Array:
+    """MurmurHash3's finaliser: a bijection in which every input bit affects every output bit."""
+    word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
+    word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
+    return word ^ (word >> 16)
+
+
+def bits(key: Array, shape: tuple[int, ...]) -> Array:
+    position = jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+    return _mix(_mix(position + _mix(key[0])) + key[0] * np.uint32(0x9E3779B9) + key[1])
+
+
+def uniform(key: Array, shape: tuple[int, ...]) -> Array:
+    """Strictly between 0 and 1."""
+    return ((bits(key, shape) >> 9).astype(np.float32) + 0.5) / 2**23
+
+
+def below(key: Array, limit: Tensor, shape: tuple[int, ...]) -> Array:
+    """Integers from 0 to `limit` - 1."""
+    return jax.lax.rem(bits(key, shape), jnp.asarray(limit, np.uint32)).astype(np.int32)
+
+
+def normal(key: Array, shape: tuple[int, ...]) -> Array:
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, shape) - 1)

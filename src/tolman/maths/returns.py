@@ -1,0 +1,46 @@
+"""Targets for value learning."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.experience import Tensor
+
+
+def n_step_return(
+    rewards: Array, length: Array, terminated: Array, gamma: float
+) -> tuple[Array, Array]:
+    """The discounted sum of `rewards` [n, N], and the weight [N] of the value that follows them.
+
+    Rewards beyond `length` [N] must be zero. Sutton and Barto (2018), section 7.1.
+    """
+    powers = (gamma ** np.arange(len(rewards))).astype(np.float32)
+    discount = jnp.where(terminated, 0.0, gamma ** length.astype(np.float32))
+    return (powers[:, None] * rewards).sum(0), discount
+
+
+def best_action(values: Array, mask: Tensor) -> Array:
+    """The index of the largest legal entry on the last axis."""
+    return jnp.where(mask, values, -jnp.inf).argmax(-1)
+
+
+def pick(values: Array, action: Array) -> Array:
+    """`values` [..., actions, K] at `action` [...], as [..., K].
+
+    A masked sum, because the gradient of a gather is a scatter, which is slow on a CPU.
+    """
+    chosen = action[..., None] == np.arange(values.shape[-2], dtype=np.int32)
+    return jnp.where(chosen[..., None], values, 0).sum(-2)
+
+
+def project(points: Array, mass: Array, support: Tensor) -> Array:
+    """Moves `mass` [..., M] at `points` [..., M] on to an increasing `support` [K], as [..., K].
+
+    Each point is shared between its two neighbours, which keeps the mean of all that lies inside
+    the support. Bellemare, Dabney and Munos (2017), equation 7, for any spacing.
+    """
+    gaps = np.diff(support)
+    below, above = np.append(gaps[0], gaps), np.append(gaps, gaps[-1])
+    offset = jnp.clip(points, support[0], support[-1])[..., None] - support
+    share = jnp.maximum(0, 1 - jnp.maximum(offset / above, -offset / below))
+    return (mass[..., None] * share).sum(-2)

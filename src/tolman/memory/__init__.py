@@ -1,0 +1,1 @@
+"""Where rows are kept, and how windows are drawn from them."""

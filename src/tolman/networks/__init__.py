@@ -1,0 +1,1 @@
+"""From stored frames to a network's outputs: preprocessing, encoders and heads."""

@@ -1,0 +1,103 @@
+"""Maps encoded observations to one vector of features."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.errors import SettingError
+from tolman.maths import randomness
+from tolman.networks.inputs import Inputs
+from tolman.networks.layers import Conv, Dense, LayerNorm
+from tolman.settings.schema import Settings
+
+UserNetwork = Callable[[Any], Any]
+Activations = dict[str, Array]
+
+
+class Encoder(eqx.Module):
+    """Convolutions on each image, or the user's network on everything; then dense layers."""
+
+    custom: UserNetwork | None
+    convs: list[list[Conv]]  # for each field
+    dense: list[Dense]
+    norms: list[LayerNorm]
+    nesting: Any = eqx.field(static=True)
+    width: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        hidden: tuple[int, ...],
+        settings: Settings,
+        custom: UserNetwork | None,
+        noisy: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        self.custom, self.nesting = custom, inputs.nesting
+        self.convs, self.dense = [], []
+        shapes = inputs.shapes()
+        width = 0
+        for shape, is_image in zip(shapes, inputs.is_image, strict=True):
+            layers = []
+            if is_image and settings.network == "auto":
+                for channels, kernel, stride in settings.convs or _convs_for(shape):
+                    layers.append(Conv(shape[-1], channels, kernel, stride, rng))
+                    shape = layers[-1].output_shape(shape)
+            self.convs.append(layers)
+            width += math.prod(shape)
+        if custom is not None:
+            width = _output_width(custom, self.nesting, shapes)
+        for outputs in hidden:
+            self.dense.append(Dense(width, outputs, settings.dense_init, noisy, rng))
+            width = outputs
+        self.norms = [LayerNorm(outputs) for outputs in hidden if settings.layer_norm]
+        self.width = width
+
+    def __call__(self, fields: list[Array], key: Array | None) -> tuple[Array, Activations]:
+        """Features [B, width], and every layer's activations [B, ..., units] by name."""
+        activations = {}
+        if self.custom is not None:
+            x = jax.vmap(self.custom)(jax.tree.unflatten(self.nesting, fields))
+            x = activations["custom"] = x.reshape(len(x), -1)
+        else:
+            parts = []
+            for field, (x, layers) in enumerate(zip(fields, self.convs, strict=True)):
+                for depth, conv in enumerate(layers):
+                    x = activations[f"convs.{field}.{depth}"] = jax.nn.relu(conv(x))
+                parts.append(x.reshape(len(x), -1))
+            x = jnp.concatenate(parts, axis=1)
+        for depth, dense in enumerate(self.dense):
+            x = dense(x, None if key is None else randomness.fold(key, depth))
+            x = self.norms[depth](x) if self.norms else x
+            x = activations[f"dense.{depth}"] = jax.nn.relu(x)
+        return x, activations
+
+
+def _convs_for(shape: tuple[int, ...]) -> list[tuple[int, int, int]]:
+    """Strides large enough to end with at most about 10×10 positions."""
+    side = max(shape[:2])
+    if side <= 12:
+        return [(16, 3, 1)]
+    if side <= 24:
+        return [(16, 4, 2)]
+    stride = max(2, round(side / 14))
+    return [(16, 2 * stride, stride), (32, 3, 2)]
+
+
+def _output_width(custom: UserNetwork, nesting: Any, shapes: list[tuple[int, ...]]) -> int:
+    fields = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+    try:
+        output = jax.eval_shape(lambda x: custom(x), jax.tree.unflatten(nesting, fields))
+        return math.prod(output.shape)
+    except Exception as error:
+        given = jax.tree.unflatten(nesting, [f"float32{list(shape)}" for shape in shapes])
+        raise SettingError(
+            f"Your network must map one observation, {given}, to one array of features, but it "
+            f"failed with {type(error).__name__}: {error}"
+        ) from error

@@ -1,0 +1,1 @@
+"""Settings, presets and run configurations. Nothing here imports JAX."""

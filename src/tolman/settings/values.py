@@ -1,0 +1,91 @@
+"""Reads values as people type them, and turns validation failures into plain messages."""
+
+import ast
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from numbers import Real
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from tolman.errors import SettingError, suggestion
+
+_COUNT = re.compile(r"([+-]?\d[\d_]*(?:\.\d*)?(?:e\+?\d{1,2})?)\s*([kmg]?)", re.IGNORECASE)
+_MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
+
+
+def _to_count(value: object) -> int:
+    if isinstance(value, str | Real) and (match := _COUNT.fullmatch(str(value).strip())):
+        number = Decimal(match[1].replace("_", "")) * _MULTIPLIERS[match[2].lower()]
+        if number == int(number):
+            return int(number)
+    raise ValueError("it should be a whole number, such as 50000, 50k, 1.5M or 1e6")
+
+
+def _to_sequence(value: Any) -> object:
+    if isinstance(value, str):
+        return value.split(",") if value.strip() else ()
+    return (value,) if isinstance(value, Real) else value
+
+
+Integer = Annotated[int, BeforeValidator(_to_count)]
+Count = Annotated[Integer, Field(ge=0, lt=2**63)]
+Positive = Annotated[Integer, Field(ge=1, lt=2**63)]
+Size = Annotated[Integer, Field(ge=1, lt=2**31)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Item = TypeVar("Item")
+Several = Annotated[tuple[Item, ...], BeforeValidator(_to_sequence)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def check_names(model: type[BaseModel], values: Mapping[str, Any]) -> None:
+    for name in values:
+        if name not in model.model_fields:
+            raise SettingError(
+                f"Unknown setting '{name}'.{suggestion(name, model.model_fields)} "
+                "`tolman presets dqn` lists the settings."
+            )
+
+
+def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
+    check_names(model, values)
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        location = error.errors()[0]["loc"]
+        name = str(location[0]) if location else ""
+        raise _explain(error, name, values.get(name)) from None
+
+
+def read_count(name: str, value: object, *, minimum: int = 1) -> int:
+    try:
+        return TypeAdapter[int](Positive if minimum else Count).validate_python(value)
+    except ValidationError as error:
+        raise _explain(error, name, value) from None
+
+
+def _explain(error: ValidationError, name: str, value: object) -> SettingError:
+    reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input ", "it ", 1)
+    return SettingError(f"{name}={value!r} is not valid: {reason}." if name else f"{reason}.")
+
+
+def read_assignments(assignments: list[str], flag: str) -> dict[str, Any]:
+    """Reads `key=value` words. A value is a literal if it reads as one, else text."""
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not key:
+            raise SettingError(f"{flag} takes key=value, not '{assignment}'.")
+        try:
+            is_flag = text.lower() in ("true", "false")
+            values[key] = ast.literal_eval(text.capitalize() if is_flag else text)
+        except (ValueError, SyntaxError):
+            values[key] = text
+    return values

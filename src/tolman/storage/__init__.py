@@ -1,0 +1,1 @@
+"""What Tolman writes to disk: checkpoints, run folders and metrics."""

@@ -1,0 +1,88 @@
+"""Writes a run's statistics to `metrics.jsonl` and to TensorBoard."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from tensorboardX.proto import event_pb2, summary_pb2
+from tensorboardX.record_writer import RecordWriter
+
+from tolman.experience import Tensor
+from tolman.storage.checkpoint import explaining
+from tolman.storage.run_folder import RunFolder
+
+_BINS = 20
+
+
+def histogram(values: Tensor) -> dict[str, Any]:
+    """Counts in equal bins from `min` to `max`."""
+    low, high = float(values.min()), float(values.max())
+    bins = (values.ravel().astype(np.float64) - low) * (_BINS / (high - low or 1))
+    counts = np.bincount(np.minimum(bins.astype(int), _BINS - 1), minlength=_BINS)
+    moments = {"mean": float(values.mean()), "std": float(values.std())}
+    return {"min": low, "max": high, **moments, "counts": counts.tolist()}
+
+
+class MetricsLog:
+    def __init__(self, folder: RunFolder, step: int, size: int) -> None:
+        """Goes on from `step`, when the log had `size` bytes; what came later is dropped."""
+        self._path = folder.metrics
+        with explaining("write", self._path):
+            self._lines = self._path.open("ab")
+            self._lines.truncate(min(size, self._lines.tell()))
+            folder.tensorboard.mkdir(exist_ok=True)
+            # One event a line, from this thread: SummaryWriter takes many times as long.
+            name = f"events.out.tfevents.{time.time():.6f}"
+            self._events = RecordWriter(str(folder.tensorboard.resolve() / name))
+            self._emit(file_version="brain.Event:2")
+            restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+            self._emit(step=step + 1, session_log=restart)
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        summary = summary_pb2.Summary()
+        kind = record["kind"]
+        for name, value in record.items():
+            if name == "histograms":
+                for tag, bins in value.items():
+                    summary.value.add(tag=tag, histo=_histogram_proto(bins))
+            elif isinstance(value, list | dict):
+                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                    summary.value.add(tag=f"{name}/{key}", simple_value=item)
+            elif name not in ("kind", "step", "time") and value is not None:
+                summary.value.add(tag=f"{kind}/{name}", simple_value=value)
+        with explaining("write", self._path):
+            self._lines.write(json.dumps(record, allow_nan=False).encode() + b"\n")
+            self._lines.flush()
+            self._emit(step=record["step"], summary=summary)
+            if kind != "episode":
+                self._events.flush()
+
+    def sync(self) -> int:
+        """Makes all lines durable, and gives the log's size."""
+        with explaining("write", self._path):
+            os.fsync(self._lines.fileno())
+            return self._path.stat().st_size
+
+    def close(self) -> None:
+        with explaining("write", self._path):
+            self._events.close()
+            self._lines.close()
+
+    def _emit(self, **fields: Any) -> None:
+        self._events.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
+
+
+def _histogram_proto(bins: Mapping[str, Any]) -> Any:
+    count = sum(bins["counts"])
+    return summary_pb2.HistogramProto(
+        min=bins["min"],
+        max=bins["max"],
+        num=count,
+        sum=count * bins["mean"],
+        sum_squares=count * (bins["std"] ** 2 + bins["mean"] ** 2),
+        bucket_limit=np.linspace(bins["min"], bins["max"], _BINS + 1)[1:].tolist(),
+        bucket=bins["counts"],
+    )

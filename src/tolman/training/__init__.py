@@ -1,0 +1,1 @@
+"""Running an agent in an environment: training, resuming and evaluating."""

@@ -1,0 +1,91 @@
+"""Plays whole episodes with a frozen policy."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tolman.agent.agent import Agent
+from tolman.agent.driver import Driver
+from tolman.agent.engine import Engine
+from tolman.envs.source import Source
+from tolman.errors import EnvError, UsageError
+from tolman.maths import randomness
+from tolman.settings.values import read_count
+from tolman.training.trace import env_seeds
+
+_MOST_COPIES = 16
+_ENDLESS = 100_000  # steps after which an episode without a time limit is cut
+
+
+@dataclass(frozen=True)
+class Score:
+    """The raw return and the length of each episode."""
+
+    returns: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+    def __repr__(self) -> str:
+        return f"<tolman.Score {self.mean:.6g} ± {self.std:.3g} over {len(self.returns)} episodes>"
+
+
+def evaluate(
+    agent: Agent,
+    env: Any,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    env_args: Mapping[str, Any] | None = None,
+) -> Score:
+    """Plays `episodes` episodes with the agent frozen, and leaves the agent unchanged.
+
+    If the environment declares no time limit, an episode is cut after 100,000 steps.
+    """
+    if not isinstance(agent, Agent):
+        raise UsageError(f"evaluate takes an Agent, not {agent!r}. `tolman.load` opens one.")
+    episodes, seed = read_count("episodes", episodes), read_count("seed", seed, minimum=0)
+    with Source(env, env_args) as source:
+        source.check_fits(agent._blueprint.layout, agent._blueprint.atari)
+        score = play(agent._engine, source, episodes, (seed, 4), _ENDLESS)
+        if source.needs_time_limit and (cut := np.count_nonzero(score.lengths == _ENDLESS)):
+            warnings.warn(f"{cut} episodes were cut after {_ENDLESS:,} steps.", stacklevel=2)
+    return score
+
+
+def play(
+    engine: Engine, source: Source, episodes: int, entropy: tuple[int, ...], limit: int
+) -> Score:
+    """Each copy plays a number of episodes fixed beforehand, so short ones are not favoured."""
+    blueprint = engine.blueprint
+    count = math.ceil(episodes / math.ceil(episodes / _MOST_COPIES))
+    limit = limit if source.needs_time_limit else 0
+    with source.copies(blueprint.layout, count, blueprint.atari, limit=limit) as copies:
+        driver = Driver(engine, copies.count, randomness.make_key(*entropy), recording=False)
+        copies.reset(env_seeds(copies.count, *entropy))
+        returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
+        episode = np.arange(copies.count)
+        while (unfinished := episode < episodes).any():
+            active = copies.ready & unfinished
+            actions = blueprint.layout.actions.to_env(driver.act(copies.percept, active))
+            _, reward, terminated, truncated, _ = copies.step(actions, active, lambda: None)
+            if not np.isfinite(reward).all():
+                raise EnvError(f"In evaluation the reward is {reward[~np.isfinite(reward)][0]}.")
+            ended = (terminated | truncated) & active
+            driver.observe(None, reward, terminated, ended, active)
+            playing = episode[active]
+            returns[playing] += reward[active]
+            lengths[playing] += 1
+            episode += copies.count * ended
+    return Score(returns, lengths)

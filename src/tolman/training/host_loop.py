@@ -1,0 +1,44 @@
+"""The training loop for environments that run in Python."""
+
+import time
+
+import numpy as np
+
+from tolman.agent.loops import Loops
+from tolman.envs.copies import Copies
+from tolman.experience import Tensor
+from tolman.training.trace import Trace, env_seeds, within_budget
+
+_LONGEST_STRETCH = 0.2  # seconds
+
+
+class HostLoop:
+    def __init__(self, loops: Loops, copies: Copies, total: int) -> None:
+        self._engine, self._copies, self._total = loops.engine, copies, total
+        self._driver = loops.start_recording(copies.count)
+        self._learnt: tuple[int, Tensor] = (0, None)
+
+    def start(self, seed: int) -> None:
+        self._copies.reset(env_seeds(self._copies.count, seed, 3, self._engine.clock.steps))
+
+    def advance(self, until: int) -> Trace:
+        """Steps until the count reaches `until`, an episode ends, or a moment has passed."""
+        copies, driver, clock = self._copies, self._driver, self._engine.clock
+        to_env = copies.layout.actions.to_env
+        deadline = time.monotonic() + _LONGEST_STRETCH
+        steps = []
+        while True:
+            active = within_budget(copies.ready, self._total - clock.steps)
+            epsilon = clock.epsilon
+            actions = to_env(driver.act(copies.percept, active))
+            percept, reward, terminated, truncated, lost = copies.step(actions, active, self._learn)
+            ended = (terminated | truncated) & active
+            terminated = terminated if lost is None else terminated | lost
+            driver.observe(percept, reward, terminated, ended, active)
+            value = driver.value.copy()
+            steps.append((clock.steps, epsilon, *self._learnt, active, value, reward, ended))
+            if clock.steps >= until or ended.any() or time.monotonic() > deadline:
+                return Trace(*(np.array(column) for column in zip(*steps, strict=True)))
+
+    def _learn(self) -> None:
+        self._learnt = self._engine.learn()
