@@ -44,7 +44,7 @@ class Driver:
         """Action indices [B, branches], which have meaning only for the `active` copies."""
         engine, row = self._engine, self.row
         self._layout.check(percept, engine.clock.steps)
-        if not percept.mask.all() and not percept.mask[active].any(-1).all():
+        if not _all(percept.mask) and not percept.mask[active].any(-1).all():
             raise EnvError(f"At step {engine.clock.steps:,} the action mask allows no action.")
         if self.recording:
             row.first[:] |= self.awaiting & active  # the last action's outcome is unknown
@@ -64,7 +64,7 @@ class Driver:
         ended: Tensor,
         active: Tensor,
     ) -> None:
-        """The outcome for the `active` copies. One that is `terminated` but not `ended` plays on."""
+        """The outcome for the `active` copies. One `terminated` but not `ended` plays on."""
         row, clock = self.row, self._engine.clock
         ended = ended & active
         if self.recording:
@@ -81,9 +81,9 @@ class Driver:
             np.logical_or(row.terminated, terminated, out=row.terminated, where=active)
             clock.steps += int(np.count_nonzero(active))
         if percept is not None:
-            copy_percept(percept, self.latest)
+            copy_percept(percept, self.latest, _index_of(active))
         self.awaiting &= ~active
-        if ended.any():
+        if np.count_nonzero(ended):
             self.end_episodes(ended)
 
     def override(self, action: Tensor, active: Tensor) -> None:
@@ -132,14 +132,23 @@ class Driver:
         epsilon = engine.clock.epsilon if self.recording else self._settings.epsilon_frozen
         self._arrival.epsilon[:] = epsilon
         self._actor, choice = engine.act(self._actor, self._sent, self.recording)
-        copies = slice(None) if choosing.all() else choosing
+        copies = _index_of(choosing)
         choice = choice[copies]
         row.action[copies] = choice[:, :-2]
         self.value[copies] = choice[:, -2]
         row.explored[copies] = choice[:, -1]
         row.reward[copies] = row.first[copies] = row.terminated[copies] = 0
-        if not np.isfinite(self.value).all():
+        if not _all(np.isfinite(self.value)):
             raise diverged(engine.clock.steps)
+
+
+def _index_of(copies: Tensor) -> Tensor:
+    """The same selection, but several times quicker to index with when it is of all copies."""
+    return slice(None) if _all(copies) else copies
+
+
+def _all(flags: Tensor) -> bool:
+    return bool(np.count_nonzero(flags) == flags.size)  # a third of the cost of `all`
 
 
 def diverged(step: int) -> DivergenceError:

@@ -20,6 +20,7 @@ from tolman.algorithms.q_learning import Learner
 from tolman.envs.descriptions import describe
 from tolman.experience import Row, Tensor, Transitions
 from tolman.maths import randomness
+from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed, Packing
 from tolman.memory.replay import Ledger, Memory
 
@@ -41,15 +42,15 @@ class Programs:
         row = system.blank_row(jax.tree.map(lambda a: a[0], system.layout.empty(1).observation))
         self.arrival = Packing(Arrival(row, np.False_, np.float32(0)), largest=1024)
 
-        self.act = jax.jit(self._act, static_argnames="exploring", donate_argnums=(1, 2))
-        self.record = jax.jit(self._record, donate_argnums=0)
-        self.learn = jax.jit(self._learn, donate_argnums=(0, 2))
-        self.values = jax.jit(self._values)
-        self.inspect = jax.jit(self._inspect)
+        self.act = jit(self._act, static_argnames="exploring", donate_argnums=(1, 2))
+        self.record = jit(self._record, donate_argnums=0)
+        self.learn = jit(self._learn, donate_argnums=(0, 2))
+        self.values = jit(self._values)
+        self.inspect = jit(self._inspect)
         # The parts of `learn`, for a replay that is on another device than the learner.
-        self.draw = jax.jit(self._draw)
-        self.update = jax.jit(self._update, donate_argnums=0)
-        self.reprioritize = jax.jit(self._reprioritize, donate_argnums=0)
+        self.draw = jit(self._draw)
+        self.update = jit(self._update, donate_argnums=0)
+        self.reprioritize = jit(self._reprioritize, donate_argnums=0)
 
     def actor_packing(self, copies: int, *, exploring: bool) -> Packing[Actor]:
         actor = self.system.actor(copies, randomness.make_key(0), exploring=exploring)

@@ -54,9 +54,7 @@ class QLearning:
         self._optimizer = Optimizer(settings)
         self._support = _support(settings) if settings.distributional else None
         flags = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), weights)
-        for head in (flags.advantage, flags.value):
-            if head is not None:
-                head.weight[:] = head.bias[:] = 1
+        flags.head.weight[:] = flags.head.bias[:] = 1
         self._is_output = [f > 0 if f.any() else None for f in self.packing.pack(flags).arrays]
 
     def init(self, rng: np.random.Generator) -> Learner:
@@ -161,11 +159,12 @@ class QLearning:
         return learner._replace(target=target, until_sync=left)
 
     def inspect(self, learner: Learner, stacks: Observation) -> dict[str, Any]:
-        """The network's insides on a batch, for the statistics."""
+        """The network's insides on a batch, each [N, ...], for the statistics."""
         fields = self.inputs(learner.normalizer, stacks)
         output = self._run(self.packing.unpack(learner.weights), fields, None)
         unit = self._unit(learner.reward_size)
-        seen = {"q": unit * self._expected(output.q), "activations": output.activations}
+        activations = {name: values.T for name, values in output.activations.items()}
+        seen = {"q": unit * self._expected(output.q), "activations": activations}
         if output.state_value is not None:
             seen["state_value"] = unit * self._expected(output.state_value)
         return seen

@@ -50,20 +50,22 @@ def train(
 
     stored = RunConfig() if config is None else RunConfig.read(config)
     settings = read_assignments(set_ or [], "--set")
+    for name in settings.keys() & {"preset", "steps", "seed", "out"}:
+        raise SettingError(f"'{name}' is an option of its own: use --{name}.")
     check_names(QSettings, stored.settings | settings)
     env_args = stored.env_args | read_assignments(env_arg or [], "--env-arg")
     if env is None and (stored.env is None or ":" in stored.env):
         raise SettingError(f"Name the environment: tolman train ENV. {_ENV_HELP}")
-    name = env or str(stored.env)
-    folder = out or _new_folder(name)
+    env = env or str(stored.env)
+    folder = out or _new_folder(env)
 
     from tolman.cli.display import Display
     from tolman.settings.presets import layered
 
     tolman.tune_process()
-    with Display(folder, name) as display:
+    with Display(folder, env) as display:
         display.agent = tolman.train(
-            name,
+            env,
             preset=preset or stored.preset,
             steps=stored.steps if steps is None else steps,
             seed=stored.seed if seed is None else seed,

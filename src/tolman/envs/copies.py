@@ -151,11 +151,11 @@ class VectorCopies(Copies):
         self.layout.write(percept, None, observation, mask)
 
 
-def copy_percept(source: Percept, target: Percept) -> None:
-    target.observation.vector[:] = source.observation.vector
-    target.mask[:] = source.mask
+def copy_percept(source: Percept, target: Percept, copies: Tensor = slice(None)) -> None:
+    target.observation.vector[copies] = source.observation.vector[copies]
+    target.mask[copies] = source.mask[copies]
     for image, into in zip(source.observation.images, target.observation.images, strict=True):
-        into[:] = image
+        into[copies] = image[copies]
 
 
 def read_reward(reward: Any) -> float:

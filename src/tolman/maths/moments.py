@@ -16,19 +16,20 @@ class Moments(NamedTuple):
     variance: Tensor
 
     @staticmethod
-    def identity(shape: tuple[int, ...], *, shared_variance: bool = False) -> "Moments":
-        variance = np.ones(() if shared_variance else shape, np.float32)
-        return Moments(np.zeros(shape, np.float32), variance)
+    def identity(shape: tuple[int, ...]) -> "Moments":
+        return Moments(np.zeros(shape, np.float32), np.ones(shape, np.float32))
 
     def update(self, batch: Array, share: Array) -> "Moments":
         """Mixes in `batch` [N, *shape] with weight `share`; 1/k for the k-th batch is exact."""
         shift = (batch - self.mean).mean(0)
         mean = self.mean + share * shift
         spread = jnp.square(batch - self.mean - shift).mean(0) + (1 - share) * jnp.square(shift)
-        spread = spread if self.variance.ndim else spread.mean()
         return Moments(mean, (1 - share) * self.variance + share * spread)
 
-    def standardize(self, value: Array) -> Array:
+    def standardize(self, value: Array, pooling: float = 0.0) -> Array:
+        """`pooling` adds that share of the spread of all entries to the spread of each."""
         # The floor keeps the rounding noise of a constant input from being blown up.
-        floor = 1e-6 * jnp.abs(self.mean) + 1e-18 if self.variance.ndim else 1e-6
-        return jnp.clip((value - self.mean) / (jnp.sqrt(self.variance) + floor), -_CLIP, _CLIP)
+        spread = jnp.sqrt(self.variance) + 1e-6 * jnp.abs(self.mean) + 1e-18
+        if pooling:
+            spread += pooling * jnp.sqrt(self.variance.mean())
+        return jnp.clip((value - self.mean) / spread, -_CLIP, _CLIP)

@@ -36,6 +36,7 @@ def _mix(word: Array) -> Array:
 
 
 def bits(key: Array, shape: tuple[int, ...]) -> Array:
+    key = jnp.asarray(key)
     position = jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape)
     return _mix(_mix(position + _mix(key[0])) + key[0] * np.uint32(0x9E3779B9) + key[1])
 

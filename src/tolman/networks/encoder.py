@@ -13,7 +13,7 @@ from jax import Array
 from tolman.errors import SettingError
 from tolman.maths import randomness
 from tolman.networks.inputs import Inputs
-from tolman.networks.layers import Conv, Dense, LayerNorm
+from tolman.networks.layers import Conv, Dense, layer_norm
 from tolman.settings.schema import Settings
 
 UserNetwork = Callable[[Any], Any]
@@ -26,7 +26,7 @@ class Encoder(eqx.Module):
     custom: UserNetwork | None
     convs: list[list[Conv]]  # for each field
     dense: list[Dense]
-    norms: list[LayerNorm]
+    normalized: bool = eqx.field(static=True)
     nesting: Any = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
@@ -46,9 +46,9 @@ class Encoder(eqx.Module):
         for shape, is_image in zip(shapes, inputs.is_image, strict=True):
             layers = []
             if is_image and settings.network == "auto":
-                for channels, kernel, stride in settings.convs or _convs_for(shape):
-                    layers.append(Conv(shape[-1], channels, kernel, stride, rng))
-                    shape = layers[-1].output_shape(shape)
+                for conv in settings.convs or _convs_for(shape):
+                    layers.append(Conv(shape[-1], conv, settings.conv_init, rng))
+                    shape = (*layers[-1].output_size(shape[:2]), conv[0])
             self.convs.append(layers)
             width += math.prod(shape)
         if custom is not None:
@@ -56,27 +56,35 @@ class Encoder(eqx.Module):
         for outputs in hidden:
             self.dense.append(Dense(width, outputs, settings.dense_init, noisy, rng))
             width = outputs
-        self.norms = [LayerNorm(outputs) for outputs in hidden if settings.layer_norm]
+        self.normalized = settings.layer_norm
+        if self.normalized:
+            # With zero biases, normalising would erase an input's length, and a zero input would
+            # leave every unit dead.
+            for layer in (*self.dense, *(conv for layers in self.convs for conv in layers)):
+                layer.bias[:] = rng.normal(0, layer.weight.std(), layer.bias.shape)
         self.width = width
 
     def __call__(self, fields: list[Array], key: Array | None) -> tuple[Array, Activations]:
-        """Features [B, width], and every layer's activations [B, ..., units] by name."""
-        activations = {}
+        """Features [width, B], and every layer's activations [units, ..., B] by name."""
+        activations, batch = {}, len(fields[0])
         if self.custom is not None:
-            x = jax.vmap(self.custom)(jax.tree.unflatten(self.nesting, fields))
-            x = activations["custom"] = x.reshape(len(x), -1)
+            x = jax.vmap(self.custom, out_axes=-1)(jax.tree.unflatten(self.nesting, fields))
+            x = activations["custom"] = x.reshape(-1, batch)
         else:
             parts = []
             for field, (x, layers) in enumerate(zip(fields, self.convs, strict=True)):
+                x = x.transpose(3, 1, 2, 0) if layers else jnp.moveaxis(x, 0, -1)
                 for depth, conv in enumerate(layers):
-                    x = activations[f"convs.{field}.{depth}"] = jax.nn.relu(conv(x))
-                parts.append(x.reshape(len(x), -1))
-            x = jnp.concatenate(parts, axis=1)
+                    x = activations[f"convs.{field}.{depth}"] = self._activate(conv(x))
+                parts.append(x.reshape(-1, batch))
+            x = jnp.concatenate(parts)
         for depth, dense in enumerate(self.dense):
             x = dense(x, None if key is None else randomness.fold(key, depth))
-            x = self.norms[depth](x) if self.norms else x
-            x = activations[f"dense.{depth}"] = jax.nn.relu(x)
+            x = activations[f"dense.{depth}"] = self._activate(x)
         return x, activations
+
+    def _activate(self, x: Array) -> Array:
+        return jnp.asarray(jax.nn.relu(layer_norm(x) if self.normalized else x))
 
 
 def _convs_for(shape: tuple[int, ...]) -> list[tuple[int, int, int]]:

@@ -9,11 +9,13 @@ import numpy as np
 from jax import Array
 
 from tolman.experience import Field, Observation
+from tolman.maths.compiling import materialize
 from tolman.maths.moments import Moments
 from tolman.networks.frames import Frames, join_channels
 from tolman.settings.schema import Settings
 
 _IMAGES_PER_UPDATE = 4  # pixels are many, so a few images a batch estimate their moments well
+_PIXEL_POOLING = 0.5  # a pixel that seldom changes stands out, but not without bound
 
 
 class Normalizer(NamedTuple):
@@ -51,7 +53,7 @@ class Inputs:
         has_reals = any(field.kind == "real" for field in self._fields)
         return Normalizer(
             Moments.identity((self._width,)) if has_reals else None,
-            tuple(Moments.identity(f.shape, shared_variance=True) for f in self._frames),
+            tuple(Moments.identity(f.shape) for f in self._frames),
         )
 
     def update(self, normalizer: Normalizer, stacks: Observation, share: Array) -> Normalizer:
@@ -71,10 +73,10 @@ class Inputs:
         encoded = []
         for field in self._fields:
             if isinstance(field.place, int):
-                stack = stacks.images[field.place].astype(np.float32)
+                stack = materialize(stacks.images[field.place]).astype(np.float32)
                 low, high = field.bounds
                 if self._normalize:
-                    stack = normalizer.images[field.place].standardize(stack)
+                    stack = normalizer.images[field.place].standardize(stack, _PIXEL_POOLING)
                 else:
                     stack = (stack - low) * (1 / (high - low))
             elif field.kind == "category":

@@ -24,9 +24,10 @@ class QNetwork(eqx.Module):
     """A MultiDiscrete space has one branch of actions for each entry (Tavakoli et al., 2018)."""
 
     encoder: Encoder
-    advantage: Dense
-    value: Dense | None
+    head: Dense
     branches: tuple[int, ...] = eqx.field(static=True)
+    atoms: int = eqx.field(static=True)
+    dueling: bool = eqx.field(static=True)
     streams: bool = eqx.field(static=True)
 
     def __init__(
@@ -38,26 +39,28 @@ class QNetwork(eqx.Module):
         rng: np.random.Generator,
     ) -> None:
         hidden, noisy = settings.hidden, settings.exploration == "noisy"
-        self.branches = branches
+        self.branches, self.dueling = branches, settings.dueling
+        self.atoms = settings.atoms if settings.distributional else 1
         self.streams = settings.dueling and settings.dueling_streams and bool(hidden)
         if self.streams:  # two streams are the halves of one layer: one product instead of two
             hidden = (*hidden[:-1], 2 * hidden[-1])
         self.encoder = Encoder(inputs, hidden, settings, custom, noisy, rng)
         width = self.encoder.width // (2 if self.streams else 1)
-        atoms = settings.atoms if settings.distributional else 1
-        self.advantage = Dense(width, len(branches) * max(branches) * atoms, 0, noisy, rng)
-        self.value = Dense(width, atoms, 0, noisy, rng) if settings.dueling else None
+        outputs = (self.dueling + len(branches) * max(branches)) * self.atoms  # V comes first
+        self.head = Dense(width, outputs, 0, noisy, rng)
 
     def __call__(self, fields: list[Array], key: Array | None = None) -> QOutput:
         keys = [None if key is None else randomness.fold(key, part) for part in range(3)]
         x, activations = self.encoder(fields, keys[0])
-        for_value, for_advantage = jnp.split(x, 2, axis=1) if self.streams else (x, x)
-        q = self.advantage(for_advantage, keys[1])
-        q = q.reshape(len(x), len(self.branches), max(self.branches), -1)
-        if self.value is None:
-            return QOutput(q, None, activations)
-        value = self.value(for_value, keys[2])
-        sizes = np.array(self.branches)[:, None]
-        share = ((np.arange(q.shape[2]) < sizes) / sizes).astype(np.float32)  # skips the padding
-        mean = (q * share[..., None]).sum(2, keepdims=True)
-        return QOutput(value[:, None, None] + q - mean, value, activations)
+        if self.streams:
+            for_value, for_advantage = jnp.split(x, 2)
+            value = self.head(for_value, keys[1], slice(self.atoms))
+            q = self.head(for_advantage, keys[2], slice(self.atoms, None))
+        else:
+            value, q = jnp.split(self.head(x, keys[1]), [self.dueling * self.atoms])
+        q = q.reshape(len(self.branches), max(self.branches), self.atoms, -1)
+        if self.dueling:
+            sizes = np.array(self.branches)[:, None]
+            share = ((np.arange(q.shape[1]) < sizes) / sizes).astype(np.float32)  # skips padding
+            q = value + q - (q * share[..., None, None]).sum(1, keepdims=True)
+        return QOutput(jnp.moveaxis(q, -1, 0), value.T if self.dueling else None, activations)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
+from pydantic import Field
 
 from tolman.errors import SettingError
 from tolman.settings.values import Count, Positive, Strict, validate
@@ -15,8 +16,8 @@ class RunConfig(Strict):
     preset: str | None = None
     steps: Positive | None = None
     seed: Count = 0
-    env_args: dict[str, Any] = {}
-    settings: dict[str, Any] = {}
+    env_args: dict[str, Any] = Field(default_factory=dict)
+    settings: dict[str, Any] = Field(default_factory=dict)
 
     @staticmethod
     def read(path: Path) -> "RunConfig":

@@ -55,7 +55,10 @@ class Settings(Strict):
         "the image's size.",
     )
     hidden: Several[Size] = Field((512,), description="Widths of the dense layers.")
-    layer_norm: bool = Field(False, description="Layer normalisation in the dense layers.")
+    layer_norm: bool = Field(False, description="Layer normalisation before every ReLU.")
+    conv_init: float = Field(
+        2.0, gt=0, description="Convolutions start with this variance, divided by their fan-in."
+    )
     dense_init: float = Field(
         2.0, gt=0, description="Dense weights start with this variance, divided by their fan-in."
     )

@@ -17,6 +17,7 @@ from tolman.envs.compiled import CompiledEnv, as_jax_key
 from tolman.errors import EnvError
 from tolman.experience import Row, Tensor
 from tolman.maths import randomness
+from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed
 from tolman.memory.replay import Memory
 from tolman.training.trace import Trace, within_budget
@@ -68,8 +69,8 @@ class CompiledLoop:
         begin, run = self._begin, self._run
         if len(agents) > 1:  # the plan is shared, so that its loops stay loops under vmap
             begin, run = jax.vmap(begin), jax.vmap(run, (0, 0, 0, None, None))
-        self._begin_compiled = jax.jit(begin, donate_argnums=0)
-        self._run_compiled = jax.jit(run, donate_argnums=(0, 1, 2))
+        self._begin_compiled = jit(begin, donate_argnums=0)
+        self._run_compiled = jit(run, donate_argnums=(0, 1, 2))
         self._state: Any = None  # several agents' learners and memories, stacked
 
     @staticmethod

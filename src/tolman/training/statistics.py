@@ -10,8 +10,14 @@ from tolman.agent.driver import diverged
 from tolman.agent.engine import Engine
 from tolman.agent.system import NO_STATISTICS
 from tolman.algorithms.q_learning import STATISTICS
+from tolman.experience import Tensor
 from tolman.storage.metrics import histogram
 from tolman.training.trace import Trace
+
+
+def _add_in_order(total: Tensor, terms: Tensor) -> Tensor:
+    """A sum whose rounding does not depend on where the loop, by the clock, cut its traces."""
+    return np.concatenate([total[None], terms]).cumsum(0)[-1].copy()
 
 
 class Episodes:
@@ -33,7 +39,7 @@ class Episodes:
             stretch = each[since[copy] : stop, :, copy]
             if not self._open[1, copy] and stretch[:, 1].any():
                 self._first_value[copy] = stretch[stretch[:, 1].argmax(), 2]
-            self._open[:, copy] += stretch.sum(0)
+            self._open[:, copy] = _add_in_order(self._open[:, copy], stretch)
             since[copy] = stop
 
         for index, copy in np.argwhere(trace.ended).tolist():
@@ -54,8 +60,8 @@ class Episodes:
             }
         for copy in np.flatnonzero(self._open[1] == 0).tolist():
             extend(copy, len(each))
-            since[copy] = len(each)
-        self._open += np.where(np.arange(len(each))[:, None, None] >= since, each, 0).sum(0)
+        rest = np.where(np.arange(len(each))[:, None, None] >= since, each, 0)
+        self._open = _add_in_order(self._open, rest)
 
 
 class Interval:
@@ -68,7 +74,7 @@ class Interval:
 
     def add(self, trace: Trace) -> None:
         self._updates += int(trace.updates.sum())
-        self._totals[0] += trace.statistics[:, 0].sum(0)
+        self._totals[0] = _add_in_order(self._totals[0], trace.statistics[:, 0])
         self._totals[1] = np.maximum(self._totals[1], trace.statistics[:, 1].max(0))
         if not np.isfinite(self._totals[0]).all():
             raise diverged(self._engine.clock.steps)

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PEERS := .venv-peers
+
+.PHONY: demo test test-slow lint bench
+
+demo: $(VENV)/.tolman
+	@run=runs/demo-$$(date +%Y%m%d-%H%M%S); \
+	$(BIN)/tolman train CartPole-v1 --steps 50k --out $$run && $(BIN)/tolman eval $$run
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n 2 --dist worksteal
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -n 2 -m slow
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# `make bench ONLY="cartpole pong"` runs some sections and keeps the others' results.
+bench: $(VENV)/.bench $(PEERS)/.installed
+	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(ONLY)
+
+$(VENV)/.tolman: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.tolman
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+$(PEERS)/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $<
+	touch $@

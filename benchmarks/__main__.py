@@ -1,0 +1,22 @@
+"""Runs sections, keeps their results, and rewrites the docs' tables and curves from all results."""
+
+import argparse
+import json
+import os
+
+from benchmarks import report
+from benchmarks.sections import SECTIONS
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; `report` runs none")
+parser.add_argument("--peers", default=".venv-peers/bin/python", help="the peers' interpreter")
+arguments = parser.parse_args()
+if unknown := set(arguments.sections) - {*SECTIONS, "report"}:
+    parser.error(f"unknown sections: {', '.join(unknown)}")
+
+cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+for name in arguments.sections or SECTIONS:
+    if name != "report":
+        result = SECTIONS[name](arguments.peers) | {"cores": cores}
+        (report.RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
+report.write()

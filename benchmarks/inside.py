@@ -1,0 +1,109 @@
+"""Measurements from inside one process. `python -m benchmarks.inside NAME` prints JSON."""
+
+import json
+import resource
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+import tolman
+
+
+def seconds(call: Callable[[], object], number: int) -> float:
+    call()
+    return median(timeit.repeat(call, number=number, repeat=9)) / number
+
+
+def act() -> dict[str, float]:
+    agent = tolman.train("CartPole-v1", steps=1000)
+    obs = np.zeros(4, np.float32)
+    return {"act_seconds": seconds(lambda: agent.act(obs), 500)}
+
+
+def memory() -> dict[str, float]:
+    """Fills replays of 84×84 frames through the public calls, then times batches of 32."""
+    result, copies = {}, 250
+    space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
+    frames = np.random.default_rng(0).integers(256, size=(copies, 84, 84), dtype=np.uint8)
+    draws = {}
+    for size in (10_000, 1_000_000):
+        settings = {"replay_size": size, "warmup": size, "num_envs": copies, "train_every": copies}
+        agent = tolman.Agent(space, gymnasium.spaces.Discrete(6), preset="dqn-nature", **settings)
+        while agent.steps < size + 5 * copies:
+            agent.batch.act(frames)
+            frames += 1
+            agent.batch.observe(frames, 0.0)
+        keys = iter(np.random.default_rng(0).integers(2**32, size=(10_000, 2), dtype=np.uint32))
+        draws[size] = lambda e=agent._engine, keys=keys: jax.block_until_ready(
+            e.programs.draw(e.memory, next(keys), np.float32(1))
+        )
+    for size, draw in draws.items():
+        result[f"sample_seconds_{size}"] = seconds(draw, 200)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("first_save_seconds", "next_save_seconds"):
+            started = time.perf_counter()
+            agent.save(folder)
+            result[name] = time.perf_counter() - started
+            agent.batch.act(frames)
+            agent.batch.observe(frames, 0.0)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return result | {"peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit}
+
+
+def nature_floor() -> dict[str, float]:
+    """One Nature update, beside the time that its products would take at a big product's rate."""
+    products = [20 * 20 * 256 * 32, 9 * 9 * 512 * 64, 7 * 7 * 576 * 64, 3136 * 512]
+    # Two forward passes and two products backward; the first layer needs no input gradient.
+    operations = 2 * 32 * (4 * sum(products) - products[0])
+    square, multiply = jax.numpy.ones((1024, 1024)), jax.jit(lambda a: a @ a)
+    rate = 2 * 1024**3 / seconds(lambda: multiply(square).block_until_ready(), 5)
+    settings = {"optimizer": "adam", "momentum": 0, "max_grad_norm": 10, "replay_size": 1000}
+    engine = tolman.train(
+        "ALE/Pong-v5", preset="dqn-nature", steps=300, warmup=300, **settings
+    )._engine
+
+    def update() -> None:
+        engine.clock.steps += 1
+        jax.block_until_ready(engine.learn())
+
+    return {"rate": rate, "floor_seconds": operations / rate, "update_seconds": seconds(update, 10)}
+
+
+def compiled() -> dict[str, Any]:
+    """Steps a second of each loop: the median of the last three quarters of a run."""
+    task = gymnasium.make("tolman/CartPole-v0").unwrapped.compiled  # type: ignore[attr-defined]
+    loops = {
+        "compiled": "tolman/CartPole-v0",
+        "host": "CartPole-v1",
+        "adapter": lambda: gymnasium.Wrapper(task.to_gymnasium()),
+    }
+    light = {"hidden": (32, 32), "num_envs": 16, "batch_size": 32, "train_every": 16}
+    result: dict[str, Any] = {}
+    for name, settings in {"light": light, "default": {}}.items():
+        for loop, env in loops.items():
+            marks: list[tuple[float, int]] = []
+
+            def mark(event: tolman.Event, marks: list[tuple[float, int]] = marks) -> None:
+                if event.kind == "learning":
+                    marks.append((time.perf_counter(), event.step))
+
+            steps = 200_000 if (name, loop) == ("light", "compiled") else 60_000
+            tolman.train(
+                env, steps=steps, callback=mark, eval_every=0, log_every=steps // 4, **settings
+            )
+            times, counts = np.diff(marks, axis=0).T
+            result[f"{name}_{loop}"] = float(np.median(counts / times))
+    return result
+
+
+if __name__ == "__main__":
+    tolman.tune_process(cache=False)
+    print(json.dumps(globals()[sys.argv[1]]()))

@@ -1,0 +1,77 @@
+"""Times whole processes, from before they start until their training is over."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.cases import PEER
+
+ROOT = Path(__file__).parent.parent
+Result = dict[str, Any]
+
+
+def output_of(*command: object, **environment: str) -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        words, cwd=ROOT, env=os.environ | environment, stdout=subprocess.PIPE, text=True, check=True
+    )
+    return done.stdout
+
+
+def run_tolman(
+    arguments: list[str], seed: int, *, episodes: int = 0, cache: str | None = None
+) -> Result:
+    """`tolman train`, then, untimed, `tolman eval`. Without a `cache` folder it starts cold."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "run")
+        tolman = (sys.executable, "-m", "tolman")
+        environment = {"JAX_COMPILATION_CACHE_DIR": cache or scratch}
+        started = time.time()
+        output_of(*tolman, "train", *arguments, "--seed", seed, "--out", folder, **environment)
+        result: Result = {"seed": seed, "seconds": time.time() - started}
+        lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+        delay = result["seconds"] - lines[-1]["time"]
+        ended = [line for line in lines if line["kind"] == "episode"]
+        result["steps"] = lines[-1]["step"]
+        result["curve"] = thin([(e["time"] + delay, e["return"], e["step"]) for e in ended])
+        if episodes:
+            options = ("--episodes", episodes, "--seed", 1000 + seed, "--json")
+            result["score"] = json.loads(output_of(*tolman, "eval", folder, *options))["mean"]
+    print(arguments[0], {key: value for key, value in result.items() if key != "curve"}, flush=True)
+    return result
+
+
+def run_peer(
+    python: str, library: str, case: str, seed: int, threads: int, steps: int = 0
+) -> Result:
+    """With `steps`, a short trial. The peer's evaluation and exit are not timed."""
+    flags = {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false"} if threads == 1 else {}
+    started = time.time()
+    printed = output_of(
+        python, "-m", "benchmarks.peer", library, case, seed, threads, steps, **flags
+    )
+    raw = json.loads(printed.splitlines()[-1])
+    result = {key: raw[key] for key in ("score", "act_seconds") if key in raw}
+    result |= {"seed": seed, "threads": threads, "steps": steps or PEER[case]["steps"]}
+    result |= {"seconds": raw["finished"] - started, "learning": raw["finished"] - raw["started"]}
+    print(library, case, result, flush=True)
+    return result | {"curve": thin([(t - started, r) for t, r in raw.get("episodes", [])])}
+
+
+def best_threads(python: str, library: str, case: str) -> int:
+    steps = PEER[case]["learning_starts"] * 3
+    options = sorted({1, os.cpu_count() or 1})
+    return min(options, key=lambda n: run_peer(python, library, case, 0, n, steps)["learning"])
+
+
+def thin(points: list[tuple[float, ...]], most: int = 40) -> list[list[float]]:
+    """Means over stretches of equal time, which is the first coordinate."""
+    groups: dict[int, list[tuple[float, ...]]] = {}
+    for point in points:
+        groups.setdefault(int(most * point[0] / points[-1][0]), []).append(point)
+    return [[round(sum(c) / len(c), 2) for c in zip(*g, strict=True)] for g in groups.values()]

@@ -1,0 +1,38 @@
+"""What XLA has to be told, to compile well for a CPU."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+# Leave sums and element-wise work to XLA's own kernels, which are quicker at our sizes.
+_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+
+
+def jit(function: Callable[..., Any], **arguments: Any) -> Any:
+    return jax.jit(function, compiler_options=_options(), **arguments)
+
+
+@cache
+def _options() -> dict[str, Any] | None:
+    try:
+        jax.jit(lambda: None).lower().compile(_CPU_OPTIONS)
+    except jax.errors.JaxRuntimeError:  # the option is experimental, so a later JAX may drop it
+        return None
+    return _CPU_OPTIONS
+
+
+def materialize(x: Array) -> Array:
+    """Makes XLA compute `x` once, instead of again inside each kernel that reads it.
+
+    On a CPU it fuses across a plain barrier, but not across a conditional.
+    """
+
+    def behind_conditional(x: Array) -> Any:
+        return lax.cond(lax.optimization_barrier(True), lambda x: x, jnp.zeros_like, x)
+
+    kept: Array = lax.platform_dependent(x, cpu=behind_conditional, default=lambda x: x)
+    return kept

@@ -1,0 +1,25 @@
+import os
+
+# A second CPU device stands in for the host of an accelerator.
+os.environ["XLA_FLAGS"] = (
+    "--xla_force_host_platform_device_count=2 --xla_backend_optimization_level=0 "
+    + os.environ.get("XLA_FLAGS", "")
+)
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+import hypothesis
+import pytest
+
+import tolman
+
+tolman.tune_process(cache=False)
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=25, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_compilation_cache(tmp_path_factory):
+    """For the commands that tests run, which would otherwise write to the user's cache."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))

@@ -1,0 +1,190 @@
+"""The user's own loop."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_array_equal
+from probes import (
+    LINE,
+    TWO,
+    Counter,
+    Noise,
+    assert_identical,
+    plain,
+    play,
+    stored_rows,
+    stored_transitions,
+    whole_state,
+)
+
+import tolman
+from tolman.agent import engine
+
+EPISODE = [(0, 1, 1, False), (1, 2, 2, False), (2, 3, 3, False)]
+
+
+def make(**settings):
+    return tolman.Agent(LINE, TWO, **plain(**settings))
+
+
+def test_an_overwritten_array_is_copied_and_episodes_stay_apart():
+    agent = make()
+    play(agent, Counter(), 6)
+    assert stored_transitions(agent) == 2 * EPISODE
+    assert agent.steps == 6
+
+
+def test_the_observation_may_come_after_the_reward():
+    agent = make()
+    agent.act([0])
+    agent.observe(None, 200)
+    agent.act([1])
+    agent.observe(None, -0.5, terminated=True)
+    assert stored_transitions(agent) == [(0, 200, 1, False), (1, -0.5, 1, True)]
+    agent.act([5])
+    with pytest.raises(tolman.UsageError, match="final observation"):
+        agent.observe(None, 0, truncated=True)
+
+
+def test_reset_closes_an_episode_as_truncated():
+    agent = make()
+    play(agent, Counter(9), 2)
+    agent.reset()
+    play(agent, Counter(), 3)
+    assert stored_transitions(agent) == EPISODE[:2] + EPISODE
+
+
+def test_logged_actions_are_what_is_stored():
+    agent = make()
+    agent.act([0])
+    for step, action in enumerate([1, 0, 1], 1):
+        agent.observe([step], step, truncated=step == 3, action=action)
+    assert stored_transitions(agent) == EPISODE
+    assert_array_equal(stored_rows(agent)[0].action[1:, 0], [1, 0, 1])
+
+
+def test_calls_without_meaning_are_refused_and_change_nothing():
+    agent = make()
+    with pytest.raises(tolman.UsageError, match="call `act` before"):
+        agent.observe([0], 1)
+    agent.act([0])
+    before = whole_state(agent)
+    for call, message in [
+        (lambda: agent.observe([1], 1, action=2), "action=2"),
+        (lambda: agent.observe([1], np.nan), "step 1 the reward is nan"),
+        (lambda: agent.observe([1], [1, 2]), "one number"),
+        (lambda: agent.observe([np.inf], 1), "step 1 observation holds inf"),
+        (lambda: agent.act([1, 2]), r"shape is \(2,\)"),
+        (lambda: agent.act([1], mask=[0, 0]), "allows no action"),
+        (lambda: agent.act([1], mask=[1]), "mask has shape"),
+    ]:
+        with pytest.raises(tolman.TolmanError, match=message):
+            call()
+        assert_identical(whole_state(agent), before)
+
+
+def test_a_repeated_action_gets_its_own_rewards():
+    agent = make(action_repeat=2)
+    _, actions = play(agent, Counter(5), 10)
+    assert stored_transitions(agent) == 2 * [(0, 3, 2, False), (2, 7, 4, False), (4, 5, 5, False)]
+    assert all(actions[step] == actions[step + 1] for step in (0, 2, 5, 7))
+    assert agent.steps == 10
+
+
+def test_a_frozen_agent_is_greedy_and_records_nothing():
+    agent = make()
+    play(agent, Counter(100), 40)
+    before, stored = agent.values([0.5]), stored_transitions(agent)
+    agent.learning = False
+    play(agent, Noise(), 30)
+    assert {agent.act([0.5]) for _ in range(30)} == {before.argmax()}
+    assert_array_equal(agent.values([0.5]), before)
+    assert (agent.steps, stored_transitions(agent)) == (40, stored)
+    agent.learning = True
+    play(agent, Counter(), 3)
+    assert stored_transitions(agent) == [*stored, (39, 40, 40, False), *EPISODE]
+
+
+def test_values_and_evaluation_change_nothing():
+    agent = make()
+    play(agent, Noise(), 40)
+    before = whole_state(agent)
+    agent.values([3])
+    tolman.evaluate(agent, Noise, episodes=2)
+    assert_identical(whole_state(agent), before)
+    assert agent.learning
+
+
+def test_masks_bind_exploration_from_either_call():
+    agent = make()
+    agent.act([0])
+    for _ in range(20):
+        agent.observe([0], 0, mask=[0, 1])
+        assert agent.act([0]) == 1
+        agent.observe([0], 0)
+        assert agent.act([0], mask=[True, False]) == 0
+
+
+def test_a_subset_of_offset_actions():
+    space = spaces.Discrete(5, start=-1)
+    agent, env = tolman.Agent(LINE, space, **plain(actions=[3, -1])), Noise(LINE, space)
+    play(agent, env, 15)
+    assert set(env.actions) == {-1, 3}
+    assert agent.values([0]).shape == (2,)
+    assert {agent.act([0], mask=[1, 1, 1, 1, 0]) for _ in range(10)} == {-1}
+
+
+def test_a_batch_skips_the_autoreset_step():
+    agent = make()
+    envs = gymnasium.vector.SyncVectorEnv([Counter, lambda: Counter(1, terminates=True)])
+    obs, _ = envs.reset()
+    for _ in range(7):
+        obs, *outcome, _ = envs.step(agent.batch.act(obs))
+        agent.batch.observe(obs, *outcome)
+    assert stored_transitions(agent) == 2 * EPISODE + 4 * [(0, 1, 1, True)]
+    assert agent.steps == 10
+
+
+def test_a_batch_whose_copies_are_reset_by_hand():
+    agent = make()
+    for step in range(6):
+        agent.batch.act(np.full((2, 1), step % 3))
+        agent.batch.observe(np.full((2, 1), step % 3 + 1), step % 3 + 1, False, step % 3 == 2)
+    assert stored_transitions(agent) == 4 * EPISODE
+    assert not agent.batch.autoreset
+
+
+def test_a_trained_agent_goes_on_in_a_single_loop_with_its_replay():
+    agent = tolman.train(Counter, **plain())
+    assert not agent.learning
+    agent.learning = True
+    play(agent, Counter(), 3)
+    assert agent.steps == 1003
+    assert agent._engine.memory.ledger.lanes == 1
+    assert np.array(agent._engine.memory.ledger.clock).any()
+
+
+def test_schedules_rest_at_their_ends_and_counts_pass_32_bits(tmp_path):
+    agent = make(epsilon_start=0.5, epsilon_end=0.1, epsilon_steps=100, learning_rate_end=0.25)
+    clock, seen = agent._engine.clock, []
+    for clock.steps in (15, 16, 66, 2**40):
+        seen.append(agent.epsilon)
+    assert seen == pytest.approx([1, 0.5, 0.3, 0.1])
+    assert clock.learning_rate == 0.25 * agent.settings.learning_rate
+    clock.wait_for_warmup()
+    play(agent, Noise(), 41)
+    agent.save(tmp_path)
+    assert tolman.load(tmp_path).steps == 2**40 + 41
+    assert agent._engine.get_learner().updates == 7
+
+
+def test_a_replay_too_large_for_the_accelerator_stays_on_the_host(monkeypatch, tmp_path):
+    settings = {"warmup": 900, "prioritized": True, "target_every": 10, "updates": 2}
+    together = tolman.train(Noise, **plain(**settings))
+    monkeypatch.setattr(engine, "accelerator_room", lambda: 0)
+    apart = tolman.train(Noise, out=tmp_path, **plain(**settings))
+    for agent in (apart, tolman.load(tmp_path)):
+        learner, rows = agent._engine.learner.arrays[0], agent._engine.memory.rows.arrays[0]
+        assert learner.devices() != rows.devices()
+        np.testing.assert_allclose(agent.values([1]), together.values([1]), atol=1e-4)

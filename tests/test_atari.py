@@ -1,0 +1,67 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from probes import stored_rows
+
+import tolman
+from tolman.agent.blueprint import for_source
+from tolman.envs import atari
+from tolman.envs.source import Source
+
+IDLE = {"warmup": 10_000, "num_envs": 1, "replay_size": 1000}
+
+
+@pytest.mark.parametrize(
+    ("env", "env_args", "expected"),
+    [
+        ("ALE/Pong-v5", {}, (0.25, 4, 42)),
+        ("ALE/Pong-v5", {"repeat_action_probability": 0, "frameskip": 2}, (0, 2, 42)),
+        ("PongNoFrameskip-v4", {"img_height": 50, "img_width": 50}, (0, 1, 50)),
+    ],
+)
+def test_the_id_and_its_arguments_reach_the_emulator(monkeypatch, env, env_args, expected):
+    made, real = [], atari.AtariVectorEnv
+    monkeypatch.setattr(atari, "AtariVectorEnv", lambda **kw: made.append(kw) or real(**kw))
+    blueprint = for_source(Source(env, env_args), None, None, 0, {})
+    names = ("repeat_action_probability", "frameskip", "img_height")
+    assert tuple(made[0][name] for name in names) == expected
+    assert blueprint.preset == "atari-fast"
+    assert blueprint.observation_space.shape == (4, expected[2], expected[2])
+
+
+@pytest.mark.parametrize(
+    ("env", "env_args", "message"),
+    [("ALE/Pong-v5", {"difficulty": 1}, "no option 'difficulty'"), ("Pong-v4", {}, "frameskip=4")],
+)
+def test_what_the_emulator_cannot_honour_is_refused(env, env_args, message):
+    with pytest.raises(tolman.EnvError, match=message):
+        tolman.train(env, env_args=env_args)
+
+
+def test_replay_rebuilds_the_emulators_stacks_across_lives_and_games(monkeypatch, tmp_path):
+    shown, write = [], atari.AtariCopies._write
+
+    def spy(self, percept, observation, info):
+        shown.append(observation[0].copy())
+        write(self, percept, observation, info)
+
+    monkeypatch.setattr(atari.AtariCopies, "_write", spy)
+    agent = tolman.train(
+        "ALE/SpaceInvaders-v5", steps=900, max_episode_steps=700, life_loss=True, **IDLE
+    )
+    (rows,) = stored_rows(agent)
+    assert rows.reward.max() >= 5
+    assert rows.first.sum() >= 2
+    assert rows.terminated.sum() >= 1
+    slots = np.arange(len(shown), dtype=np.int32)
+    replay = agent._engine.system.replay(1)
+    stacks = jax.jit(replay.windows)(agent._engine.memory, slots, 0 * slots).start.images[0]
+    assert_array_equal(stacks[..., 0], shown)
+
+    agent.save(tmp_path, replay=False)
+    short = {"max_num_frames_per_episode": 200}
+    score = tolman.evaluate(
+        tolman.load(tmp_path), "ALE/SpaceInvaders-v5", episodes=2, env_args=short
+    )
+    assert all(0 < length <= 50 for length in score.lengths)

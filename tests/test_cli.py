@@ -1,0 +1,101 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from probes import assert_identical, whole_state
+
+import tolman
+from tolman.cli.app import main
+
+SMALL = ["--steps", "0.3k", "--set", "hidden=8", "--set", "batch_size=8"]
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tolman, "tune_process", lambda: None, raising=False)
+
+    def run(*words, status=0):
+        monkeypatch.setattr(sys, "argv", ["tolman", *words])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capsys.readouterr()
+        assert stopped.value.code == status, err
+        return err if status else out
+
+    return run
+
+
+def test_train_reproduce_resume_and_eval(run, tmp_path):
+    printed = run("train", "CartPole-v1", *SMALL, "--seed", "3", "--env-arg", "max_episode_steps=7")
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert f"tolman eval runs/{folder.name}" in printed
+    run("train", "--config", str(folder / "config.toml"), "--out", "même chose")
+    assert_identical(whole_state(tolman.load("même chose")), whole_state(tolman.load(folder)))
+    assert "already" in run("resume", "même chose")
+    assert "tolman eval 'même chose'" in run("resume", "même chose", "--steps", "400")
+    result = json.loads(run("eval", "même chose", "--episodes", "10", "--json"))
+    assert (result["mean"], result["returns"], result["steps"]) == (7, [7] * 10, 400)
+    assert "Score: 7 ± 0" in run("eval", "même chose", "--episodes", "10", "--best")
+
+
+def test_a_run_never_imports_the_code_that_it_names(run, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import gymnasium, pathlib\n"
+        "pathlib.Path('imported').touch()\n"
+        "def make(limit): return gymnasium.make('CartPole-v1', max_episode_steps=limit)\n"
+    )
+    printed = run("train", "mine.py:make", *SMALL, "--env-arg", "limit=5", "--out", "run")
+    assert "tolman eval run --env mine.py:make" in printed
+    (tmp_path / "imported").unlink()
+    assert "--env" in run("eval", "run", status=2)
+    assert "--env" in run("resume", "run", "--steps", "1k", status=2)
+    assert "ENV" in run("train", "--config", "run/config.toml", status=2)
+    assert not (tmp_path / "imported").exists()
+    assert "Score: 5 " in run("eval", "run", "--env", "mine.py:make", "--episodes", "10")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["train", "CartPole-v7"], "Did you mean 'CartPole-v"),
+        (["train", "CartPole-v1", "--set", "gama=1"], "Did you mean 'gamma'"),
+        (["train", "CartPole-v1", "--set", "seed=1"], "--seed"),
+        (["train", "CartPole-v1", "--set", "gamma"], "key=value"),
+        (["train", "CartPole-v1", "--steps", "lots"], "steps='lots'"),
+        (["train", "CartPole-v1", "--config", "absent.toml"], "absent.toml"),
+        (["eval", "absent"], "does not exist"),
+        (["resume", "absent"], "does not exist"),
+        (["presets", "dqm"], "Did you mean 'dqn'"),
+    ],
+)
+def test_a_mistake_gets_one_line(run, tmp_path, words, message):
+    (line,) = run(*words, status=2).splitlines()
+    assert message in line
+    assert not list(tmp_path.iterdir())
+
+
+def python(*words):
+    return subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
+
+
+@pytest.mark.parametrize("words", [["--help"], ["presets", "dqn"]])
+def test_help_does_not_import_jax(words):
+    result = python("-X", "importtime", "-m", "tolman", *words)
+    assert "preset" in result.stdout
+    assert "| tolman" in result.stderr
+    assert "jax" not in result.stderr
+
+
+def test_importing_changes_no_global_setting():
+    python(
+        "-c",
+        "import jax, logging, os\n"
+        "def look():\n"
+        "    return dict(jax.config.values), logging.root.handlers[:], os.getenv('XLA_FLAGS')\n"
+        "before = look()\n"
+        "from tolman import *\n"
+        "after = look()\n"
+        "assert before[0].items() <= after[0].items() and before[1:] == after[1:]",
+    )

@@ -1,0 +1,154 @@
+"""The ring against lists, from which windows are built in the most obvious way."""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from tolman.experience import Observation, Row
+from tolman.maths import randomness
+from tolman.memory import pieces, priorities
+from tolman.memory.replay import Replay
+from tolman.settings.schema import QSettings
+
+LANES, LENGTH = 2, 9
+VARIANTS = [
+    {"history": 4, "n_step": 3},
+    {"history": 3, "n_step": 2, "stacked": True, "prioritized": True, "n_step_cut": True},
+    {"history": 1, "n_step": 1, "prioritized": True},
+]
+flag = st.sampled_from([False, False, False, True])
+events = st.lists(st.lists(st.tuples(flag, flag, flag, flag), min_size=2, max_size=2), max_size=30)
+
+
+def make_row(number, first=False, terminated=False, explored=False):
+    observation = Observation(np.float32([number]), (np.full((1, 1, 1), number, np.uint8),))
+    mask = np.array([[True, number % 2 == 0]])
+    flags = np.bool_(explored), np.bool_(terminated), np.bool_(first)
+    return Row(observation, mask, np.int32([number]), np.float32(number - 0.5), *flags)
+
+
+@cache
+def compiled(variant, lanes=LANES):
+    settings = QSettings(replay_size=LANES * LENGTH, **VARIANTS[variant])
+    replay = Replay(make_row(0), lanes, settings)
+    sample = jax.jit(lambda memory: replay.sample(memory, randomness.make_key(0), 1.0, 400)[0])
+    return replay, jax.device_get(replay.init()), jax.jit(replay.add), sample
+
+
+def fill(variant, steps):
+    _, memory, add, _ = compiled(variant)
+    lists, number = [[] for _ in range(LANES)], 0
+    for step in steps:
+        rows = []
+        for lane, (absent, first, terminated, explored) in zip(lists, step, strict=True):
+            number += 1
+            first = first or not lane
+            rows.append(make_row(number, first, terminated and not first, explored))
+            lane += [] if absent else rows[-1:]
+        present = np.array([not event[0] for event in step])
+        memory = add(memory, jax.tree.map(lambda *a: np.stack(a), *rows), present)
+    return memory, lists
+
+
+def naive_stack(lane, t, settings):
+    frames = [int(lane[t].action[0])]
+    while len(frames) < settings.history:
+        padding = lane[t].first
+        t -= not padding
+        frames.insert(0, 0 if padding and settings.stacked else int(lane[t].action[0]))
+    return tuple(frames)
+
+
+def naive_windows(lane, settings):
+    oldest = 0 if len(lane) < LENGTH else len(lane) - LENGTH + settings.history - 1
+    for t in range(oldest, len(lane)):
+        rewards = []
+        for row in lane[t + 1 : t + 1 + settings.n_step]:
+            if row.first or (rewards and settings.n_step_cut and row.explored):
+                break
+            rewards.append(float(row.reward))
+            if row.terminated:
+                break
+        if rewards:
+            end = t + len(rewards)
+            stacks = naive_stack(lane, t, settings), naive_stack(lane, end, settings)
+            ending = bool(lane[end].terminated), bool(lane[end].mask[0, 1])
+            yield *stacks, int(lane[t + 1].action[0]), tuple(rewards), *ending
+
+
+def sampled_windows(batch):
+    batch = jax.device_get(batch)
+    for i in np.flatnonzero(batch.weight):
+        assert not batch.rewards[batch.length[i] :, i].any()
+        yield (
+            *(tuple(stack.images[0][i].ravel().tolist()) for stack in (batch.start, batch.end)),
+            int(batch.action[i, 0]),
+            tuple(batch.rewards[: batch.length[i], i].tolist()),
+            bool(batch.terminated[i]),
+            bool(batch.end_mask[i, 0, 1]),
+        )
+
+
+@pytest.mark.parametrize("variant", range(len(VARIANTS)))
+@given(steps=events)
+def test_samples_exactly_the_windows_that_happened(variant, steps):
+    replay, _, _, sample = compiled(variant)
+    memory, lists = fill(variant, steps)
+    expected = {window for lane in lists for window in naive_windows(lane, replay.settings)}
+    assert set(sampled_windows(sample(memory))) == expected
+
+
+@pytest.mark.parametrize("variant", range(len(VARIANTS)))
+@pytest.mark.parametrize("lanes", [1, 3])
+def test_changing_lanes_keeps_experience_and_invents_none(variant, lanes):
+    steps = [[(False, t % 4 == lane, False, False) for lane in range(LANES)] for t in range(14)]
+    old, new = compiled(variant), compiled(variant, lanes)
+    memory, lists = fill(variant, steps)
+    real = {}
+    for lane in lists:
+        real |= {naive_stack(lane, t, old[0].settings): t for t in range(len(lane))}
+    kept = set(sampled_windows(new[3](pieces.relane(old[0], memory, new[0]))))
+    assert len(kept) >= 4
+    for start, end, action, rewards, *_ in kept:
+        assert action == start[-1] + LANES
+        assert real[end] == real[start] + len(rewards)
+
+
+def test_priorities_set_frequencies():
+    tree = priorities.build(np.zeros(2000, np.float32))
+    leaves = np.array([0, 33, 1999, 5])
+    tree = priorities.assign(tree, leaves, np.float32([1, 1, 2, 99]), np.array([1, 1, 1, 0], bool))
+    drawn, _ = priorities.sample(tree, randomness.make_key(0), 20_000)
+    assert_allclose([np.mean(drawn == leaf) for leaf in leaves], [0.25, 0.25, 0.5, 0], atol=0.01)
+
+
+def test_an_empty_slot_is_never_drawn_after_millions_of_updates():
+    def churn(tree, key):
+        leaves = 3 * randomness.below(key, 400, (1000,))
+        sizes = 10 ** (12 * randomness.uniform(randomness.fold(key, 0), (1200,)) - 6)
+        return priorities.assign(tree, leaves, sizes[leaves], jnp.ones(1000, bool)), None
+
+    keys = randomness.bits(randomness.make_key(0), (2000, 2))
+    tree, _ = jax.lax.scan(churn, priorities.build(np.zeros(1200, np.float32)), keys)
+    survivors = np.arange(1200) < 6
+    tree = priorities.assign(tree, np.arange(1200), np.zeros(1200, np.float32), ~survivors)
+    drawn, _ = priorities.sample(tree, randomness.make_key(1), 20_000)
+    assert set(np.unique(drawn)) <= {0, 3}
+
+
+def test_errors_become_priorities_and_importance_weights():
+    replay, _, _, sample = compiled(2)
+    memory, _ = fill(2, [[(False,) * 4] * 2] * 2)
+    errors = np.float32([1, 16])
+    ledger = replay.reprioritize(memory.ledger, np.array([0, 1]), errors, np.ones(2, bool))
+    batch = sample(memory._replace(ledger=ledger))
+    rare = np.array(batch.action[:, 0] == 3)
+    assert rare.mean() == pytest.approx(0.2, abs=0.05)
+    assert_allclose(batch.weight, np.where(rare, 1, 0.25), rtol=1e-4)
+    assert ledger.top_priority == pytest.approx(4)

@@ -1,0 +1,79 @@
+import tomllib
+
+import pytest
+
+import tolman
+from tolman.cli.listing import describe_preset
+from tolman.settings.presets import find_preset, preset_names
+from tolman.settings.run_config import RunConfig
+from tolman.settings.values import read_assignments, read_count
+
+
+def resolve(preset="dqn", inputs="vectors", steps=100_000, **overrides):
+    return find_preset(preset).resolve(inputs, steps, overrides)
+
+
+@pytest.mark.parametrize("spelling", ["1e6", "1M", "1m", "1_000_000", "1000k", 1e6, 10**6, " 1.0M"])
+def test_counts(spelling):
+    assert read_count("steps", spelling) == 1_000_000
+
+
+@pytest.mark.parametrize("spelling", ["1,000", "1.5", "many", "", -1, True, float("inf"), "1e99"])
+def test_what_is_not_a_count(spelling):
+    with pytest.raises(tolman.SettingError, match="steps="):
+        read_count("steps", spelling)
+
+
+@pytest.mark.parametrize("text", ["64,32", "[64, 32]", "(64,32)"])
+def test_lists_as_people_type_them(text):
+    assert resolve(**read_assignments([f"hidden={text}"], "--set")).hidden == (64, 32)
+
+
+def test_other_values_as_people_type_them():
+    words = ["double=False", "dueling = false", "hidden=7", "optimizer=sgd", "warmup=2k"]
+    s = resolve(**read_assignments(words, "--set"))
+    assert (s.double, s.dueling, s.hidden, s.optimizer, s.warmup) == (0, 0, (7,), "sgd", 2000)
+
+
+def test_a_target_period_selects_hard_copies():
+    assert (resolve().target, resolve(target_every=5).target) == ("soft", "hard")
+    assert resolve("dqn-clamp", tau=0.1).target == "soft"
+
+
+def test_modern_schedules_follow_the_budget_and_classic_ones_do_not():
+    assert resolve(steps=200_000).epsilon_steps == 2 * resolve().epsilon_steps
+    assert resolve("dqn-nature", "atari", 1000).epsilon_steps == 900_000
+
+
+@pytest.mark.parametrize(
+    ("preset", "optimizer", "warmup", "replay_size", "target_every"),
+    [
+        ("dqn-nips", (2e-4, 0.3, 0.2, 1e-4), 10_000, 100_000, None),
+        ("dqn-nature", (2.5e-4, 0.95, 0.95, 1e-4), 50_000, 1_000_000, 10_000),
+        ("double-dueling", (2.5e-4, 0.95, 0.95, 1e-4), 100, 100_000, 10_000),
+        ("dqn-graves", (2.5e-4, 0.95, 0, 0.01), 12_500, 100_000, 2_500),
+    ],
+)
+def test_the_originals_settings(preset, optimizer, warmup, replay_size, target_every):
+    s = resolve(preset, "atari")
+    assert (s.learning_rate, s.rms_decay, s.momentum, s.optimizer_eps) == optimizer
+    assert (s.warmup, s.replay_size, s.frame_size, s.history) == (warmup, replay_size, (84,), 4)
+    assert (s.target_every if s.target == "hard" else None) == target_every
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_a_listed_preset_is_a_config_for_the_same_settings(name):
+    listed = tomllib.loads(describe_preset(name))
+    inputs = "images" if find_preset(name).needs == "images" else "vectors"
+    preset, steps = listed.pop("preset"), listed.pop("steps")
+    assert resolve("dqn", inputs, 1, **listed) == resolve(preset, inputs, steps)
+
+
+def test_a_config_saved_on_windows(tmp_path):
+    path = tmp_path / "réglages 1.toml"
+    path.write_bytes('\ufeffsteps = "50k"\r\ngamma = 0.9\r\n[env_args]\r\nname = "é"\r\n'.encode())
+    expected = RunConfig(steps=50_000, settings={"gamma": 0.9}, env_args={"name": "é"})
+    assert RunConfig.read(path) == expected
+    path.write_text("gamma = 0,9")
+    with pytest.raises(tolman.SettingError, match="line 1"):
+        RunConfig.read(path)
