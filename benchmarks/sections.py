@@ -15,7 +15,6 @@ VECTOR_TASKS = {
     "MountainCar-v0": "120k",
     "LunarLander-v3": "100k",
     "FrozenLake-v1": "50k",
-    "Taxi-v4": "100k",
 }
 
 
@@ -77,5 +76,5 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     "memory": lambda _: inside("memory"),
     "pong": atari(["ALE/Pong-v5", *NO_STICKY], 3),
     "pong-sticky": atari(["ALE/Pong-v5"], 1),
-    "breakout": atari(["ALE/Breakout-v5", *NO_STICKY, "--steps", "1M"], 1),
+    "breakout": atari(["ALE/Breakout-v5", *NO_STICKY, "--steps", "700k"], 1),
 }

@@ -1,10 +1,11 @@
 import os
 
-# A second CPU device stands in for the host of an accelerator.
+# A second CPU device stands in for an accelerator's host. Compiling is most of the tests' time.
 os.environ["XLA_FLAGS"] = (
     "--xla_force_host_platform_device_count=2 --xla_backend_optimization_level=0 "
     + os.environ.get("XLA_FLAGS", "")
 )
+os.environ.setdefault("PJRT_NPROC", "1")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 import hypothesis

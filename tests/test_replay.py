@@ -150,5 +150,5 @@ def test_errors_become_priorities_and_importance_weights():
     batch = sample(memory._replace(ledger=ledger))
     rare = np.array(batch.action[:, 0] == 3)
     assert rare.mean() == pytest.approx(0.2, abs=0.05)
-    assert_allclose(batch.weight, np.where(rare, 1, 0.25), rtol=1e-4)
-    assert ledger.top_priority == pytest.approx(4)
+    assert_allclose(batch.weight, np.where(rare, 1, 0.25), rtol=1e-3)
+    assert ledger.top_priority == pytest.approx(4, rel=1e-3)

@@ -6,23 +6,25 @@ import platform
 
 import platformdirs
 
-_MALLOC_OPTIONS = {
-    "M_TRIM_THRESHOLD": (-1, 2**30),
-    "M_MMAP_THRESHOLD": (-3, 2**28),
-    "M_ARENA_MAX": (-8, 1),
-}
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for `mallopt`
 _CACHE_BYTES = 2**28
+_SMALL_UPDATE = 10**7  # weights × batch size
+
+_may_size_thread_pool = False
 
 
 def tune_process(*, cache: bool = True) -> None:
     """Makes this process as fast as the command line. Call it before anything uses JAX.
 
-    It makes JAX's CPU calls synchronous, tells glibc to keep large freed blocks, and with `cache`
-    keeps compiled code in the user's cache folder, or in `JAX_COMPILATION_CACHE_DIR`.
+    JAX's CPU calls become synchronous, and use one thread if the first agent is small. glibc keeps
+    large freed blocks. With `cache`, compiled code is kept in the user's cache folder, or in
+    `JAX_COMPILATION_CACHE_DIR`.
     """
+    global _may_size_thread_pool
+    _may_size_thread_pool = "PJRT_NPROC" not in os.environ
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each update maps its scratch memory afresh, and pays for every page again.
-        for option, value in _MALLOC_OPTIONS.values():
+        for option, value in ((_TRIM_THRESHOLD, 2**30), (_MMAP_THRESHOLD, 2**28), (_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
 
     import jax
@@ -34,3 +36,21 @@ def tune_process(*, cache: bool = True) -> None:
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+
+
+def size_thread_pool(weights: int, batch_size: int, has_images: bool) -> None:
+    """Starts a tuned process's JAX with one thread, if handing work over would cost more.
+
+    Convolutions do gain from more, but only where the environments leave cores to spare.
+    """
+    global _may_size_thread_pool
+    could_use_more = has_images and (os.cpu_count() or 1) > 2
+    if _may_size_thread_pool and weights * batch_size < _SMALL_UPDATE and not could_use_more:
+        import jax
+
+        os.environ["PJRT_NPROC"] = "1"  # XLA reads it once, when it starts
+        try:
+            jax.devices()
+        finally:
+            del os.environ["PJRT_NPROC"]
+    _may_size_thread_pool = False

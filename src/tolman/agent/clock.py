@@ -38,7 +38,8 @@ class Clock:
 
     @property
     def importance_exponent(self) -> float:
-        return _between(self._settings.importance_exponent, 1, self._annealed)
+        start, end = self._settings.importance_exponent, self._settings.importance_exponent_end
+        return _between(start, end, self._annealed)
 
     @property
     def _annealed(self) -> float:

@@ -23,6 +23,7 @@ from tolman.maths import randomness
 from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed, Packing
 from tolman.memory.replay import Ledger, Memory
+from tolman.process import size_thread_pool
 
 _KEPT_PROGRAMS = 8
 
@@ -38,6 +39,8 @@ class Arrival(NamedTuple):
 class Programs:
     def __init__(self, blueprint: Blueprint) -> None:
         self.system = system = System(blueprint)
+        weights = system.algorithm.packing.nbytes // 4
+        size_thread_pool(weights, system.settings.batch_size, system.layout.has_images)
         self.learner: Packing[Learner] = Packing(system.algorithm.init(np.random.default_rng(0)))
         row = system.blank_row(jax.tree.map(lambda a: a[0], system.layout.empty(1).observation))
         self.arrival = Packing(Arrival(row, np.False_, np.float32(0)), largest=1024)

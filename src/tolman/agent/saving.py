@@ -82,10 +82,7 @@ def _restore(
         loops.recorder = loops.new_driver(manifest["recorder"], recording=True)
 
     state = _fill(_state(loops), read_tensors(folder, manifest["state"]), folder)
-    packing = engine.system.algorithm.packing
-    is_network = lambda node: isinstance(node, type(state["learner"].weights))  # noqa: E731
-    pack = lambda node: packing.pack(node) if is_network(node) else node  # noqa: E731
-    engine.set_learner(jax.tree.map(pack, state["learner"], is_leaf=is_network))
+    engine.set_learner(_with_networks_packed(engine, state["learner"]))
     loops.resetting = state["resetting"].copy()
     for count, player in loops.players.items():
         player.set_state(state["players"][count])
@@ -115,6 +112,14 @@ def _state(loops: Loops) -> dict[str, Any]:
         "players": {count: player.get_state() for count, player in loops.players.items()},
         "resetting": loops.resetting,
     }
+
+
+def _with_networks_packed(engine: Engine, learner: Any) -> Any:
+    def is_network(node: Any) -> bool:
+        return isinstance(node, type(learner.weights))
+
+    pack = engine.system.algorithm.packing.pack
+    return jax.tree.map(lambda n: pack(n) if is_network(n) else n, learner, is_leaf=is_network)
 
 
 def _save_replay(engine: Engine, writer: CheckpointWriter) -> dict[str, Any] | None:

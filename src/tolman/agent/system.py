@@ -16,8 +16,10 @@ from tolman.maths.returns import best_action
 from tolman.memory.replay import Ledger, Memory, Replay
 from tolman.networks.inputs import Inputs
 
-NO_STATISTICS = np.array([[0] * len(STATISTICS), [-np.inf] * len(STATISTICS)], np.float32)
+NO_STATISTICS: Tensor = np.array([[0] * len(STATISTICS), [-np.inf] * len(STATISTICS)], np.float32)
 """Over no updates: the sums of their means, and their maxima."""
+
+_Carry = tuple[Learner, Ledger, Array]
 
 
 class Actor(NamedTuple):
@@ -125,24 +127,23 @@ class System:
         beta: Array,
     ) -> tuple[Learner, Ledger, Array]:
         """`rounds` rounds of updates, and their statistics, combined as in `NO_STATISTICS`."""
-        Carry = tuple[Learner, Ledger, Array]  # noqa: N806
 
-        def update(_: Array, carry: Carry) -> Carry:
+        def update(_: Array, carry: _Carry) -> _Carry:
             learner, ledger, totals = carry
             batch, places = self.draw(replay, Memory(memory.rows, ledger), learner.key, beta)
             learner, errors, statistics = self.algorithm.update(learner, batch, learning_rate)
             ledger = replay.reprioritize(ledger, places, errors, batch.weight > 0)
             return learner, ledger, accumulate(totals, statistics)
 
-        def one_round(index: Array, carry: Carry) -> Carry:
+        def one_round(index: Array, carry: _Carry) -> _Carry:
             count = self.settings.updates
             carry = (
                 jax.lax.fori_loop(0, count, update, carry) if count > 1 else update(index, carry)
             )
-            return self.algorithm.end_round(carry[0]), *carry[1:]
+            return self.algorithm.end_round(carry[0]), carry[1], carry[2]
 
         start = (learner, memory.ledger, NO_STATISTICS)
-        result: Carry = jax.lax.fori_loop(0, rounds, one_round, start)
+        result: _Carry = jax.lax.fori_loop(0, rounds, one_round, start)
         return result
 
 

@@ -33,7 +33,8 @@ class Actions:
         self.branches = (len(subset),) if subset else tuple(self._sizes.tolist())
         self.all_legal = np.arange(max(self.branches)) < np.array(self.branches)[:, None]
         self._mask_entry = np.zeros(self.all_legal.shape, np.int32)  # in the space's flat mask
-        self._mask_entry[self.all_legal] = self._subset if subset else np.arange(self._sizes.sum())
+        entries = np.arange(self._sizes.sum()) if self._subset is None else self._subset
+        self._mask_entry[self.all_legal] = entries
 
     def to_env(self, indices: Tensor, xp: Any = np) -> Tensor:
         """[B, branches] to B actions of the space; with `xp=jax.numpy`, in int32 under `jit`."""

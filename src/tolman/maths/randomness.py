@@ -25,7 +25,7 @@ def advance(key: Array) -> Array:
 
 def fold(key: Array, purpose: int) -> Array:
     """An independent key for one of several draws in the same step."""
-    return key * np.uint32(0x2C1B3C6D) + make_key(purpose)
+    return key * np.uint32(0x2C1B3C6D) + jnp.asarray(make_key(purpose))
 
 
 def _mix(word: Array) -> Array:

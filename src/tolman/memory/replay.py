@@ -18,13 +18,15 @@ from tolman.memory import priorities
 from tolman.memory.priorities import SumTree
 from tolman.settings.schema import QSettings
 
+_LEAST_ERROR = 1e-3  # so that a well-fitted transition still comes up again
+
 
 class Ledger(NamedTuple):
     """All of a replay's state but its rows."""
 
     clock: Tensor  # int32 [2, lanes]: each cursor, and how often it has wrapped
     priorities: SumTree  # empty for uniform replay
-    top_priority: Tensor | None  # float32 []: what a new transition gets
+    top_priority: Tensor  # float32 []: what a new transition gets; None for uniform replay
 
     @property
     def lanes(self) -> int:
@@ -104,7 +106,7 @@ class Replay:
     def reprioritize(self, ledger: Ledger, place: Array, error: Array, where: Array) -> Ledger:
         if not ledger.priorities:
             return ledger
-        priority = jnp.where(where, (error + 1e-6) ** self.settings.priority_exponent, 0)
+        priority = jnp.where(where, (error + _LEAST_ERROR) ** self.settings.priority_exponent, 0)
         tree = priorities.assign(ledger.priorities, place, priority, where)
         return Ledger(ledger.clock, tree, jnp.maximum(ledger.top_priority, priority.max()))
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import equinox as eqx
@@ -60,7 +61,8 @@ class Encoder(eqx.Module):
         if self.normalized:
             # With zero biases, normalising would erase an input's length, and a zero input would
             # leave every unit dead.
-            for layer in (*self.dense, *(conv for layers in self.convs for conv in layers)):
+            every: list[Dense | Conv] = [*self.dense, *chain.from_iterable(self.convs)]
+            for layer in every:
                 layer.bias[:] = rng.normal(0, layer.weight.std(), layer.bias.shape)
         self.width = width
 

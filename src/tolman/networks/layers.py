@@ -57,7 +57,8 @@ class Dense(eqx.Module):
 @jax.custom_vjp
 def layer_norm(x: Array) -> Array:
     """Over the first axis, with no gain or bias. The gradient is by hand, for fewer kernels."""
-    return _layer_norm_forward(x)[0]
+    y: Array = _layer_norm_forward(x)[0]
+    return y
 
 
 def _layer_norm_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -121,5 +122,5 @@ def convolve_by_matmul(x: Array, weight: Array, stride: int) -> Array:
     pixels = materialize(x.reshape(-1, x.shape[3]))
     patches = pixels.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
     matrix = weight.reshape(len(weight), -1)
-    y = matrix @ patches.reshape(matrix.shape[1], -1)
+    y: Array = matrix @ patches.reshape(matrix.shape[1], -1)
     return y.reshape(len(weight), *windows.shape[1:3], x.shape[3])

@@ -126,8 +126,9 @@ class QSettings(Settings):
     prioritized: bool = Field(False, description="Replay in proportion to the last error.")
     priority_exponent: Fraction = Field(0.5, description="Priority is the error to this power.")
     importance_exponent: Fraction = Field(
-        0.4, description="The first exponent of the importance weights; the last is 1."
+        0.4, description="The first exponent of the importance weights."
     )
+    importance_exponent_end: Fraction = Field(1.0, description="Their last exponent.")
 
     # Targets and loss
     n_step: Size = Field(1, description="Steps of real reward in each target.")

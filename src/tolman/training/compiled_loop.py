@@ -89,7 +89,8 @@ class CompiledLoop:
     def advance(self, until: int) -> Trace:
         """Steps towards `until`. With several agents, the device's columns lead with their axis."""
         clock = self._engines[0].clock
-        planned, steps = [], []
+        planned: list[tuple[Any, ...]] = []
+        steps = []
         while len(planned) < self._length and clock.steps < until:
             active = within_budget(np.ones(self._count, bool), self._total - clock.steps)
             rates = clock.learning_rate, clock.importance_exponent
