@@ -19,6 +19,7 @@ PLAIN = {
     "layer_norm": False,
     "normalize": False,
     "normalize_rewards": False,
+    "reward_scale": 1,
     "double": False,
     "dueling": False,
     "n_step": 1,

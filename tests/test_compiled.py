@@ -1,5 +1,7 @@
 """Compiled environments, and the loop that they run in."""
 
+import re
+
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.testing import assert_allclose
 from probes import LINE, plain
 
 import tolman
+from tolman.training.compiled_loop import CompiledLoop, Plan
 
 
 class Corridor(tolman.CompiledEnv):
@@ -97,3 +100,24 @@ def test_cart_pole_moves_like_gymnasiums():
         if got[2]:
             return
     pytest.fail("the pole never fell")
+
+
+@pytest.mark.parametrize("program", ["compiled loop", "act", "learn"])
+def test_no_step_copies_the_replay(program):
+    """Which would make a step's cost grow with the replay's size."""
+    task = Corridor()
+    settings = SETTINGS | {"replay_size": 2 * 7777}
+    agent = tolman.Agent(task.observation_space, task.action_space, **settings)
+    engine, loop = agent._engine, CompiledLoop([agent._loops], task, 100)
+    driver, memory = agent._loops.recorder, engine.memory
+    if program == "act":
+        lowered = engine.programs.act.lower(engine.learner, driver._actor, memory, driver._sent, True)
+    elif program == "learn":
+        lowered = engine.programs.learn.lower(engine.learner, *memory, np.ones(3, np.float32))
+    else:
+        loop.start(0)
+        plan = Plan(np.ones(9), np.ones(9, int), np.ones(9), np.ones(9), np.ones((9, 2), bool))
+        lowered = loop._run_compiled.lower(engine.learner, engine.memory, loop._world, plan, 9)
+    large = re.findall(r"= \w+\[(?:7777,|487,32)\S* ([\w-]+)\(", lowered.compile().as_text())
+    assert "parameter" in large
+    assert "copy" not in large

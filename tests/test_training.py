@@ -243,6 +243,7 @@ def test_a_cap_truncates_training_episodes():
         ({"env": "no_such_module:make"}, "Cannot import no_such_module"),
         ({"env": "probes:Countr"}, "Did you mean 'Counter'"),
         ({"env": dict}, "not a Gymnasium environment"),
+        ({"env": "probes:Table"}, "missing 1 required"),
         ({"env": 7}, "not an environment"),
         ({"env": "Pendulum-v1"}, "Box"),
         ({"env_args": {"gravty": 1}}, "gravty"),

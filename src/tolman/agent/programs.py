@@ -25,7 +25,12 @@ from tolman.maths.packing import Packed, Packing
 from tolman.memory.replay import Ledger, Memory
 from tolman.process import size_thread_pool
 
-_KEPT_PROGRAMS = 8
+_KEPT_PROGRAMS = 16
+_HOST_SETTINGS = {  # those that no program reads
+    *("warmup", "learning_rate", "learning_rate_end", "anneal_steps"),
+    *("epsilon_start", "epsilon_end", "epsilon_steps"),
+    *("num_envs", "max_episode_steps", "log_every", "eval_every", "eval_episodes"),
+}
 
 
 class Arrival(NamedTuple):
@@ -121,11 +126,11 @@ _recent: OrderedDict[str, Programs] = OrderedDict()
 
 
 def programs_for(blueprint: Blueprint) -> Programs:
-    """Agents that differ only in their seeds share their compiled code."""
+    """Agents that differ only in their seeds and schedules share their compiled code."""
     if blueprint.network is not None:
         return Programs(blueprint)
     spaces = [describe(blueprint.observation_space), describe(blueprint.action_space)]
-    key = json.dumps([spaces, blueprint.settings.model_dump()], default=str)
+    key = json.dumps([spaces, blueprint.settings.model_dump(exclude=_HOST_SETTINGS)], default=str)
     _recent[key] = programs = _recent.pop(key, None) or Programs(blueprint)
     if len(_recent) > _KEPT_PROGRAMS:
         _recent.popitem(last=False)

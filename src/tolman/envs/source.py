@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -153,17 +152,14 @@ class Source:
     def _call(self, factory: Callable[..., Any]) -> Any:
         label = self.name or getattr(factory, "__name__", "the environment")
         try:
-            inspect.signature(factory).bind(**self.env_args)
-        except TypeError as error:
-            raise EnvError(f"Cannot call {label} with env_args {self.env_args}: {error}.") from None
-        try:
             env = factory(**self.env_args)
         except (gymnasium.error.Error, ImportError) as error:
             raise EnvError(f"Cannot make {label}: {error}") from error
         except (TypeError, ValueError, LookupError, AssertionError) as error:
-            if not self.env_args:
-                raise
-            raise EnvError(f"Cannot make {label} with {self.env_args}: {error}") from error
+            is_the_call = error.__traceback__ is not None and error.__traceback__.tb_next is None
+            if not (self.env_args or is_the_call):
+                raise  # a fault in the user's code, whose traceback they need
+            raise EnvError(f"Cannot make {label} with env_args {self.env_args}: {error}") from error
         if not isinstance(env, _INSTANCES):
             raise EnvError(f"{label} gave a {type(env).__name__}, not a Gymnasium environment.")
         return env

@@ -13,6 +13,8 @@ from jax import Array
 
 from tolman.experience import Tensor
 from tolman.maths import randomness
+from tolman.maths.compiling import materialize
+from tolman.maths.returns import pick
 
 _WIDTH = 32
 
@@ -32,6 +34,8 @@ def build(leaves: Tensor) -> SumTree:
 
 def assign(tree: SumTree, index: Array, priority: Array, where: Array) -> SumTree:
     """Sets the leaves `index` [N] to `priority` [N], skipping those for which `where` is false."""
+    # Always true, but it orders these writes after the last call's reads, which spares a copy.
+    where = where & (tree[-1][0, 0] >= 0)
     levels = []
     for level in tree:
         node, child = index // _WIDTH, index % _WIDTH
@@ -50,5 +54,8 @@ def sample(tree: SumTree, key: Array, count: int) -> tuple[Array, Array]:
         children = jnp.asarray(level)[index]
         before = children @ np.triu(np.ones((_WIDTH, _WIDTH), np.float32), 1)
         reached = (before <= draw * children.sum(1, keepdims=True)) & (children > 0)
-        index = index * _WIDTH + jnp.where(reached, position, 0).max(1)
-    return index, jnp.asarray(tree[0]).reshape(-1)[index]
+        child = jnp.where(reached, position, 0).max(1)
+        index = index * _WIDTH + child
+    # Read now: a read fused into a later kernel would make `assign` copy the tree.
+    drawn: tuple[Array, Array] = materialize((index, pick(children[..., None], child)[:, 0]))
+    return drawn

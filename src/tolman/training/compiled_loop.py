@@ -178,7 +178,10 @@ class CompiledLoop:
             explored=choice.explored,
             terminated=terminated.astype(bool).reshape(self._count),
         )
-        memory = system.record(replay, Memory(memory.rows, ledger), row, now.active)
+        # Always true, but it orders this write after the updates' reads. Without that XLA copies
+        # the whole ring at every step.
+        has_learnt = learner.updates >= 0
+        memory = system.record(replay, Memory(memory.rows, ledger), row, now.active & has_learnt)
         age = world.age + 1
         ended = (row.terminated | (age == self._limit)) & now.active
         state, shown = select(ended, self._reset(world.key), (state, row))
