@@ -14,7 +14,6 @@ VECTOR_TASKS = {
     "Acrobot-v1": "100k",
     "MountainCar-v0": "120k",
     "LunarLander-v3": "100k",
-    "FrozenLake-v1": "50k",
 }
 
 

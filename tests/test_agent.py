@@ -116,8 +116,10 @@ def test_values_and_evaluation_change_nothing():
     assert agent.learning
 
 
-def test_masks_bind_exploration_from_either_call():
+@pytest.mark.parametrize("learning", [True, False])
+def test_masks_bind_from_either_call(learning):
     agent = make()
+    agent.learning = learning
     agent.act([0])
     for _ in range(20):
         agent.observe([0], 0, mask=[0, 1])
@@ -152,7 +154,20 @@ def test_a_batch_whose_copies_are_reset_by_hand():
         agent.batch.act(np.full((2, 1), step % 3))
         agent.batch.observe(np.full((2, 1), step % 3 + 1), step % 3 + 1, False, step % 3 == 2)
     assert stored_transitions(agent) == 4 * EPISODE
-    assert not agent.batch.autoreset
+
+
+def test_freezing_and_reward_wrappers_do_not_hide_the_autoreset_step():
+    agent = make()
+    envs = gymnasium.vector.SyncVectorEnv([Counter] * 2)
+    envs = gymnasium.wrappers.vector.TransformReward(envs, lambda reward: reward - 0.5)
+    obs, _ = envs.reset()
+    for step in range(12):
+        agent.learning = step != 3
+        obs, *outcome, _ = envs.step(agent.batch.act(obs))
+        agent.batch.observe(obs, *outcome)
+    assert agent.steps == 18
+    with pytest.raises(tolman.EnvError, match="num_envs=2"):
+        agent.batch.act(np.zeros((3, 1)))
 
 
 def test_a_trained_agent_goes_on_in_a_single_loop_with_its_replay():

@@ -32,7 +32,12 @@ def test_the_id_and_its_arguments_reach_the_emulator(monkeypatch, env, env_args,
 
 @pytest.mark.parametrize(
     ("env", "env_args", "message"),
-    [("ALE/Pong-v5", {"difficulty": 1}, "no option 'difficulty'"), ("Pong-v4", {}, "frameskip=4")],
+    [
+        ("ALE/Pong-v5", {"obs_type": "gray"}, "grayscale"),
+        ("ALE/Pong-v5", {"repeat_action_probability": 25}, "0 to 1"),
+        ("ALE/Pong-v5", {"difficulty": 1}, "no option 'difficulty'"),
+        ("Pong-v4", {}, "frameskip=4"),
+    ],
 )
 def test_what_the_emulator_cannot_honour_is_refused(env, env_args, message):
     with pytest.raises(tolman.EnvError, match=message):

@@ -111,7 +111,9 @@ def test_no_step_copies_the_replay(program):
     engine, loop = agent._engine, CompiledLoop([agent._loops], task, 100)
     driver, memory = agent._loops.recorder, engine.memory
     if program == "act":
-        lowered = engine.programs.act.lower(engine.learner, driver._actor, memory, driver._sent, True)
+        lowered = engine.programs.act.lower(
+            engine.learner, driver._actor, memory, driver._sent, True
+        )
     elif program == "learn":
         lowered = engine.programs.learn.lower(engine.learner, *memory, np.ones(3, np.float32))
     else:

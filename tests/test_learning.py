@@ -41,7 +41,9 @@ def test_values_are_right_at_any_scale(unit, scale, offset):
 
 
 def test_rainbow_learns_the_values_too():
-    agent = tolman.train(lambda: Table(fork(100)), preset="rainbow", n_step=1, atoms=11, hidden=16, **DEFAULTS)
+    agent = tolman.train(
+        lambda: Table(fork(100)), preset="rainbow", n_step=1, atoms=11, hidden=16, **DEFAULTS
+    )
     assert_allclose([agent.values([0]), agent.values([1])], [[100, 360], [400, -600]], atol=40)
 
 

@@ -113,6 +113,12 @@ def test_a_change_of_reward_unit_leaves_values_alone():
     assert_allclose(algorithm.values(learner, window().start)[0, 0], [2, 4, 6], rtol=1e-6)
 
 
+def test_an_automatic_support_covers_the_rewards():
+    algorithm, learner = algorithm_with(0, distributional=True, atoms=5)
+    statistics = jax.jit(algorithm.update)(learner, window([-700], terminated=True), 0.0)[2]
+    assert statistics[0, 1] == pytest.approx(-700, rel=1e-4)
+
+
 def test_training_every_4_steps_syncs_every_10():
     algorithm, learner = algorithm_with(0, train_every=4, target_every=10)
     end_round, synced = jax.jit(algorithm.end_round), []

@@ -64,9 +64,22 @@ def test_the_originals_settings(preset, optimizer, warmup, replay_size, target_e
 @pytest.mark.parametrize("name", preset_names())
 def test_a_listed_preset_is_a_config_for_the_same_settings(name):
     listed = tomllib.loads(describe_preset(name))
-    inputs = "images" if find_preset(name).needs == "images" else "vectors"
     preset, steps = listed.pop("preset"), listed.pop("steps")
-    assert resolve("dqn", inputs, 1, **listed) == resolve(preset, inputs, steps)
+    assert len(listed) > 20
+    for kind in find_preset(name).kinds:
+        assert resolve(preset, kind, 3 * steps, **listed) == resolve(name, kind, 3 * steps)
+
+
+def test_a_complete_config_knows_what_the_user_chose():
+    settings = resolve("dqn", "images", 500, gamma=0.5).model_dump()
+    assert RunConfig(preset="dqn", steps=500, settings=settings).chosen_settings() == {"gamma": 0.5}
+
+
+def test_arguments_that_toml_lacks_come_back_as_they_were(tmp_path):
+    arguments = {"goal": (3, [3]), "map": None, "size": 2, "text": 'a"\nb', "by": {1: 2}}
+    path = tmp_path / "config.toml"
+    path.write_text(RunConfig(env_args=arguments | {"thing": object()}).to_toml())
+    assert RunConfig.read(path).env_args == arguments | {"thing": ...}
 
 
 def test_a_config_saved_on_windows(tmp_path):

@@ -65,7 +65,7 @@ def test_a_category_outside_its_space_is_named():
         agent.act({"cell": 2})
 
 
-@pytest.mark.parametrize("shape", [(10, 12, 3), (6, 6, 9), (20, 20, 1)])
+@pytest.mark.parametrize("shape", [(10, 12, 3), (4, 4, 16), (20, 20, 1)])
 def test_both_channel_orders_give_the_same_picture(shape):
     picture = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     for given in (picture, np.moveaxis(picture, 2, 0)):
@@ -94,6 +94,8 @@ def test_masks_of_several_branches_come_joined_or_apart():
     actions = Actions(spaces.MultiDiscrete([3, 2]))
     for mask in ([0, 1, 1, 1, 0], (np.int8([0, 1, 1]), np.int8([1, 0]))):
         assert_array_equal(actions.read_mask(mask, ()), [[0, 1, 1], [1, 0, 0]])
+    by_copy = Actions(spaces.MultiDiscrete([2, 2])).read_mask([[1, 0, 1, 0], [0, 1, 0, 1]], (2,))
+    assert_array_equal(by_copy, [[[1, 0], [1, 0]], [[0, 1], [0, 1]]])
 
 
 @pytest.mark.parametrize(

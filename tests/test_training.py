@@ -84,10 +84,10 @@ class Alternating(gymnasium.Env):
 @pytest.mark.parametrize("way", ["info", "observation", "method"])
 def test_masks_are_found_obeyed_and_stored(way, is_vector):
     make = partial(Alternating, way)
-    env = SyncVectorEnv([make] * 2) if is_vector else make
+    env = gymnasium.vector.VectorWrapper(SyncVectorEnv([make] * 2)) if is_vector else make
     agent = tolman.train(env, agent=fresh(make().observation_space), steps=12)
     assert_array_equal(stored_rows(agent)[0].mask[:, 0, 1], [0, 1] * 4)
-    assert tolman.evaluate(agent, env, episodes=2).lengths.tolist() == [3, 3]
+    assert tolman.evaluate(agent, env, episodes=3).lengths.tolist() == [3, 3, 3]
 
 
 def test_a_seed_fixes_the_run_whether_or_not_it_is_watched(tmp_path):
@@ -100,6 +100,22 @@ def test_a_seed_fixes_the_run_whether_or_not_it_is_watched(tmp_path):
     scores = [tolman.evaluate(first, Noise, episodes=10, seed=seed).mean for seed in (0, 0, 1)]
     assert scores[0] == scores[1] != scores[2]
     assert not set(env_seeds(64, 0, 3)) & set(env_seeds(64, 1, 3))
+
+
+def test_a_callback_may_play_with_the_agent():
+    def meddle(event):
+        event.agent.act([0])
+        event.agent.reset()
+
+    agents = [tolman.train(Noise, callback=callback, **plain()) for callback in (meddle, None)]
+    assert_array_equal(*(agent.values([0]) for agent in agents))
+
+
+def test_stored_arguments_go_only_to_an_environment_that_takes_them(tmp_path):
+    tolman.train(Counter, env_args={"length": 2}, out=tmp_path, agent=fresh(), steps=4)
+    tolman.resume(tmp_path, env=Counter, steps=8)
+    tolman.resume(tmp_path, env=lambda: Counter(1), steps=10)
+    assert [line["length"] for line in lines(tmp_path, "episode")] == [2, 2, 2, 2, 1, 1]
 
 
 def test_without_a_folder_nothing_is_written(tmp_path, monkeypatch):
@@ -199,6 +215,8 @@ def test_a_folder_with_a_run_is_left_alone(tmp_path):
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
     with pytest.raises(tolman.StorageError, match="already holds a run"):
         tolman.train(Noise, out=tmp_path)
+    with pytest.raises(tolman.StorageError, match="run's folder"):
+        fresh().save(tmp_path)
     with RunFolder(tmp_path).locked(), pytest.raises(tolman.StorageError, match="Another process"):
         tolman.resume(tmp_path, env=Noise, steps=20)
     assert all(file.read_bytes() == data for file, data in before.items() if file.name != ".lock")
@@ -244,6 +262,9 @@ def test_a_cap_truncates_training_episodes():
         ({"env": "probes:Countr"}, "Did you mean 'Counter'"),
         ({"env": dict}, "not a Gymnasium environment"),
         ({"env": "probes:Table"}, "missing 1 required"),
+        ({"agent": "path"}, "tolman.load"),
+        ({"env": "ALE/Pong-v5", "stacked": False}, "conflicts"),
+        ({"env_args": {"wind": ...}}, "could not be stored"),
         ({"env": 7}, "not an environment"),
         ({"env": "Pendulum-v1"}, "Box"),
         ({"env_args": {"gravty": 1}}, "gravty"),

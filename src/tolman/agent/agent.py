@@ -128,7 +128,7 @@ class Agent:
 
     def reset(self) -> None:
         """Ends the open episodes from outside, as truncated."""
-        self._loops.end_episodes()
+        self._loops.reset()
 
     def values(self, obs: Any) -> Any:
         """Q of each action, in the rewards' own units; for a MultiDiscrete, one array a branch.
@@ -143,7 +143,9 @@ class Agent:
 
     def save(self, path: str | PathLike[str], *, replay: bool = True) -> None:
         """Writes the agent to the folder `path`. Saving there again writes only what is new."""
-        saving.save(self._loops, Path(path).expanduser(), replay=replay)
+        folder = RunFolder(Path(path))
+        folder.check_holds_no_run()
+        saving.save(self._loops, folder.path, replay=replay)
 
     def __repr__(self) -> str:
         state = "learning" if self.learning else "frozen"

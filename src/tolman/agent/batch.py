@@ -1,13 +1,16 @@
 """`act` and `observe` over several copies of an environment."""
 
+import zlib
 from typing import Any
 
 import jax
 import numpy as np
 
 from tolman.agent.loops import Loops
-from tolman.errors import UsageError
+from tolman.errors import EnvError, UsageError
 from tolman.experience import Tensor
+
+_UNKNOWN = -1
 
 
 class Batch:
@@ -27,7 +30,7 @@ class Batch:
         """Whether a copy spends the step after its episode on resetting, as Gymnasium's do.
 
         That step is then neither stored nor counted. Set it to False if you reset copies yourself
-        before the next `act`; it also turns False at the first sign that you do.
+        before the next `act`.
         """
         return self._loops.autoreset
 
@@ -38,13 +41,12 @@ class Batch:
     def act(self, obs: Any, *, mask: Any = None) -> Any:
         """One action for each copy."""
         loops, percept = self._loops, self._percept
-        self._layout.write(percept, None, obs, mask)
-        driver, resetting = loops.driver(self._count), loops.resetting
-        if resetting.any():
-            pairs = zip(*map(jax.tree.leaves, (percept[0], driver.latest[0])), strict=True)
-            loops.autoreset &= all((new[resetting] == old[resetting]).all() for new, old in pairs)
-            resetting &= loops.autoreset
-            percept.mask[resetting] = self._layout.actions.all_legal
+        self._write(obs, mask)
+        for copy in np.flatnonzero(loops.resetting).tolist():
+            if loops.autoreset and loops.finals[copy] in (_UNKNOWN, self._fingerprint(copy)):
+                percept.mask[copy] = self._layout.actions.all_legal
+            else:  # not the final observation again, so the copy has been reset already
+                loops.resetting[copy] = False
         return loops.act(percept, np.ones(self._count, bool), has_mask=mask is not None)
 
     def observe(
@@ -63,15 +65,26 @@ class Batch:
         terminated = self._each("terminated", terminated, bool)
         truncated = self._each("truncated", truncated, bool)
         if obs is not None:
-            self._layout.write(self._percept, None, obs, mask)
+            self._write(obs, mask)
         ended = terminated | truncated
-        loops.autoreset &= not (loops.resetting & (ended | (reward != 0))).any()
-        skipped = loops.resetting & loops.autoreset
+        skipped = loops.resetting & ~ended
         percept = None if obs is None else self._percept
         loops.observe(percept, reward, terminated, truncated, ~skipped, action)
         if skipped.any():
             loops.driver(self._count).end_episodes(skipped)
         loops.resetting[:] = ended & loops.autoreset
+        for copy in np.flatnonzero(loops.resetting).tolist():
+            loops.finals[copy] = _UNKNOWN if obs is None else self._fingerprint(copy)
+
+    def _write(self, obs: Any, mask: Any) -> None:
+        try:
+            self._layout.write(self._percept, None, obs, mask)
+        except EnvError as error:
+            raise EnvError(f"{error} This agent's batch is num_envs={self._count}.") from None
+
+    def _fingerprint(self, copy: int) -> int:
+        parts = jax.tree.leaves(self._percept.observation)
+        return zlib.crc32(b"".join(part[copy].tobytes() for part in parts))
 
     def _each(self, name: str, value: Any, dtype: type) -> Tensor:
         try:

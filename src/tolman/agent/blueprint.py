@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from tolman.envs.actions import Actions
 from tolman.envs.layout import Layout
@@ -50,7 +51,13 @@ def for_source(
     source: Source, preset: str | None, steps: object, seed: object, overrides: Mapping[str, Any]
 ) -> Blueprint:
     if source.atari is not None:
-        plan = _plan("atari", preset, steps, seed, {**overrides, **source.atari.implied_settings()})
+        implied = source.atari.implied_settings()
+        plan = _plan("atari", preset, steps, seed, {**implied, **overrides})
+        for name, value in implied.items():
+            if np.any(np.asarray(getattr(plan["settings"], name)) != value):
+                raise SettingError(
+                    f"{name}={overrides[name]} conflicts with the emulator's {value}."
+                )
         preprocessing = source.atari.preprocessing(plan["settings"])
         return Blueprint(*source.spaces(preprocessing), **plan, atari=preprocessing)
     if (count := source.fixed_count) is not None:

@@ -76,12 +76,12 @@ class Driver:
                 )
             if percept is not None:
                 self._layout.check(percept, clock.steps + 1)
-                self.unrecorded |= active
             np.add(row.reward, reward, out=row.reward, where=active, casting="same_kind")
             np.logical_or(row.terminated, terminated, out=row.terminated, where=active)
             clock.steps += int(np.count_nonzero(active))
         if percept is not None:
             copy_percept(percept, self.latest, _index_of(active))
+            self.unrecorded |= active
         self.awaiting &= ~active
         if np.count_nonzero(ended):
             self.end_episodes(ended)

@@ -1,6 +1,7 @@
 """Owns an agent's learner, memory and clock, and runs the compiled programs on them."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from tolman.maths.packing import Packed
 from tolman.memory import pieces
 from tolman.memory.replay import Memory, Replay
 
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _SHARE_OF_ACCELERATOR = 0.75  # the rest is for the network and its activations
 
 
@@ -46,7 +48,7 @@ class Engine:
         room = accelerator_room()
         if room is not None and replay.nbytes <= room:
             return None
-        free = psutil.virtual_memory().available
+        free = free_memory()
         if replay.nbytes > free:
             fits = int(0.8 * free / replay.packing.nbytes)
             smaller = ", or shrink images with frame_size" if self.system.layout.has_images else ""
@@ -124,6 +126,14 @@ class Engine:
             self.memory = memory = Memory(memory.rows, ledger)
             totals = accumulate(totals, new)
         return totals
+
+
+def free_memory() -> int:
+    """In bytes. Inside a container psutil sees the host, so the container's limit counts too."""
+    free: int = psutil.virtual_memory().available
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        return min(free, int(limit) - int(psutil.Process().memory_info().rss))
+    return free
 
 
 def accelerator_room() -> int | None:

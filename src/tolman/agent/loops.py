@@ -21,6 +21,7 @@ class Loops:
         self.has_gap = False  # frozen steps have passed since the recorder's last
         self.autoreset = True  # see `Batch`
         self.resetting = np.zeros(engine.settings.num_envs, bool)
+        self.finals = np.zeros(engine.settings.num_envs, np.int64)
 
     @staticmethod
     def fresh(blueprint: Blueprint) -> "Loops":
@@ -56,7 +57,7 @@ class Loops:
     def act(self, percept: Percept, active: Tensor, *, has_mask: bool) -> Tensor:
         """One action of the space for each copy."""
         driver = self.driver(len(active))
-        if not has_mask and driver.recording and not driver.row.mask.all():
+        if not has_mask and not driver.row.mask.all():
             known = driver.unrecorded  # `observe` was given this observation's mask
             percept.mask[known] &= driver.row.mask[known]
         actions = self.engine.system.layout.actions.to_env(driver.act(percept, active))
@@ -110,8 +111,13 @@ class Loops:
         row = driver.row._replace(observation=percept.observation)
         return np.array(engine.programs.values(engine.learner, driver.actor, row))
 
-    def end_episodes(self) -> None:
-        for driver in (self.recorder, *self.players.values()):
+    def reset(self) -> None:
+        """Frozen, it leaves the recorder to be closed on thawing: a trainer may be using it."""
+        self.has_gap |= not self.learning
+        self.end_episodes(recorded=self.learning)
+
+    def end_episodes(self, *, recorded: bool = True) -> None:
+        for driver in (self.recorder if recorded else None, *self.players.values()):
             if driver is not None:
                 driver.end_episodes(np.ones(driver.count, bool))
         self.resetting[:] = False

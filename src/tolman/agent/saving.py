@@ -83,7 +83,7 @@ def _restore(
 
     state = _fill(_state(loops), read_tensors(folder, manifest["state"]), folder)
     engine.set_learner(_with_networks_packed(engine, state["learner"]))
-    loops.resetting = state["resetting"].copy()
+    loops.resetting, loops.finals = state["resetting"].copy(), state["finals"].copy()
     for count, player in loops.players.items():
         player.set_state(state["players"][count])
     if loops.recorder is not None:
@@ -111,6 +111,7 @@ def _state(loops: Loops) -> dict[str, Any]:
         "recorder": None if loops.recorder is None else loops.recorder.get_state(),
         "players": {count: player.get_state() for count, player in loops.players.items()},
         "resetting": loops.resetting,
+        "finals": loops.finals,
     }
 
 

@@ -32,7 +32,7 @@ class Learner(NamedTuple):
     optimizer: OptimizerState
     gradient: Packed  # the latest, for the histograms
     normalizer: Normalizer
-    reward_size: Tensor  # float32 []: root mean square; the largest size if distributional
+    reward_size: Tensor  # float32 []: root mean square; for an automatic support, the largest size
     updates: Tensor  # int32 []: stops at _LONGEST_MEMORY
     until_sync: Tensor  # int32 []: steps until the next hard copy
     key: Tensor
@@ -190,11 +190,11 @@ class QLearning:
         share = 1 / updates.astype(np.float32)
         normalizer = self.inputs.update(learner.normalizer, batch.start, share)
         learner = learner._replace(normalizer=normalizer, updates=updates)
-        if not self.settings.normalize_rewards:
-            return learner
         old = learner.reward_size
-        if self._support is not None:
+        if self._support is not None and not self.settings.value_limit:
             return learner._replace(reward_size=jnp.maximum(old, jnp.abs(batch.rewards).max()))
+        if self._support is not None or not self.settings.normalize_rewards:
+            return learner
         square = jnp.square(batch.rewards).sum() / jnp.maximum(batch.length.sum(), 1)
         new = jnp.sqrt((1 - share) * jnp.square(old) + share * square)
         # Until a reward is seen, all that the output layer has learnt is noise.
@@ -211,6 +211,6 @@ class QLearning:
 def _support(settings: QSettings) -> Tensor:
     even = np.linspace(-1, 1, settings.atoms)
     if settings.value_limit:
-        return (settings.value_limit * even).astype(np.float32)
+        return (settings.reward_scale * settings.value_limit * even).astype(np.float32)
     horizon = 1 / max(1 - settings.gamma, 1e-3)
     return (settings.reward_scale * np.sinh(np.arcsinh(horizon) * even)).astype(np.float32)

@@ -62,6 +62,8 @@ def train(
     from tolman.cli.display import Display
     from tolman.settings.presets import layered
 
+    is_as_stored = preset in (None, stored.preset) and steps is None
+    base = stored.settings if is_as_stored else stored.chosen_settings()
     tolman.tune_process()
     with Display(folder, env) as display:
         display.agent = tolman.train(
@@ -72,7 +74,7 @@ def train(
             out=folder,
             env_args=env_args,
             callback=display,
-            **layered(stored.settings, settings),
+            **layered(base, settings),
         )
 
 

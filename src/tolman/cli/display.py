@@ -69,9 +69,14 @@ class Display:
             return
         seconds = time.monotonic() - self._started
         print(f"Trained {self.agent.preset} to {self.agent.steps:,} steps in {seconds:.1f} s.")
+        if self.agent.steps < (warmup := self.agent.settings.warmup):
+            print(
+                f"It has learnt nothing yet: its warm-up takes {warmup:,} steps (--set warmup=N)."
+            )
         if self._evaluation is not None and self._evaluation.step == self.agent.steps:
             metrics = self._evaluation.metrics
-            print(f"Final policy: {metrics['mean']:.6g} over {metrics['episodes']} episodes.")
+            cut = f", {metrics['cut']} of them cut short" if metrics["cut"] else ""
+            print(f"Final policy: {metrics['mean']:.6g} over {metrics['episodes']} episodes{cut}.")
         print(f"Next: tolman eval {self._arguments}")
 
     def _status(self, event: "Event", first: tuple[float, int]) -> str:

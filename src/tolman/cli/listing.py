@@ -3,7 +3,7 @@
 import json
 import textwrap
 
-from tolman.settings.presets import Inputs, find_preset, preset_names
+from tolman.settings.presets import find_preset, preset_names
 from tolman.settings.schema import QSettings
 
 
@@ -14,27 +14,18 @@ def list_presets() -> str:
 
 
 def describe_preset(name: str) -> str:
-    """TOML, which `--config` reads, for the preset's first kind of observation."""
+    """TOML, which `--config` reads. What depends on the observations or the budget is a comment."""
     preset = find_preset(name)
-    kinds: dict[str, list[Inputs]] = {
-        "vectors": ["vectors"],
-        "images": ["images", "atari"],
-        "any": ["vectors", "images", "atari"],
-    }
-    first, *others = kinds[preset.needs]
-    values = {k: preset.resolve(k, preset.steps, {}).model_dump() for k in (first, *others)}
-    lines = [f"# {preset.description}", f"# The values are those for {first}, at this budget."]
-    lines += [f'preset = "{preset.name}"', f"steps = {preset.steps}"]
+    kinds = preset.kinds
+    values = {kind: preset.resolve(kind, preset.steps, {}).model_dump() for kind in kinds}
+    extremes = [preset.resolve(kind, n, {}).model_dump() for kind in kinds for n in (1, 10**9)]
+    lines = [f"# {preset.description}", f'preset = "{preset.name}"', f"steps = {preset.steps}"]
     for setting, field in QSettings.model_fields.items():
-        value = values[first][setting]
-        notes = [
-            f"{kind}: {json.dumps(values[kind][setting])}"
-            for kind in others
-            if values[kind][setting] != value
-        ]
-        comment = textwrap.wrap(field.description or "", 96)
-        lines += ["", *(f"# {line}" for line in comment)]
-        lines.append(
-            f"{setting} = {json.dumps(value)}" + (f"  # {', '.join(notes)}" if notes else "")
-        )
+        lines += ["", *(f"# {line}" for line in textwrap.wrap(field.description or "", 96))]
+        shown = {kind: json.dumps(values[kind][setting]) for kind in kinds}
+        line = f"{setting} = {shown[kinds[0]]}"
+        if len({resolved[setting] for resolved in extremes}) > 1:
+            notes = ", ".join(f"{kind}: {value}" for kind, value in shown.items())
+            line = f"# {line}  (at this budget, {notes})"
+        lines.append(line)
     return "\n".join(lines)

@@ -59,8 +59,9 @@ class Actions:
 
         That of a MultiDiscrete is one array for each branch, or those arrays joined.
         """
-        if isinstance(mask, tuple | list) and not self._is_scalar and np.ndim(mask[0]) >= 1:
-            mask = xp.concatenate([xp.reshape(part, (*lead, -1)) for part in mask], axis=-1)
+        apart = [(*lead, size) for size in self._sizes.tolist()]
+        if isinstance(mask, tuple | list) and [np.shape(part) for part in mask] == apart:
+            mask = xp.concatenate([xp.asarray(part) for part in mask], axis=-1)
         flat = xp.asarray(mask)
         total = int(self._sizes.sum())
         if flat.shape[: len(lead)] != lead or flat.size != total * math.prod(lead):

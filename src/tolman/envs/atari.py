@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
@@ -29,8 +30,18 @@ class AtariGame:
     def __init__(self, from_id: Mapping[str, Any], env_args: Mapping[str, Any]) -> None:
         self._from_id = dict(from_id)
         self._env_args = {k: v for k, v in env_args.items() if k != "render_mode"}
-        if "obs_type" in self._env_args:
-            self._env_args["grayscale"] = self._env_args.pop("obs_type") == "grayscale"
+        if (kind := self._env_args.pop("obs_type", None)) is not None:
+            if kind not in ("rgb", "grayscale"):
+                raise EnvError(f"obs_type={kind!r} is not one of rgb, grayscale and ram.")
+            self._env_args["grayscale"] = kind == "grayscale"
+        if "max_episode_steps" in self._env_args:
+            raise EnvError(
+                "For Atari, cap training episodes by the setting max_episode_steps, or all "
+                "episodes by the environment argument max_num_frames_per_episode."
+            )
+        sticky = self._env_args.get("repeat_action_probability", 0)
+        if not (isinstance(sticky, int | float) and 0 <= sticky <= 1):
+            raise EnvError(f"repeat_action_probability={sticky!r} must be from 0 to 1.")
         for name in self._env_args.keys() - _OPTIONS.keys():
             raise EnvError(
                 f"ale-py's vector environment has no option '{name}'.{suggestion(name, _OPTIONS)} "
@@ -43,13 +54,13 @@ class AtariGame:
             )
 
     def implied_settings(self) -> dict[str, Any]:
-        """The agent's settings that the user has given in ale-py's words."""
+        """The agent's settings that follow from the emulator and the user's arguments for it."""
         args = self._env_args
         names = {"stack_num": "history", "grayscale": "grey", "life_loss_info": "life_loss"}
         implied = {setting: args[option] for option, setting in names.items() if option in args}
         if "img_height" in args or "img_width" in args:
             implied["frame_size"] = (args.get("img_height", 84), args.get("img_width", 84))
-        return implied
+        return implied | {"stacked": True}
 
     def preprocessing(self, settings: Settings) -> dict[str, Any]:
         """The options that shape what an agent sees and does, which it therefore records."""
@@ -67,7 +78,13 @@ class AtariGame:
             options["max_num_frames_per_episode"] = min(frames, limit * options["frameskip"])
         try:
             return AtariVectorEnv(num_envs=count, **options)
-        except (TypeError, ValueError, RuntimeError) as error:
+        except (
+            TypeError,
+            ValueError,
+            RuntimeError,
+            AssertionError,
+            gymnasium.error.Error,
+        ) as error:
             reason = str(error).splitlines()[0]
             raise EnvError(f"ale-py refuses the arguments {self._env_args}: {reason}") from None
 

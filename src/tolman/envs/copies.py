@@ -115,12 +115,14 @@ class VectorCopies(Copies):
     def reset(self, seeds: Sequence[int]) -> None:
         self.ready[:] = True
         result = self._env.reset(seed=seeds[0])
-        if hasattr(self._env, "call"):
-            self._asks_for_masks = all(self._env.call("has_wrapper_attr", "action_masks"))
+        if hasattr(self._env.unwrapped, "call"):
+            self._asks_for_masks = all(self._env.unwrapped.call("has_wrapper_attr", "action_masks"))
         self._write(self.percept, *result)
 
     def step(self, actions: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
         meanwhile()
+        if not active.all():  # they cannot sit the step out, so they need legal actions too
+            actions[~active] = self.layout.actions.to_env(self.percept.mask.argmax(-1))[~active]
         return self._receive(*self._env.step(actions))
 
     def _receive(
@@ -146,7 +148,7 @@ class VectorCopies(Copies):
         return outcome
 
     def _write(self, percept: Percept, observation: Any, info: dict[str, Any]) -> None:
-        env: Any = self._env
+        env: Any = self._env.unwrapped
         mask = np.stack(env.call("action_masks")) if self._asks_for_masks else info.get(MASK_KEY)
         self.layout.write(percept, None, observation, mask)
 

@@ -131,6 +131,8 @@ class Layout:
             return self._visit(subspace, f"{name} (option {index})", select)
 
         if isinstance(space, spaces.Dict):  # sorted, as JAX orders a dict's leaves
+            for key in (key for key in space.spaces if not isinstance(key, str | int)):
+                raise SpaceError(f"{name} has the key {key!r}. Keys must be str or int.")
             return {str(key): child(key, space[key]) for key in sorted(space.keys(), key=str)}
         if isinstance(space, spaces.Tuple):
             return tuple(child(index, subspace) for index, subspace in enumerate(space.spaces))

@@ -42,6 +42,11 @@ class Source:
         self._make: Callable[[], Any] | None = None
         self._owns_example = not isinstance(env, _INSTANCES)
 
+        for name in (name for name, value in self.env_args.items() if value is ...):
+            raise EnvError(
+                f"The environment's argument '{name}' could not be stored with the run. From "
+                "Python, pass an instance, or a function that makes one without arguments."
+            )
         found = _find(env) if isinstance(env, str) else env
         if isinstance(found, EnvSpec):
             if _is_native_atari(found, self.env_args):
@@ -80,8 +85,9 @@ class Source:
         """Whether an episode might never end, and Tolman is able to end it."""
         if self.atari is not None or isinstance(self._example, VectorEnv):
             return False
-        limited = self.compiled or getattr(self._example, "spec", None)
-        return not (limited and limited.max_episode_steps)
+        if self.compiled is not None:
+            return not self.compiled.max_episode_steps
+        return not self._example.has_wrapper_attr("_max_episode_steps")  # as TimeLimit has
 
     def spaces(
         self, preprocessing: Mapping[str, Any] | None

@@ -11,7 +11,9 @@ from jax import lax
 Tree = TypeVar("Tree")
 
 # Leave sums and element-wise work to XLA's own kernels, which are quicker at our sizes.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+}
 
 
 def jit(function: Callable[..., Any], **arguments: Any) -> Any:

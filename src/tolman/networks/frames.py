@@ -73,6 +73,6 @@ def _channels_come_first(shape: list[int], setting: str) -> bool:
     if setting != "auto":
         return setting == "first"
     first, middle, last = shape
-    if (first == middle) != (middle == last) and middle > 4:
+    if (first == middle) != (middle == last) and middle > 3:
         return middle == last  # two equal sides make a square picture
     return first < last

@@ -1,13 +1,18 @@
 """A run's `config.toml`: one flat table of the run's arguments and settings, then `env_args`."""
 
+import ast
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tomli_w
 from pydantic import Field
 
 from tolman.errors import SettingError
+from tolman.settings.presets import find_preset
+from tolman.settings.schema import QSettings
 from tolman.settings.values import Count, Positive, Strict, validate
 
 
@@ -29,16 +34,44 @@ class RunConfig(Strict):
             raise SettingError(f"{path} is not TOML in UTF-8: {error}.") from None
         names = RunConfig.model_fields.keys() - {"settings"}
         arguments = {name: values.pop(name) for name in names & values.keys()}
-        return validate(RunConfig, {**arguments, "settings": values})
+        config = validate(RunConfig, {**arguments, "settings": values})
+        env_args = {name: _decode(value) for name, value in config.env_args.items()}
+        return config.model_copy(update={"env_args": env_args})
+
+    def chosen_settings(self) -> dict[str, Any]:
+        """Of a complete config, the settings that its preset and budget do not explain."""
+        if self.settings.keys() != QSettings.model_fields.keys():
+            return self.settings
+        preset, stored = find_preset(self.preset), validate(QSettings, self.settings)
+        bases = (preset.resolve(kind, self.steps or preset.steps, {}) for kind in preset.kinds)
+        changes = ({k: v for k, v in stored if v != getattr(base, k)} for base in bases)
+        return min(changes, key=len)
 
     def to_toml(self) -> str:
         arguments = self.model_dump(exclude={"settings", "env_args"}, exclude_none=True)
-        return tomli_w.dumps({**arguments, **self.settings, "env_args": self.env_args})
+        env_args = {name: _encode(value) for name, value in self.env_args.items()}
+        return tomli_w.dumps({**arguments, **self.settings, "env_args": env_args})
 
 
-def fits_toml(values: dict[str, Any]) -> bool:
+def _encode(value: Any) -> Any:
+    """What TOML would lose, such as None or a tuple, is kept as `{python = "literal"}`.
+
+    What is not even a literal becomes `...`, for which no environment will be made.
+    """
+    value = value.item() if isinstance(value, np.generic) else value
+    with suppress(TypeError):
+        if repr(tomllib.loads(tomli_w.dumps({"value": value}))["value"]) == repr(value):
+            return value
+    with suppress(ValueError, SyntaxError):
+        ast.literal_eval(repr(value))
+        return {"python": repr(value)}
+    return {"python": "..."}
+
+
+def _decode(value: Any) -> Any:
+    if not (isinstance(value, dict) and value.keys() == {"python"}):
+        return value
     try:
-        tomli_w.dumps(values)
-    except TypeError:
-        return False
-    return True
+        return ast.literal_eval(value["python"])
+    except (ValueError, SyntaxError):
+        raise SettingError(f"In env_args, {value['python']!r} is not a Python literal.") from None

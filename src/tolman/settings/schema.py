@@ -69,7 +69,9 @@ class Settings(Strict):
         "none", description="The learner sees the reward, its sign, or it clamped to [-1, 1]."
     )
     normalize_rewards: bool = Field(
-        False, description="Learn values in units of the rewards' running size."
+        False,
+        description="Learn values in units of the rewards' running size. "
+        "A distributional head follows `value_limit` instead.",
     )
     reward_scale: float = Field(
         1.0, gt=0, description="A factor on rewards in the loss, after any normalisation."
@@ -154,7 +156,8 @@ class QSettings(Settings):
     value_limit: float = Field(
         0.0,
         ge=0,
-        description="Its points lie evenly within ± this. With 0 they cover every return that "
+        description="Its points lie evenly within ± this return. With 0 they cover every return "
+        "that "
         "the largest reward so far allows, and lie closest near zero.",
     )
     loss: Literal["huber", "squared", "clamped"] = Field(

@@ -29,6 +29,10 @@ class RunFolder:
                     "go on with that run by `tolman resume`."
                 )
 
+    def check_holds_no_run(self) -> None:
+        if (self.last / MANIFEST).is_file() and self.config.is_file():
+            raise StorageError(f"{self.path} is a run's folder. Save to a folder of its own.")
+
     def check_is_run(self) -> None:
         if not (self.config.is_file() and (self.last / MANIFEST).is_file()):
             lack = (

@@ -1,5 +1,6 @@
 """Starting and resuming runs."""
 
+import inspect
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,7 +14,7 @@ from tolman.agent.loops import Loops
 from tolman.envs.source import Source, names_code
 from tolman.errors import EnvError, SettingError, StorageError
 from tolman.networks.encoder import UserNetwork
-from tolman.settings.run_config import RunConfig, fits_toml
+from tolman.settings.run_config import RunConfig
 from tolman.settings.values import read_count
 from tolman.storage.checkpoint import read_manifest, write_atomically
 from tolman.storage.run_folder import RunFolder
@@ -43,6 +44,8 @@ def train(
     """
     if workers:
         raise SettingError("This version of Tolman trains in one process: leave `workers` out.")
+    if agent is not None and not isinstance(agent, Agent):
+        raise SettingError(f"agent takes an Agent, not {agent!r}. `tolman.load` opens one.")
     if callback is not None and not callable(callback):
         raise SettingError(f"callback must be a function of one Event, not {callback!r}.")
     seed = read_count("seed", seed, minimum=0)
@@ -58,13 +61,12 @@ def train(
         else:
             source.check_fits(agent._blueprint.layout, agent._blueprint.atari)
         further = agent._blueprint.budget if steps is None else read_count("steps", steps)
-        is_storable = fits_toml(source.env_args)
         config = RunConfig(
-            env=source.name if is_storable else None,
+            env=source.name,
             preset=agent.preset,
             steps=agent.steps + further,
             seed=seed,
-            env_args=source.env_args if is_storable else {},
+            env_args=source.env_args,
             settings=agent.settings.model_dump(),
         )
 
@@ -98,7 +100,7 @@ def resume(
         if progress is None:
             raise StorageError(f"{run.last} was replaced by `save`. Use train(env, agent=...).")
         with Source(*environment_of(config, env)) as source:
-            agent = load(run.path, network=network)
+            agent = load(run.last, network=network)
             source.check_fits(agent._blueprint.layout, agent._blueprint.atari)
             total = read_count("steps", config.steps if steps is None else steps)
             if total < agent.steps:
@@ -141,10 +143,21 @@ def train_seeds(
     return agents
 
 
+def _takes_stored_args(env: Any, config: RunConfig) -> bool:
+    """Another id does not, nor an instance, nor a function that has no place for them."""
+    if isinstance(env, str):
+        return config.env in (None, env) or (names_code(env) and names_code(config.env or ""))
+    try:
+        inspect.signature(env).bind(**config.env_args)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def environment_of(config: RunConfig, given: Any) -> tuple[Any, dict[str, Any]]:
     """A stored run's environment and its arguments. A file never chooses code to import."""
     if given is not None:
-        return given, config.env_args if isinstance(given, str) or callable(given) else {}
+        return given, config.env_args if _takes_stored_args(given, config) else {}
     if config.env is None or names_code(config.env):
         was = f" It was {config.env}." if config.env else ""
         raise EnvError(

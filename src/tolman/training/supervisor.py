@@ -64,7 +64,7 @@ class Supervisor:
     def run(self, before_start: Callable[[], None] = lambda: None) -> None:
         """`before_start` is called once nothing is left that could refuse the run."""
         self._agent.learning = False
-        self._agent.reset()
+        self._agent._loops.end_episodes()
         with ExitStack() as stack:
             loop, count = self._make_loop(stack)
             loop.start(self._seed)
@@ -76,7 +76,7 @@ class Supervisor:
                 stack.enter_context(self._deferring_interrupts())
                 self._save()
             self._supervise(loop, count)
-            self._agent.reset()
+            self._agent._loops.end_episodes()
             self._save()
         if self._interrupted:
             raise KeyboardInterrupt
@@ -141,6 +141,7 @@ class Supervisor:
                 "min": float(score.returns.min()),
                 "max": float(score.returns.max()),
                 "length": float(score.lengths.mean()),
+                "cut": int((score.lengths == limit).sum()) if self._source.needs_time_limit else 0,
             }
         )
 

@@ -30,10 +30,16 @@ class Preset:
     images: dict[str, Any] = field(default_factory=dict)
     atari: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def kinds(self) -> list[Inputs]:
+        """The kinds of observation that the preset suits."""
+        every: list[Inputs] = ["vectors", "images", "atari"]
+        return {"any": every, "vectors": every[:1], "images": every[1:]}[self.needs]
+
     def resolve(self, inputs: Inputs, steps: int, overrides: Mapping[str, Any]) -> QSettings:
         """The complete settings for a kind of observation and a budget."""
-        given = "vectors" if inputs == "vectors" else "images"
-        if self.needs not in ("any", given):
+        if inputs not in self.kinds:
+            given = "vectors" if inputs == "vectors" else "images"
             raise SettingError(
                 f"Preset '{self.name}' is for {self.needs}, but these observations are {given}. "
                 f"Use '{find_preset(None, inputs).name}', or leave the preset out."
