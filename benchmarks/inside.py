@@ -95,7 +95,7 @@ def compiled() -> dict[str, Any]:
                 if event.kind == "learning":
                     marks.append((time.perf_counter(), event.step))
 
-            steps = 200_000 if (name, loop) == ("light", "compiled") else 60_000
+            steps = 400_000 if (name, loop) == ("light", "compiled") else 50_000
             tolman.train(
                 env, steps=steps, callback=mark, eval_every=0, log_every=steps // 4, **settings
             )

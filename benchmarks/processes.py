@@ -50,7 +50,7 @@ def run_peer(
     python: str, library: str, case: str, seed: int, threads: int, steps: int = 0
 ) -> Result:
     """With `steps`, a short trial. The peer's evaluation and exit are not timed."""
-    flags = {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false"} if threads == 1 else {}
+    flags = {"PJRT_NPROC": str(threads)}  # for SBX, which runs on JAX
     started = time.time()
     printed = output_of(
         python, "-m", "benchmarks.peer", library, case, seed, threads, steps, **flags

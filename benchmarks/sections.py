@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 
 from benchmarks.cases import tolman_arguments
@@ -23,28 +24,29 @@ def inside(name: str) -> Result:
     return result
 
 
-def same_settings(peers: str, case: str, libraries: list[str], episodes: int = 0) -> Result:
-    """Three seeds, the sides taking turns, so that a slow spell of the machine hits all."""
+def same_settings(peers: str, case: str, libraries: list[str], **more: list[str]) -> Result:
+    """Three seeds, the sides taking turns, so that a slow spell of the machine hits all.
+
+    `more` gives other runs of Tolman to take a turn, by the prefix of their results.
+    """
     threads = {library: best_threads(peers, library, case) for library in libraries}
-    result: Result = {name: [] for name in (*libraries, "cold", "warm")}
+    result: Result = defaultdict(list)
     for seed in range(3):
         for library in libraries:
             result[library].append(run_peer(peers, library, case, seed, threads[library]))
-        for name, run in cold_and_warm(tolman_arguments(case), seed, episodes).items():
-            result[name].append(run)
+        for prefix, arguments in {"": tolman_arguments(case), **more}.items():
+            with tempfile.TemporaryDirectory() as cache:
+                for name, episodes in (("cold", 100 if prefix else 0), ("warm", 0)):
+                    run = run_tolman(arguments, seed, episodes=episodes, cache=cache)
+                    result[prefix + name].append(run)
     return result
 
 
-def cold_and_warm(arguments: list[str], seed: int, episodes: int) -> Result:
-    with tempfile.TemporaryDirectory() as cache:
-        cold = run_tolman(arguments, seed, episodes=episodes, cache=cache)
-        return {"cold": cold, "warm": run_tolman(arguments, seed, cache=cache)}
-
-
 def cartpole(peers: str) -> Result:
-    result = same_settings(peers, "zoo", [SB3, SBX], episodes=100)
-    runs = [cold_and_warm(["CartPole-v1", "--steps", "50k"], seed, 100) for seed in range(10)]
-    return result | {f"default_{name}": [run[name] for run in runs] for name in ("cold", "warm")}
+    default = ["CartPole-v1", "--steps", "50k"]
+    result = same_settings(peers, "zoo", [SB3, SBX], default_=default)
+    result["default_cold"] += [run_tolman(default, seed, episodes=100) for seed in range(3, 10)]
+    return result
 
 
 def small(peers: str) -> Result:

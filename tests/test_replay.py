@@ -66,7 +66,9 @@ def naive_stack(lane, t, settings):
 
 
 def naive_windows(lane, settings):
-    oldest = 0 if len(lane) < LENGTH else len(lane) - LENGTH + settings.history - 1
+    # Priorities retire the first rows a little early: as the ring is about to wrap.
+    is_losing_rows = settings.prioritized or len(lane) >= LENGTH
+    oldest = max(len(lane) - LENGTH + settings.history - 1, 0) if is_losing_rows else 0
     for t in range(oldest, len(lane)):
         rewards = []
         for row in lane[t + 1 : t + 1 + settings.n_step]:

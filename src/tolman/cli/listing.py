@@ -24,7 +24,8 @@ def describe_preset(name: str) -> str:
         lines += ["", *(f"# {line}" for line in textwrap.wrap(field.description or "", 96))]
         shown = {kind: json.dumps(values[kind][setting]) for kind in kinds}
         line = f"{setting} = {shown[kinds[0]]}"
-        if len({resolved[setting] for resolved in extremes}) > 1:
+        linked = [setting, "target"] if setting in ("tau", "target_every") else [setting]
+        if any(len({resolved[name] for resolved in extremes}) > 1 for name in linked):
             notes = ", ".join(f"{kind}: {value}" for kind, value in shown.items())
             line = f"# {line}  (at this budget, {notes})"
         lines.append(line)

@@ -50,8 +50,8 @@ class Dense(eqx.Module):
             return y
         noise = randomness.normal(key, (len(x) + len(y), x.shape[1]))
         before, after = jnp.split(jnp.sign(noise) * jnp.sqrt(jnp.abs(noise)), [len(x)])
-        y += after * (self.weight_noise[outputs] @ (x * before) + self.bias_noise[outputs, None])
-        return y
+        spread: Array = self.weight_noise[outputs] @ (x * before) + self.bias_noise[outputs, None]
+        return y + after * spread
 
 
 @jax.custom_vjp
@@ -105,8 +105,7 @@ class Conv(eqx.Module):
             cpu=partial(convolve_by_matmul, stride=self.stride),
             default=partial(convolve_natively, stride=self.stride),
         )
-        y += self.bias[:, None, None, None]
-        return y
+        return y + jnp.expand_dims(self.bias, (1, 2, 3))
 
 
 def convolve_natively(x: Array, weight: Array, stride: int) -> Array:
