@@ -1,5 +1,6 @@
 """The commands."""
 
+import io
 import json
 import re
 import sys
@@ -157,6 +158,8 @@ def _new_folder(env: str) -> Path:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal can show "±"
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="tolman")
     except TolmanError as error:
