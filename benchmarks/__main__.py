@@ -19,4 +19,7 @@ for name in arguments.sections or SECTIONS:
     if name != "report":
         result = SECTIONS[name](arguments.peers) | {"cores": cores}
         (report.RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
-report.write()
+if missing := [name for name in SECTIONS if not (report.RESULTS / f"{name}.json").exists()]:
+    print(f"The docs stay as they are until these have run too: {', '.join(missing)}.")
+else:
+    report.write()

@@ -46,15 +46,98 @@ PEER: dict[str, dict[str, Any]] = {
         "exploration_fraction": 0.16,
         "exploration_final_eps": 0.04,
     },
+    # The rest are the Zoo's too; but DDPG's warm-up of 10,000 steps, which does no work, is cut.
+    "a2c": {
+        "algorithm": "A2C",
+        "env": "CartPole-v1",
+        "steps": 200_000,
+        "copies": 8,
+        "hidden": [64, 64],
+        "learning_rate": 7e-4,
+        "n_steps": 5,
+        "gae_lambda": 1.0,
+    },
+    "ppo": {
+        "algorithm": "PPO",
+        "env": "CartPole-v1",
+        "steps": 100_000,
+        "copies": 8,
+        "hidden": [64, 64],
+        "learning_rate": 1e-3,
+        "n_steps": 32,
+        "batch_size": 256,
+        "n_epochs": 20,
+        "gamma": 0.98,
+        "gae_lambda": 0.8,
+        "clip_range": 0.2,
+    },
+    "ddpg": {
+        "algorithm": "DDPG",
+        "env": "Pendulum-v1",
+        "steps": 3000,
+        "hidden": [400, 300],
+        "learning_rate": 1e-3,
+        "batch_size": 256,
+        "buffer_size": 200_000,
+        "learning_starts": 100,
+        "gamma": 0.98,
+    },
 }
+
+_PLAIN = {"layer_norm": False, "normalize": False, "normalize_rewards": False, "reward_scale": 1}
 
 
 def tolman_arguments(case: str) -> list[str]:
-    """For `tolman train`: plain DQN with Adam, a Huber loss and a clipped norm, as in SB3."""
+    """For `tolman train`."""
     peer = PEER[case]
-    settings = {
-        "hidden": peer["hidden"],
-        "learning_rate": peer["learning_rate"],
+    translate = {"A2C": _on_policy, "PPO": _on_policy, "DDPG": _ddpg, "DQN": _dqn}
+    preset, settings = translate[peer.get("algorithm", "DQN")](peer)
+    settings |= {name: peer[name] for name in ("hidden", "learning_rate", "gamma") if name in peer}
+    settings |= {"epsilon_frozen": 0, "eval_every": 0, "log_every": peer["steps"] // 5}
+    pairs = [word for name, value in settings.items() for word in ("--set", f"{name}={value}")]
+    sticky = ["--env-arg", "repeat_action_probability=0"] if case == "nature" else []
+    return [peer["env"], "--steps", str(peer["steps"]), "--preset", preset, *sticky, *pairs]
+
+
+def _on_policy(peer: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    rollout, is_ppo = peer["copies"] * peer["n_steps"], peer["algorithm"] == "PPO"
+    return peer["algorithm"].lower(), _PLAIN | {
+        "num_envs": peer["copies"],
+        "n_step": peer["n_steps"],
+        "train_every": rollout,
+        "batch_size": peer.get("batch_size", rollout),
+        "epochs": peer.get("n_epochs", 1),
+        "gae_lambda": peer["gae_lambda"],
+        "critic": "separate",
+        "normalize_advantages": is_ppo,
+        "entropy_weight": 0,
+        "max_grad_norm": 0.5,
+        **({} if is_ppo else {"optimizer": "rmsprop", "rms_decay": 0.99, "learning_rate_end": 1}),
+    }
+
+
+def _ddpg(peer: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    return "ddpg", _PLAIN | {
+        "num_envs": 1,
+        "train_every": 1,
+        "n_step": 1,
+        "batch_size": peer["batch_size"],
+        "replay_size": peer["buffer_size"],
+        "warmup": peer["learning_starts"],
+        "tau": 0.005,
+        "actor_rate": 1,
+        "learning_rate_end": 1,
+        "max_grad_norm": 0,
+        "noise_scale": 0.1,
+        "exploration": "epsilon",
+        "epsilon_start": 0,
+        "epsilon_end": 0,
+    }
+
+
+def _dqn(peer: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Plain DQN with Adam, a Huber loss and a clipped norm, as in SB3."""
+    return "dqn-nature" if peer["env"].startswith("ALE") else "dqn-clamp", {
         "batch_size": peer["batch_size"],
         "replay_size": peer["buffer_size"],
         "warmup": peer["learning_starts"],
@@ -72,13 +155,4 @@ def tolman_arguments(case: str) -> list[str]:
         "loss_reduction": "mean",
         "reward_scale": 1,
         "double": False,
-        "epsilon_frozen": 0,
-        "eval_every": 0,
-        "log_every": 10_000,
     }
-    if case == "nature":
-        start = ["--preset", "dqn-nature", "--env-arg", "repeat_action_probability=0"]
-    else:
-        start = ["--preset", "dqn-clamp"]
-    pairs = [word for name, value in settings.items() for word in ("--set", f"{name}={value}")]
-    return [peer["env"], "--steps", str(peer["steps"]), *start, *pairs]

@@ -33,7 +33,8 @@ def disagreement(device: Any, env: str, **settings: Any) -> float:
         with jax.default_matmul_precision("highest"):
             copy = jax.device_put(jax.tree.map(np.copy, state), where)
             after = jax.device_get(engine.programs.learn(*copy, plan)[0])
-        pairs = (engine.programs.learner.unpack(p).weights.arrays for p in (after, state[0]))
+        models = (engine.programs.learner.unpack(p).models.values() for p in (after, state[0]))
+        pairs = (jax.tree.leaves([model.weights for model in each]) for each in models)
         changes.append(np.concatenate([(a - b).ravel() for a, b in zip(*pairs, strict=True)]))
     return float(np.linalg.norm(changes[1] - changes[0]) / np.linalg.norm(changes[0]))
 

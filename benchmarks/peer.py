@@ -8,10 +8,12 @@ from importlib import import_module
 from typing import Any
 
 import gymnasium
+import numpy as np
 import torch
-from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from benchmarks.cases import PEER
@@ -21,25 +23,33 @@ def run(library: str, case: str, seed: int, threads: int, steps: int) -> dict[st
     torch.set_num_threads(threads)
     settings = dict(PEER[case])
     name, hidden, budget = (settings.pop(key) for key in ("env", "hidden", "steps"))
-    dqn = import_module(library).DQN
+    agent = getattr(import_module(library), settings.pop("algorithm", "DQN"))
+    if case == "ppo":  # the Zoo lets both fall linearly
+        for key in ("learning_rate", "clip_range"):
+            settings[key] = lambda left, start=settings[key]: left * start
+    if case == "ddpg":
+        settings["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, 0.1))
     env: Any
     if case == "nature":
         import_module("ale_py")
         env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", seed=seed), 4)
-        model = dqn("CnnPolicy", env, seed=seed, **settings)
+        model = agent("CnnPolicy", env, seed=seed, **settings)
     else:
-        env = Monitor(gymnasium.make(name))
-        model = dqn("MlpPolicy", env, seed=seed, policy_kwargs={"net_arch": hidden}, **settings)
+        env = make_vec_env(name, settings.pop("copies", 1), seed=seed)
+        model = agent("MlpPolicy", env, seed=seed, policy_kwargs={"net_arch": hidden}, **settings)
     started = time.time()
     model.learn(steps or budget)
     result: dict[str, Any] = {"started": started, "finished": time.time()}
     if case != "nature" and not steps:
-        times = [env.t_start + seconds for seconds in env.get_episode_times()]
-        result["episodes"] = list(zip(times, env.get_episode_rewards(), strict=True))
-        obs, _ = env.reset()
+        result["episodes"] = sorted(
+            (copy.t_start + seconds, total)
+            for copy in env.envs
+            for seconds, total in zip(copy.episode_times, copy.episode_returns, strict=True)
+        )
+        obs = env.reset()[0]
         calls = timeit.repeat(lambda: model.predict(obs, deterministic=True), number=500, repeat=9)
         result["act_seconds"] = sorted(calls)[4] / 500
-        if case == "zoo":
+        if case in ("zoo", "ppo"):
             result["score"] = evaluate_policy(model, Monitor(gymnasium.make(name)), 100)[0]
     return result
 

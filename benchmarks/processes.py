@@ -39,6 +39,9 @@ def run_tolman(
         ended = [line for line in lines if line["kind"] == "episode"]
         result["steps"] = lines[-1]["step"]
         result["curve"] = thin([(e["time"] + delay, e["return"], e["step"]) for e in ended])
+        result["solved"] = solved_at([(e["time"] + delay, e["return"]) for e in ended])
+        first, *_, last = (line for line in lines if line["kind"] == "learning")
+        result["rate"] = (last["step"] - first["step"]) / (last["time"] - first["time"])
         if episodes:
             options = ("--episodes", episodes, "--seed", 1000 + seed, "--json")
             result["score"] = json.loads(output_of(*tolman, "eval", folder, *options))["mean"]
@@ -59,18 +62,28 @@ def run_peer(
     result = {key: raw[key] for key in ("score", "act_seconds") if key in raw}
     result |= {"seed": seed, "threads": threads, "steps": steps or PEER[case]["steps"]}
     result |= {"seconds": raw["finished"] - started, "learning": raw["finished"] - raw["started"]}
+    ended = [(t - started, total) for t, total in raw.get("episodes", [])]
+    result |= {"rate": result["steps"] / result["learning"], "solved": solved_at(ended)}
     print(library, case, result, flush=True)
-    return result | {"curve": thin([(t - started, r) for t, r in raw.get("episodes", [])])}
+    return result | {"curve": thin(ended)}
+
+
+def solved_at(episodes: list[tuple[float, float]]) -> float | None:
+    """When 20 successive training episodes of CartPole first average 475."""
+    for stop in range(20, len(episodes) + 1):
+        if sum(total for _, total in episodes[stop - 20 : stop]) >= 20 * 475:
+            return episodes[stop - 1][0]
+    return None
 
 
 def best_threads(python: str, library: str, case: str) -> int:
-    steps = PEER[case]["learning_starts"] * 3
+    steps = PEER[case].get("learning_starts", 1500) * 2
     options = sorted({1, os.cpu_count() or 1})
     return min(options, key=lambda n: run_peer(python, library, case, 0, n, steps)["learning"])
 
 
 def thin(points: list[tuple[float, ...]], most: int = 40) -> list[list[float]]:
-    """Means over stretches of equal time, which is the first coordinate."""
+    """Means over stretches of equal length in the first coordinate."""
     groups: dict[int, list[tuple[float, ...]]] = {}
     for point in points:
         groups.setdefault(int(most * point[0] / points[-1][0]), []).append(point)

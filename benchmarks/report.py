@@ -1,52 +1,73 @@
 """Writes the tables between the markers of docs/benchmarks.md, and the learning curves."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from statistics import median
 
 from matplotlib.figure import Figure
 
+from benchmarks.learning import TASKS
 from benchmarks.processes import ROOT, Result
-from benchmarks.sections import SB3, SBX, VECTOR_TASKS
+from benchmarks.sections import SB3, SBX
 
 RESULTS = ROOT / "benchmarks" / "results"
 PAGE = ROOT / "docs" / "benchmarks.md"
-ATARI = {"pong": "Pong", "pong-sticky": "Pong, sticky actions", "breakout": "Breakout"}
+ATARI = {
+    "pong": "Pong",
+    "pong-sticky": "Pong, sticky actions",
+    "breakout": "Breakout",
+    "pong-ppo": "Pong, `ppo`",
+}
 Row = Iterable[object]
 
 
 def middle(runs: list[Result], key: str = "seconds") -> float:
-    return float(median(run[key] for run in runs))
+    """A run that never got there counts as infinitely slow."""
+    return float(median(math.inf if run[key] is None else run[key] for run in runs))
 
 
 def scores(runs: list[Result]) -> str:
     return ", ".join(f"{run['score']:.4g}" for run in runs)
 
 
-def cartpole(results: Result) -> Iterator[Row]:
-    result = results["cartpole"]
-    yield "Agent", "Seconds", "Against SB3", "Seeds at 475 or more", "Final scores"
-    for name, key in [
-        ("SB3, the Zoo's DQN", SB3),
-        ("SBX, the same", SBX),
-        ("Tolman", "default_cold"),
-    ]:
-        runs = result[key]
-        timed = [runs, result["default_warm"]] if name == "Tolman" else [runs]
+def _against_the_zoo(result: Result, peers: dict[str, str]) -> Iterator[Row]:
+    yield "Agent", "Whole run, s", "Against SB3", "Seeds at 475 or more", "Final scores"
+    sides = {name: [result[key]] for name, key in peers.items()}
+    for name, timed in (
+        sides | {"Tolman": [result["default_cold"], result["default_warm"]]}
+    ).items():
         seconds = " / ".join(f"{middle(each):.1f}" for each in timed)
         ratio = " / ".join(f"{middle(result[SB3]) / middle(each):.1f}×" for each in timed)
-        solved = sum(run["score"] >= 475 for run in runs)
-        yield name, seconds, ratio, f"{solved} of {len(runs)}", scores(runs)
+        solved = sum(run["score"] >= 475 for run in timed[0])
+        yield name, seconds, ratio, f"{solved} of {len(timed[0])}", scores(timed[0])
+
+
+def cartpole(results: Result) -> Iterator[Row]:
+    return _against_the_zoo(results["cartpole"], {"SB3, the Zoo's DQN": SB3, "SBX, the same": SBX})
+
+
+def ppo(results: Result) -> Iterator[Row]:
+    theirs, *ours = (
+        middle(results["ppo"][k], "solved") for k in (SB3, "default_cold", "default_warm")
+    )
+    solved = " / ".join(f"{each:.1f} ({theirs / each:.1f}× sooner)" for each in ours)
+    rows = _against_the_zoo(results["ppo"], {"SB3, the Zoo's PPO": SB3})
+    for row, last in zip(rows, ["Solved after, s", f"{theirs:.1f}", solved], strict=True):
+        yield *row, last
 
 
 def throughput(results: Result) -> Iterator[Row]:
-    yield "Work", "Peer", "Peer's steps/s", "Tolman's steps/s", "Ratio"
-    for work, section, peer in [
-        ("CartPole, 64×64, batch 32, an update each step", "small", SB3),
-        ("CartPole, the Zoo's settings (256×256)", "cartpole", SB3),
-        ("The same", "cartpole", SBX),
-        ("Pong, Nature network, batch 32 every 4 steps", "nature", SB3),
+    yield "Work", "Peer", "Peer's steps/s", "Tolman's steps/s", "Ratio", "Target", "Once started"
+    for work, section, peer, target in [
+        ("DQN, CartPole, 64×64, batch 32, an update each step", "small", SB3, 8),
+        ("DQN, CartPole, the Zoo's settings (256×256)", "cartpole", SB3, 4),
+        ("The same", "cartpole", SBX, 2),
+        ("DQN, Pong, Nature network, batch 32 every 4 steps", "nature", SB3, 1.5),
+        ("A2C, CartPole, 8 copies × 5 steps", "a2c", SB3, 4),
+        ("PPO, CartPole, 8 copies × 32 steps, 20 epochs", "ppo", SB3, 4),
+        ("DDPG, Pendulum, 400×300, batch 256", "ddpg", SB3, 2),
     ]:
         result = results[section]
         first = result[peer][0]
@@ -58,6 +79,8 @@ def throughput(results: Result) -> Iterator[Row]:
             f"{theirs:,.0f}",
             " / ".join(f"{rate:,.0f}" for rate in ours),
             " / ".join(f"{rate / theirs:.1f}×" for rate in ours),
+            f"{target}×",
+            f"{middle(result['warm'], 'rate') / middle(result[peer], 'rate'):.1f}×",
         )
 
 
@@ -73,11 +96,28 @@ def calls(results: Result) -> Iterator[Row]:
     yield "Nature update", f"{update * 1e3:.1f} ms", products, f"the floor is {floor / update:.0%}"
 
 
-def defaults(results: Result) -> Iterator[Row]:
-    yield "Task", "Steps", "Median", "Final scores"
-    for env, steps in VECTOR_TASKS.items():
-        runs = results["defaults"][env]
-        yield env, steps, f"{middle(runs, 'score'):.4g}", scores(runs)
+def learning(results: Result) -> Iterator[Row]:
+    yield "Task", "Preset", "Steps", "Target", "Median", "Final scores"
+    for section in (name for name in TASKS if name != "hover"):
+        for task, runs in zip(TASKS[section], results[section]["tasks"], strict=True):
+            preset = f"`{runs[0]['preset']}`{', recurrent' * task.recurrent}"
+            target = "" if task.target is None else task.target
+            middling = f"{middle(runs, 'score'):.4g}"
+            yield _short(task.env), preset, f"{task.steps:,}", target, middling, scores(runs)
+
+
+def hover(results: Result) -> Iterator[Row]:
+    yield "Pilot", "Episodes of 10 that last 6,000 steps", "Mean return"
+    pilots = {name: [run] for name, run in results["hover"]["pilots"].items()}
+    for name, runs in {
+        "`ddpg-inverting`, five seeds": results["hover"]["tasks"][0],
+        **pilots,
+    }.items():
+        yield name, ", ".join(str(run["lengths"].count(6000)) for run in runs), scores(runs)
+
+
+def _short(env: str) -> str:
+    return env.removeprefix("popgym:popgym-")
 
 
 def atari(results: Result) -> Iterator[Row]:
@@ -116,34 +156,40 @@ def memory(results: Result) -> Iterator[Row]:
 
 
 def draw_curves(results: Result) -> None:
-    cartpole = results["cartpole"]
-    panels = {
-        "CartPole-v1": {
-            "Tolman": cartpole["default_cold"],
-            "SB3": cartpole[SB3],
-            "SBX": cartpole[SBX],
-        },
-        **{env: {"Tolman": results["defaults"][env]} for env in list(VECTOR_TASKS)[:3]},
-        "Pong": {"Tolman": results["pong"]["runs"]},
-        "Breakout": {"Tolman": results["breakout"]["runs"]},
+    def beside_peers(result: Result) -> dict[str, list[Result]]:
+        sides = {"Tolman": "default_cold", "SB3": SB3, "SBX": SBX}
+        return {name: result[key] for name, key in sides.items() if key in result}
+
+    timed = {
+        "CartPole-v1, DQN": beside_peers(results["cartpole"]),
+        "CartPole-v1, PPO": beside_peers(results["ppo"]),
+        "Pong": {"atari-fast": results["pong"]["runs"], "ppo": results["pong-ppo"]["runs"]},
+        "Breakout": {"atari-fast": results["breakout"]["runs"]},
     }
-    figure = Figure(figsize=(11, 6), layout="constrained")
-    for axes, (title, sides) in zip(figure.subplots(2, 3).flat, panels.items(), strict=True):
+    panels: dict[str, dict[str, list[Result]]] = dict(timed)
+    for section, tasks in TASKS.items():
+        for task, runs in zip(tasks, results[section]["tasks"], strict=True):
+            name = runs[0]["preset"] + ", recurrent" * task.recurrent
+            panels.setdefault(_short(task.env), {})[name] = runs
+    figure = Figure(figsize=(14, 9), layout="constrained")
+    for axes, (title, sides) in zip(figure.subplots(3, 4).flat, panels.items(), strict=True):
         for colour, (name, runs) in enumerate(sides.items()):
             for run in runs:
-                seconds, returns = list(zip(*run["curve"], strict=True))[:2]
+                x, returns = list(zip(*run["curve"], strict=True))[:2]
                 label = name if run is runs[0] else None
-                axes.plot(seconds, returns, f"C{colour}", linewidth=1, alpha=0.7, label=label)
-        axes.set(title=title, xlabel="seconds since the command", ylabel="training return")
+                axes.plot(x, returns, f"C{colour}", linewidth=1, alpha=0.7, label=label)
+        axes.set(title=title, xlabel="seconds since the command" if title in timed else "steps")
         axes.set_xlim(left=0)
-    figure.axes[0].legend()
-    figure.savefig(PAGE.with_name("curves.png"), dpi=90)
+        axes.locator_params("x", nbins=4)
+        axes.legend(fontsize="small")
+    figure.supylabel("training return")
+    figure.savefig(PAGE.with_name("curves.png"), dpi=80)
 
 
 def write() -> None:
     results = {file.stem: json.loads(file.read_text()) for file in RESULTS.glob("*.json")}
     text = PAGE.read_text(encoding="utf-8")
-    for table in (cartpole, throughput, calls, defaults, atari, compiled, memory):
+    for table in (cartpole, ppo, throughput, calls, learning, hover, atari, compiled, memory):
         head, *rows = (f"| {' | '.join(map(str, row))} |" for row in table(results))
         body = "\n".join([head, "|---" * (head.count(" | ") + 1) + "|", *rows])
         pattern = rf"(<!-- {table.__name__} -->\n).*?(<!-- end -->)"

@@ -7,15 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from benchmarks.cases import tolman_arguments
+from benchmarks.learning import TASKS
 from benchmarks.processes import Result, best_threads, output_of, run_peer, run_tolman
 
 SB3, SBX = "stable_baselines3", "sbx"
 NO_STICKY = ["--env-arg", "repeat_action_probability=0"]
-VECTOR_TASKS = {
-    "Acrobot-v1": "100k",
-    "MountainCar-v0": "120k",
-    "LunarLander-v3": "100k",
-}
 
 
 def inside(name: str) -> Result:
@@ -57,11 +53,13 @@ def nature(peers: str) -> Result:
     return same_settings(peers, "nature", [SB3]) | inside("nature_floor")
 
 
-def defaults(_: str) -> Result:
-    return {
-        env: [run_tolman([env, "--steps", steps], seed, episodes=100) for seed in range(5)]
-        for env, steps in VECTOR_TASKS.items()
-    }
+def ppo(peers: str) -> Result:
+    default = ["CartPole-v1", "--steps", "100k", "--preset", "ppo"]
+    return same_settings(peers, "ppo", [SB3], default_=default)
+
+
+def learning(name: str) -> Callable[[str], Result]:
+    return lambda _: json.loads(output_of(sys.executable, "-m", "benchmarks.learning", name))
 
 
 def atari(arguments: list[str], seeds: int) -> Callable[[str], Result]:
@@ -72,10 +70,14 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     "cartpole": cartpole,
     "small": small,
     "nature": nature,
-    "defaults": defaults,
+    "a2c": lambda peers: same_settings(peers, "a2c", [SB3]),
+    "ppo": ppo,
+    "ddpg": lambda peers: same_settings(peers, "ddpg", [SB3]),
+    **{name: learning(name) for name in TASKS},
     "compiled": lambda _: inside("compiled"),
     "memory": lambda _: inside("memory"),
     "pong": atari(["ALE/Pong-v5", *NO_STICKY], 3),
+    "pong-ppo": atari(["ALE/Pong-v5", *NO_STICKY, "--preset", "ppo", "--steps", "500k"], 1),
     "pong-sticky": atari(["ALE/Pong-v5"], 1),
     "breakout": atari(["ALE/Breakout-v5", *NO_STICKY, "--steps", "700k"], 1),
 }

@@ -10,6 +10,7 @@ from tolman.memory import pieces
 
 LINE = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 TWO = spaces.Discrete(2)
+DIAL = spaces.Box(-2, 6, (1,), np.float32)
 
 # Agents with equal settings and spaces share compiled code, so most tests start from these.
 PLAIN = {
@@ -33,6 +34,28 @@ PLAIN = {
 
 def plain(**changes):
     return PLAIN | changes
+
+
+def bare(preset, **changes):
+    """The same, for the other families."""
+    shared = ("steps", "hidden", "layer_norm", "normalize", "normalize_rewards", "reward_scale")
+    return {name: PLAIN[name] for name in shared} | {"preset": preset, "num_envs": 2} | changes
+
+
+def network_of(agent, learner, name, part="weights"):
+    """In NumPy views: writing to them writes to `learner`."""
+    packing = agent._engine.system.algorithm.networks[name].packing
+    return packing.unpack(getattr(learner.models[name], part))
+
+
+def scrambled(agent):
+    """A learner with random weights, since fresh output layers are zero."""
+    learner, rng = agent._engine.get_learner(), np.random.default_rng(0)
+    for model in learner.models.values():
+        for array in jax.tree.leaves((model.weights, model.target)):
+            array += 0.3 * rng.standard_normal(array.shape, np.float32)
+    agent._engine.set_learner(learner)
+    return learner
 
 
 class Counter(gymnasium.Env):
@@ -81,6 +104,24 @@ class Table(gymnasium.Env):
         return self.show(self.state), reward, ended, late, {}
 
 
+class Recall(gymnasium.Env):
+    """Shows a cue, then `delay` blanks, and pays for naming the cue."""
+
+    observation_space, action_space = LINE, TWO
+
+    def __init__(self, delay=1):
+        self.delay = delay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.age = self.np_random.integers(2), 0
+        return np.float32([2 * self.cue - 1]), {}
+
+    def step(self, action):
+        done, self.age = self.age == self.delay, self.age + 1
+        return np.float32([0]), float(done and action == self.cue), done, False, {}
+
+
 class Noise(gymnasium.Env):
     """Random observations of any space, and a check of every action."""
 
@@ -119,7 +160,7 @@ def play(agent, env, steps, obs=None):
 def stored_rows(agent):
     """Each lane's rows, oldest first. The ring must not have wrapped."""
     memory = agent._engine.memory
-    replay = agent._engine.system.replay(memory.ledger.lanes)
+    replay = agent._engine.system.ring(memory.ledger.lanes)
     cursor, laps = np.array(memory.ledger.clock)
     assert not laps.any()
     rows = pieces.read(replay, memory, range(cursor.max()))

@@ -60,7 +60,7 @@ def test_replay_rebuilds_the_emulators_stacks_across_lives_and_games(monkeypatch
     assert rows.first.sum() >= 2
     assert rows.terminated.sum() >= 1
     slots = np.arange(len(shown), dtype=np.int32)
-    replay = agent._engine.system.replay(1)
+    replay = agent._engine.system.ring(1)
     stacks = jax.jit(replay.windows)(agent._engine.memory, slots, 0 * slots).start.images[0]
     assert_array_equal(stacks[..., 0], shown)
 

@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
-from probes import LINE, plain
+from probes import LINE, bare, plain
 
 import tolman
 from tolman.training.compiled_loop import CompiledLoop, Plan
@@ -42,12 +42,19 @@ class Corridor(tolman.CompiledEnv):
 SETTINGS = plain(steps=601, history=2, n_step=2, prioritized=True, replay_size=200)
 
 
-def test_both_loops_learn_the_same():
+@pytest.mark.parametrize(
+    ("settings", "value"),
+    [
+        (SETTINGS, "q"),
+        (bare("a2c", steps=601, recurrent=True, lstm_size=4, after_lstm=()), "value"),
+    ],
+)
+def test_both_loops_learn_the_same(settings, value):
     def train(env):
         events = []
-        agent = tolman.train(env, callback=events.append, **SETTINGS, eval_every=0)
+        agent = tolman.train(env, callback=events.append, **settings, eval_every=0)
         episodes = [event.metrics for event in events if event.kind == "episode"]
-        names = ("step", "return", "length", "epsilon", "q_first", "q_mean")
+        names = ("step", "return", "length", "epsilon", f"{value}_first", f"{value}_mean")
         return agent, [[episode[name] for name in names] for episode in episodes]
 
     task = Corridor()
@@ -56,7 +63,7 @@ def test_both_loops_learn_the_same():
     assert compiled.steps == hosted.steps == 601
     assert_allclose(compiled_episodes, hosted_episodes, atol=1e-4)
     start = {"place": 0, "again": [0]}
-    assert compiled.values(start).any()
+    assert np.any(compiled.values(start))
     assert_allclose(compiled.values(start), hosted.values(start), atol=1e-4)
 
 

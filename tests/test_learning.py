@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose
-from probes import LINE, Table
+from probes import Recall, Table
 
 import tolman
 
@@ -67,21 +67,6 @@ def test_branches_and_offsets_of_multi_discrete_spaces():
     assert [len(branch) for branch in agent.values([0, 5])] == [3, 2]
 
 
-class Recall(gymnasium.Env):
-    """Shows a cue, then a blank, and pays for naming the cue."""
-
-    observation_space, action_space = LINE, spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.cue, self.asked = self.np_random.integers(2), False
-        return np.float32([2 * self.cue - 1]), {}
-
-    def step(self, action):
-        done, self.asked = self.asked, True
-        return np.float32([0]), float(done and action == self.cue), done, False, {}
-
-
 def test_a_history_remembers():
     agent = tolman.train(Recall, **SHORT, history=2)
     assert tolman.evaluate(agent, Recall, episodes=30).mean == 1
@@ -103,6 +88,13 @@ def test_the_default_for_pixels_learns_catch():
         ("MountainCar-v0", "dqn", 120_000, -115),
         ("FrozenLake-v1", "dqn", 50_000, 0.6),
         ("Taxi-v4", "dqn", 100_000, 6),
+        ("tolman/CartPole-v0", "ppo", 100_000, 475),
+        ("tolman/CartPole-v0", "a2c", 500_000, 475),
+        ("tolman/CartPole-v0", "reinforce", 1_000_000, 450),
+        ("tolman/CartPole-v0", "a3c", 300_000, 200),
+        ("Pendulum-v1", "td3", 20_000, -180),
+        ("Pendulum-v1", "ddpg", 20_000, -180),
+        ("Pendulum-v1", "ppo", 300_000, -250),
     ],
 )
 def test_the_final_policy_is_good(env, preset, steps, bar):

@@ -21,9 +21,9 @@ def algorithm_with(online, lagged=None, actions=spaces.Discrete(3), **settings):
     """The head's weights start at zero, so its biases are the outputs."""
     agent = tolman.Agent(LINE, actions, **plain(gamma=0.5, **settings))
     algorithm, learner = agent._engine.system.algorithm, agent._engine.get_learner()
-    algorithm.packing.unpack(learner.weights).head.bias[:] = online
-    if learner.target is not None:
-        algorithm.packing.unpack(learner.target).head.bias[:] = online if lagged is None else lagged
+    algorithm.q.online(learner.models["q"]).head.bias[:] = online
+    if learner.models["q"].target is not None:
+        algorithm.q.lagged(learner.models["q"]).head.bias[:] = online if lagged is None else lagged
     return algorithm, learner
 
 
@@ -88,7 +88,7 @@ def test_dueling_subtracts_each_branch_mean_once(streams):
     algorithm, learner = algorithm_with(
         biases, None, actions, dueling=True, dueling_streams=streams
     )
-    q = algorithm.values(learner, window().start)[0]
+    q = algorithm.values(learner, window().start, None)[0]
     assert_allclose([*q[0], *q[1, :2]], [8, 9, 13, 12, 8], rtol=1e-6)
 
 
@@ -101,16 +101,17 @@ def test_loss_reductions_skip_empty_windows_and_soft_targets_move_biases(reducti
     batch = window([3], copies=3)._replace(weight=np.float32([1, 0, 1]))
     learner, errors, _ = jax.jit(algorithm.update)(learner, batch, 1.0)
     assert_allclose(errors, 3)
-    assert_allclose(algorithm.packing.unpack(learner.weights).head.bias, [step, 0, 0], rtol=1e-6)
-    assert_allclose(algorithm.packing.unpack(learner.target).head.bias, [step / 2, 0, 0], rtol=1e-6)
+    assert_allclose(algorithm.q.online(learner.models["q"]).head.bias, [step, 0, 0], rtol=1e-6)
+    assert_allclose(algorithm.q.lagged(learner.models["q"]).head.bias, [step / 2, 0, 0], rtol=1e-6)
 
 
 def test_a_change_of_reward_unit_leaves_values_alone():
     algorithm, learner = algorithm_with([1, 2, 3], normalize_rewards=True, reward_scale=1)
-    learner = learner._replace(reward_size=np.float32(2), updates=np.int32(1))
+    learner.scalars["reward_size"] = np.float32(2)
+    learner = learner._replace(updates=np.int32(1))
     learner = jax.jit(algorithm.update)(learner, window([14]), 0.0)[0]
-    assert learner.reward_size == pytest.approx(10)
-    assert_allclose(algorithm.values(learner, window().start)[0, 0], [2, 4, 6], rtol=1e-6)
+    assert learner.scalars["reward_size"] == pytest.approx(10)
+    assert_allclose(algorithm.values(learner, window().start, None)[0, 0], [2, 4, 6], rtol=1e-6)
 
 
 def test_an_automatic_support_covers_the_rewards():
@@ -123,9 +124,10 @@ def test_training_every_4_steps_syncs_every_10():
     algorithm, learner = algorithm_with(0, train_every=4, target_every=10)
     end_round, synced = jax.jit(algorithm.end_round), []
     for step in range(0, 44, 4):
-        learner = learner._replace(weights=jax.tree.map(lambda w: w + 1, learner.weights))
+        model = learner.models["q"]
+        learner.models["q"] = model._replace(weights=jax.tree.map(lambda w: w + 1, model.weights))
         learner = end_round(learner)
-        synced += [step] if eqx.tree_equal(learner.weights, learner.target) else []
+        synced += [step] if eqx.tree_equal(*learner.models["q"][:2]) else []
     assert synced == [8, 20, 28, 40]  # the weights that stood at steps 10, 20, 30 and 40
 
 
@@ -168,7 +170,9 @@ def test_noisy_weights_differ_by_copy_and_rest_without_a_key():
     assert len(np.unique(layer(x, KEY))) == 4
 
 
-@pytest.mark.parametrize(("shape", "kernel", "stride"), [((3, 9, 13), 3, 2), ((1, 12, 8), 8, 4)])
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride"), [((3, 9, 13), 3, 2), ((1, 12, 8), 8, 4), ((2, 7, 7), 1, 3)]
+)
 def test_the_cpu_convolution_equals_the_native_one(shape, kernel, stride):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((*shape, 2), np.float32)

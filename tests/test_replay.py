@@ -14,7 +14,8 @@ from tolman.experience import Observation, Row
 from tolman.maths import randomness
 from tolman.memory import pieces, priorities
 from tolman.memory.replay import Replay
-from tolman.settings.schema import QSettings
+from tolman.memory.rollouts import Rollouts
+from tolman.settings.families import PolicySettings, QSettings
 
 LANES, LENGTH = 2, 9
 VARIANTS = [
@@ -22,6 +23,7 @@ VARIANTS = [
     {"history": 3, "n_step": 2, "stacked": True, "prioritized": True, "n_step_cut": True},
     {"history": 1, "n_step": 1, "prioritized": True},
 ]
+SEQUENCES = {"history": 2, "n_step": 2, "recurrent": True, "burn_in": 1, "sequence_length": 3}
 flag = st.sampled_from([False, False, False, True])
 events = st.lists(st.lists(st.tuples(flag, flag, flag, flag), min_size=2, max_size=2), max_size=30)
 
@@ -30,20 +32,22 @@ def make_row(number, first=False, terminated=False, explored=False):
     observation = Observation(np.float32([number]), (np.full((1, 1, 1), number, np.uint8),))
     mask = np.array([[True, number % 2 == 0]])
     flags = np.bool_(explored), np.bool_(terminated), np.bool_(first)
-    return Row(observation, mask, np.int32([number]), np.float32(number - 0.5), *flags)
+    carry = np.float32([-number])
+    return Row(observation, mask, np.int32([number]), np.float32(number - 0.5), *flags, carry)
 
 
 @cache
 def compiled(variant, lanes=LANES):
-    settings = QSettings(replay_size=LANES * LENGTH, **VARIANTS[variant])
+    settings = QSettings(replay_size=LANES * LENGTH, batch_size=400, **VARIANTS[variant])
     replay = Replay(make_row(0), lanes, settings)
-    sample = jax.jit(lambda memory: replay.sample(memory, randomness.make_key(0), 1.0, 400)[0])
+    sample = jax.jit(lambda memory: replay.sample(memory, randomness.make_key(0), 1.0)[0])
     return replay, jax.device_get(replay.init()), jax.jit(replay.add), sample
 
 
-def fill(variant, steps):
-    _, memory, add, _ = compiled(variant)
+def filling(memory, add, steps):
+    """Gives the memory and each lane's rows, at the start and after each step."""
     lists, number = [[] for _ in range(LANES)], 0
+    yield memory, lists
     for step in steps:
         rows = []
         for lane, (absent, first, terminated, explored) in zip(lists, step, strict=True):
@@ -53,7 +57,11 @@ def fill(variant, steps):
             lane += [] if absent else rows[-1:]
         present = np.array([not event[0] for event in step])
         memory = add(memory, jax.tree.map(lambda *a: np.stack(a), *rows), present)
-    return memory, lists
+        yield memory, lists
+
+
+def fill(variant, steps):
+    return [*filling(*compiled(variant)[1:3], steps)][-1]
 
 
 def naive_stack(lane, t, settings):
@@ -122,6 +130,70 @@ def test_changing_lanes_keeps_experience_and_invents_none(variant, lanes):
         assert real[end] == real[start] + len(rewards)
 
 
+@cache
+def sequences():
+    settings = QSettings(replay_size=LANES * LENGTH, batch_size=600, **SEQUENCES)
+    replay = Replay(make_row(0), LANES, settings)
+    sample = jax.jit(lambda memory: replay.sample(memory, randomness.make_key(0), 1.0)[0])
+    return settings, jax.device_get(replay.init()), jax.jit(replay.add), sample
+
+
+@given(steps=events)
+def test_sequences_hold_windows_that_happened_and_the_state_before_them(steps):
+    settings, empty, add, sample = sequences()
+    memory, lists = [*filling(empty, add, steps)][-1]
+    batch = jax.device_get(sample(memory))
+    at = 200 * settings.burn_in + np.arange(600)
+    start, end = (
+        jax.tree.map(lambda a, i=i: a[i], batch.start) for i in (at, at + 200 * batch.length)
+    )
+    found = set(sampled_windows(batch._replace(start=start, end=end)))
+    expected = [list(naive_windows(lane, settings)) for lane in lists]
+    assert {w for lane in expected for w in lane[1:]} <= found <= {*expected[0], *expected[1]}
+    used = batch.weight.reshape(3, 200).any(0)
+    assert (batch.context.carry[used] == -batch.start.vector[:200, -1][used]).all()
+
+
+@cache
+def rollouts(critic):
+    settings = PolicySettings(train_every=8, n_step=2 if critic == "shared" else 3, critic=critic)
+    ring = Rollouts(make_row(0), LANES, settings)
+
+    def take(memory):
+        batch, receipt = ring.sample(memory, None, None)
+        return batch, memory._replace(ledger=ring.settle(memory.ledger, receipt, None, None))
+
+    return jax.device_get(ring.init()), jax.jit(ring.add), jax.jit(take)
+
+
+@pytest.mark.parametrize("critic", ["shared", "none"])
+@given(steps=events)
+def test_a_rollout_gives_each_step_once_and_without_a_critic_waits_for_its_return(critic, steps):
+    memory, add, take = rollouts(critic)
+    given_out = []
+
+    def add_and_take(memory, row, present):
+        memory = add(memory, row, present)
+        if int(row.action[0, 0]) // LANES % 4 == 3:
+            batch, memory = jax.device_get(take(memory))
+            used = batch.weight > 0
+            given_out.extend(
+                zip(batch.start.vector[used].ravel(), batch.action[used].ravel(), strict=True)
+            )
+            assert (batch.end.vector[used].ravel() == batch.action[used].ravel()).all()
+            assert (batch.carry[used].ravel() == -batch.previous[used].ravel()).all()
+        return memory
+
+    *_, (_, lists) = filling(memory, add_and_take, steps[: len(steps) // 4 * 4])
+    expected = []
+    for lane in lists:
+        taken = [t for t, row in enumerate(lane) if not row.first]
+        ends = [t for t in taken if lane[t].terminated or (t + 1 < len(lane) and lane[t + 1].first)]
+        held = [t for t in taken if t > max(ends, default=0)][-3:] if critic == "none" else []
+        expected += [(lane[t - 1].action[0], lane[t].action[0]) for t in taken if t not in held]
+    assert sorted(given_out) == sorted(expected)
+
+
 def test_priorities_set_frequencies():
     tree = priorities.build(np.zeros(2000, np.float32))
     leaves = np.array([0, 33, 1999, 5])
@@ -148,7 +220,7 @@ def test_errors_become_priorities_and_importance_weights():
     replay, _, _, sample = compiled(2)
     memory, _ = fill(2, [[(False,) * 4] * 2] * 2)
     errors = np.float32([1, 16])
-    ledger = replay.reprioritize(memory.ledger, np.array([0, 1]), errors, np.ones(2, bool))
+    ledger = replay.settle(memory.ledger, np.array([0, 1]), errors, np.ones(2, bool))
     batch = sample(memory._replace(ledger=ledger))
     rare = np.array(batch.action[:, 0] == 3)
     assert rare.mean() == pytest.approx(0.2, abs=0.05)

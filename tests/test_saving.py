@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_array_equal
-from probes import LINE, TWO, Noise, assert_identical, plain, play, whole_state
+from probes import DIAL, LINE, TWO, Noise, assert_identical, network_of, plain, play, whole_state
 
 import tolman
 from tolman.memory import pieces
@@ -20,20 +20,32 @@ def trained(steps=40):
     return agent
 
 
-@pytest.mark.parametrize("preset", preset_names())
-def test_every_preset_trains_and_goes_on_bit_for_bit_after_a_load(preset, tmp_path):
-    is_visual = find_preset(preset).needs == "images"
-    env = Noise(spaces.Box(0, 255, (12, 12, 1), np.uint8) if is_visual else LINE)
-    small = {"warmup": 8, "replay_size": 40, "batch_size": 4, "hidden": (8,), "num_envs": 1}
-    agent = tolman.Agent(env.observation_space, TWO, preset=preset, steps=100, **small)
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [
+        *((name, {}) for name in preset_names()),
+        ("dqn", {"recurrent": True, "lstm_size": 4, "sequence_length": 2, "prioritized": True}),
+        ("ddpg", {"noise": "ou", "target_every": 7, "history": 2, "action_repeat": 2}),
+    ],
+    ids=str,
+)
+def test_every_preset_trains_and_goes_on_bit_for_bit_after_a_load(preset, changes, tmp_path):
+    situation = find_preset(preset).situations[0]
+    observations = LINE if situation.inputs == "vectors" else spaces.Box(0, 255, (12, 12, 1), "u1")
+    env = Noise(observations, DIAL if situation.continuous else TWO)
+    small = {"batch_size": 4, "hidden": (8,), "num_envs": 1} | changes
+    is_on_policy = find_preset(preset).algorithm == "policy_gradient"
+    small |= {"n_step": 4, "train_every": 12} if is_on_policy else {"warmup": 8, "replay_size": 40}
+    agent = tolman.Agent(observations, env.action_space, preset=preset, steps=100, **small)
     obs, _ = play(agent, env, 50)
-    before = agent.values(obs)
+    before = agent._engine.get_learner().models
     agent.save(tmp_path)
     loaded, twin = tolman.load(tmp_path), copy.deepcopy(env)
     assert loaded.learning
-    assert play(loaded, twin, 40, obs)[1] == play(agent, env, 40, obs)[1]
+    assert_array_equal(play(loaded, twin, 40, obs)[1], play(agent, env, 40, obs)[1])
     assert_identical(whole_state(loaded), whole_state(agent))
-    assert not np.array_equal(agent.values(obs), before)
+    for name, model in agent._engine.get_learner().models.items():
+        assert not eqx.tree_equal(model.weights, before[name].weights)
 
 
 def test_a_save_between_act_and_observe(tmp_path):
@@ -85,7 +97,7 @@ def test_a_network_of_ones_own(tmp_path):
     mine = network()
     agent = tolman.Agent(LINE, TWO, network=mine, **plain())
     play(agent, Noise(), 40)
-    learnt = agent._engine.system.algorithm.packing.unpack(agent._engine.get_learner().weights)
+    learnt = network_of(agent, agent._engine.get_learner(), "q")
     assert not np.array_equal(learnt.encoder.custom.layers[0].weight, mine.layers[0].weight)
     agent.save(tmp_path)
     assert_array_equal(tolman.load(tmp_path, network=mine).values([1]), agent.values([1]))

@@ -1,16 +1,17 @@
 import tomllib
 
 import pytest
+from probes import DIAL, LINE, TWO
 
 import tolman
 from tolman.cli.listing import describe_preset
-from tolman.settings.presets import find_preset, preset_names
+from tolman.settings.presets import Situation, find_preset, preset_names
 from tolman.settings.run_config import RunConfig
 from tolman.settings.values import read_assignments, read_count
 
 
 def resolve(preset="dqn", inputs="vectors", steps=100_000, **overrides):
-    return find_preset(preset).resolve(inputs, steps, overrides)
+    return find_preset(preset).resolve(Situation(inputs), steps, overrides)
 
 
 @pytest.mark.parametrize("spelling", ["1e6", "1M", "1m", "1_000_000", "1000k", 1e6, 10**6, " 1.0M"])
@@ -66,13 +67,46 @@ def test_a_listed_preset_is_a_config_for_the_same_settings(name):
     listed = tomllib.loads(describe_preset(name))
     preset, steps = listed.pop("preset"), listed.pop("steps")
     assert len(listed) > 20
-    for kind in find_preset(name).kinds:
-        assert resolve(preset, kind, 3 * steps, **listed) == resolve(name, kind, 3 * steps)
+    resolve = find_preset(preset).resolve
+    for situation in find_preset(name).situations:
+        assert resolve(situation, 3 * steps, listed) == resolve(situation, 3 * steps, {})
+
+
+def test_a_rollout_grows_to_hold_its_returns():
+    assert resolve("ppo", n_step=128, num_envs=8).train_every == 1024
+    assert resolve("ppo", n_step=128, num_envs=8, train_every=64).train_every == 64
+    assert resolve("ppo", steps=10**6, n_step=5).train_every == 512
+
+
+@pytest.mark.parametrize(
+    ("actions", "settings", "message"),
+    [
+        (TWO, {"preset": "td3"}, "continuous.*Use 'dqn'"),
+        (DIAL, {"preset": "rainbow"}, "Discrete.*Use 'td3'"),
+        (DIAL, {"preset": "td3", "recurrent": True}, "no recurrent form"),
+        (DIAL, {"actions": [0]}, "needs a Discrete space"),
+        (TWO, {"preset": "ppo", "double": True}, "of Q-learning, not of policy gradients"),
+        (TWO, {"preset": "ppo", "epoch": 3}, "Did you mean 'epochs'"),
+        (TWO, {"preset": "ppo", "train_every": 4, "num_envs": 8}, "at least num_envs"),
+        (TWO, {"recurrent": "maybe"}, "recurrent='maybe'"),
+    ],
+)
+def test_what_does_not_suit_is_refused(actions, settings, message):
+    with pytest.raises(tolman.SettingError, match=message):
+        tolman.Agent(LINE, actions, **settings)
+
+
+def test_the_default_follows_the_actions_and_the_need_for_memory():
+    made = [tolman.Agent(LINE, a, recurrent=r) for a in (TWO, DIAL) for r in (False, True)]
+    assert [agent.preset for agent in made] == ["dqn", "dqn", "td3", "ppo"]
 
 
 def test_a_complete_config_knows_what_the_user_chose():
     settings = resolve("dqn", "images", 500, gamma=0.5).model_dump()
     assert RunConfig(preset="dqn", steps=500, settings=settings).chosen_settings() == {"gamma": 0.5}
+    settings = find_preset("ppo").resolve(Situation("vectors", True, True), 500, {}).model_dump()
+    config = RunConfig(preset="ppo", steps=500, settings=settings)
+    assert config.chosen_settings() == {"recurrent": True}
 
 
 def test_arguments_that_toml_lacks_come_back_as_they_were(tmp_path):

@@ -91,10 +91,10 @@ def test_frames_are_stored_once_in_their_own_dtype_and_stacked_oldest_first():
 
 
 def test_masks_of_several_branches_come_joined_or_apart():
-    actions = Actions(spaces.MultiDiscrete([3, 2]))
+    actions = Actions.of(spaces.MultiDiscrete([3, 2]))
     for mask in ([0, 1, 1, 1, 0], (np.int8([0, 1, 1]), np.int8([1, 0]))):
         assert_array_equal(actions.read_mask(mask, ()), [[0, 1, 1], [1, 0, 0]])
-    by_copy = Actions(spaces.MultiDiscrete([2, 2])).read_mask([[1, 0, 1, 0], [0, 1, 0, 1]], (2,))
+    by_copy = Actions.of(spaces.MultiDiscrete([2, 2])).read_mask([[1, 0, 1, 0], [0, 1, 0, 1]], (2,))
     assert_array_equal(by_copy, [[[1, 0], [1, 0]], [[0, 1], [0, 1]]])
 
 
@@ -104,7 +104,7 @@ def test_masks_of_several_branches_come_joined_or_apart():
         (spaces.Text(5), TWO, "Text"),
         (spaces.Dict({"seen": spaces.Sequence(TWO)}), TWO, r"\['seen'\] is a Sequence"),
         (spaces.Graph(LINE, None), TWO, "Graph"),
-        (LINE, LINE, "Box"),
+        (LINE, LINE, "finite bounds"),
         (LINE, spaces.MultiBinary(2), "MultiBinary"),
         (LINE, spaces.Tuple([TWO, TWO]), "Tuple"),
     ],

@@ -29,24 +29,62 @@ class Percept(NamedTuple):
 class Row(NamedTuple):
     observation: Observation
     mask: Tensor  # bool [..., branches, actions]: legal at this observation
-    action: Tensor  # int32 [..., branches]: the action that led here
+    action: Tensor  # the action that led here, as in `Controls`
     reward: Tensor  # float32 [...]: that action's raw reward
     explored: Tensor  # bool [...]: that action was not the policy's own choice
     terminated: Tensor  # bool [...]: no value lies beyond this row
     first: Tensor  # bool [...]: an episode starts here, so nothing led to this row
+    carry: Tensor = None  # float32 [..., K]: a recurrent actor's state before it saw this row
+
+
+class Context(NamedTuple):
+    """What a recurrent core needs beside N sequences of T observations, joined as [T × N, ...]."""
+
+    carry: Tensor  # float32 [N, K]: the state before the first
+    first: Tensor  # bool [T, N]
+    action: Tensor  # [T, N, ...]: the action that led to each
 
 
 class Transitions(NamedTuple):
-    """A sampled batch of N windows, each of up to n steps."""
+    """A sampled batch of N windows, each of up to n steps.
+
+    With a `context` the windows lie along sequences, time-major. `start` then holds the whole
+    sequences, from the burn-in to the last window's end, and `end` is the same.
+    """
 
     start: Observation  # [N, history, ...], oldest frame first
-    action: Tensor  # int32 [N, branches]
+    action: Tensor  # [N, ...]
     rewards: Tensor  # float32 [n, N], zero beyond `length`
     length: Tensor  # int32 [N]: steps from `start` to `end`
     end: Observation  # [N, history, ...]
     end_mask: Tensor  # bool [N, branches, actions]
     terminated: Tensor  # bool [N]
     weight: Tensor  # float32 [N]: importance weight; zero where the window holds no step
+    context: Context | None = None
+
+
+class Rollout(NamedTuple):
+    """N pieces of the latest play, each of T successive steps. All arrays are [T, N, ...]."""
+
+    start: Observation  # stacks, as in `Transitions`
+    mask: Tensor
+    first: Tensor  # `start` begins an episode
+    previous: Tensor  # the action that led to `start`
+    carry: Tensor  # the actor's state before `start`; None if it has none
+    action: Tensor
+    reward: Tensor
+    end: Observation
+    terminated: Tensor
+    weight: Tensor  # float32: 1 for a step to learn from now, else 0
+
+
+@dataclass(frozen=True)
+class Controls:
+    """Actions as a network has them: int32 [..., branches], or float32 [..., dimensions] whose
+    bounds are ±1."""
+
+    branches: tuple[int, ...] = ()  # the number of choices in each
+    dimensions: int = 0
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from tolman.agent.batch import Batch
 from tolman.agent.blueprint import Blueprint, for_spaces
 from tolman.agent.loops import Loops
 from tolman.envs.copies import read_reward
-from tolman.errors import SettingError
+from tolman.errors import SettingError, UsageError
 from tolman.networks.encoder import UserNetwork
-from tolman.settings.schema import QSettings
+from tolman.settings.families import PolicySettings
 from tolman.storage.run_folder import RunFolder
 
 _YES, _NO = np.ones(1, bool), np.zeros(1, bool)
@@ -75,14 +75,14 @@ class Agent:
     @property
     def epsilon(self) -> float:
         """The present chance of a random action."""
-        return self._engine.clock.epsilon if self.learning else self.settings.epsilon_frozen
+        return self._engine.clock.epsilon if self.learning else self._engine.settings.epsilon_frozen
 
     @property
     def preset(self) -> str:
         return self._blueprint.preset
 
     @property
-    def settings(self) -> QSettings:
+    def settings(self) -> Any:
         """Every setting, as read-only attributes."""
         return self._blueprint.settings
 
@@ -97,8 +97,8 @@ class Agent:
     def act(self, obs: Any, *, mask: Any = None) -> Any:
         """An action of the action space. `mask` is true for each action that is allowed."""
         self._layout.write(self._percept, 0, obs, mask)
-        action = self._loops.act(self._percept, _YES, has_mask=mask is not None)[0]
-        return action if action.ndim else int(action)
+        actions = self._loops.act(self._percept, _YES, has_mask=mask is not None)
+        return self._layout.actions.each(actions)[0]
 
     def observe(
         self,
@@ -131,13 +131,20 @@ class Agent:
         self._loops.reset()
 
     def values(self, obs: Any) -> Any:
-        """Q of each action, in the rewards' own units; for a MultiDiscrete, one array a branch.
+        """What the agent expects from `obs`, in the rewards' own units. Nothing changes.
 
-        With a `history`, they are the values that `act(obs)` would see now. Nothing changes.
+        Q-learning gives Q of each action; for a MultiDiscrete, one array a branch. DDPG gives the
+        greedy action's Q, and policy gradients give V. With a `history` or an LSTM, they are the
+        values that `act(obs)` would see now.
         """
+        if isinstance(self.settings, PolicySettings) and self.settings.critic == "none":
+            raise UsageError("This agent learns no values, since critic='none'. 'a2c' does.")
         percept = self._layout.empty(1)
         self._layout.write(percept, 0, obs, None)
-        branches = zip(self._loops.values(percept)[0], self._layout.actions.branches, strict=True)
+        found = self._loops.values(percept)[0]
+        if not found.ndim:
+            return float(found)
+        branches = zip(found, self._layout.actions.controls.branches, strict=True)
         values = [q[:size] for q, size in branches]
         return values[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else values
 

@@ -13,8 +13,8 @@ from tolman.envs.layout import Layout
 from tolman.envs.source import Source
 from tolman.errors import SettingError
 from tolman.networks.encoder import UserNetwork
-from tolman.settings.presets import Inputs, find_preset
-from tolman.settings.schema import QSettings
+from tolman.settings.presets import Inputs, default_preset, find_preset, situation_of
+from tolman.settings.schema import Settings
 from tolman.settings.values import read_count
 
 
@@ -25,13 +25,13 @@ class Blueprint:
     preset: str
     budget: int
     seed: int
-    settings: QSettings
+    settings: Settings
     network: UserNetwork | None = None
     atari: dict[str, Any] | None = None  # the emulator's preprocessing
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.observation_space, Actions(self.action_space, self.settings.actions))
+        return Layout(self.observation_space, Actions.of(self.action_space, self.settings.actions))
 
 
 def for_spaces(
@@ -42,8 +42,10 @@ def for_spaces(
     seed: object,
     overrides: Mapping[str, Any],
 ) -> Blueprint:
-    has_images = Layout(observation_space, Actions(action_space)).has_images
-    plan = _plan("images" if has_images else "vectors", preset, steps, seed, overrides)
+    has_images = Layout(observation_space, Actions.of(action_space)).has_images
+    is_continuous = isinstance(action_space, gymnasium.spaces.Box)
+    inputs: Inputs = "images" if has_images else "vectors"
+    plan = _plan(inputs, is_continuous, preset, steps, seed, overrides)
     return Blueprint(observation_space, action_space, **plan)
 
 
@@ -52,7 +54,8 @@ def for_source(
 ) -> Blueprint:
     if source.atari is not None:
         implied = source.atari.implied_settings()
-        plan = _plan("atari", preset, steps, seed, {**implied, **overrides})
+        is_continuous = source.atari.is_continuous
+        plan = _plan("atari", is_continuous, preset, steps, seed, {**implied, **overrides})
         for name, value in implied.items():
             if np.any(np.asarray(getattr(plan["settings"], name)) != value):
                 raise SettingError(
@@ -71,9 +74,15 @@ def for_source(
 
 
 def _plan(
-    inputs: Inputs, name: str | None, steps: object, seed: object, overrides: Mapping[str, Any]
+    inputs: Inputs,
+    continuous: bool,
+    name: str | None,
+    steps: object,
+    seed: object,
+    overrides: Mapping[str, Any],
 ) -> dict[str, Any]:
-    preset = find_preset(name, inputs)
+    situation = situation_of(inputs, continuous, overrides)
+    preset = find_preset(default_preset(situation) if name is None else name)
     budget = preset.steps if steps is None else read_count("steps", steps)
     overrides = {
         key: value for key, value in overrides.items() if (key, value) != ("network", None)
@@ -89,6 +98,6 @@ def _plan(
         "preset": preset.name,
         "budget": budget,
         "seed": read_count("seed", seed, minimum=0),
-        "settings": preset.resolve(inputs, budget, overrides),
+        "settings": preset.resolve(situation, budget, overrides),
         "network": network if callable(network) else None,
     }

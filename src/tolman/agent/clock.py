@@ -1,19 +1,22 @@
 """Counts steps, in Python integers, and says what is due: updates, ε and the learning rate."""
 
-from tolman.settings.schema import QSettings
+from tolman.settings.families import QSettings, ReplaySettings
+from tolman.settings.schema import Settings
 
 
 class Clock:
-    def __init__(self, settings: QSettings) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.steps = 0
         self.next_round = 0
         self.wait_for_warmup()
 
     def wait_for_warmup(self) -> None:
-        """Puts learning off until an empty replay holds a warm-up's worth of steps."""
-        period = self._settings.train_every
-        self.next_round = -(-(self.steps + max(self._settings.warmup, 1)) // period) * period
+        """Puts learning off until an empty memory holds a warm-up, or a rollout."""
+        settings = self._settings
+        period = settings.train_every
+        wait = max(settings.warmup, 1) if isinstance(settings, ReplaySettings) else period
+        self.next_round = -(-(self.steps + wait) // period) * period
 
     def take_rounds(self) -> int:
         """How many rounds of updates have fallen due since the last call."""
@@ -24,9 +27,11 @@ class Clock:
     @property
     def epsilon(self) -> float:
         settings = self._settings
+        if not isinstance(settings, ReplaySettings):
+            return 0.0
         if self.steps < settings.warmup:
             return 1.0
-        if settings.exploration == "noisy":
+        if isinstance(settings, QSettings) and settings.exploration == "noisy":
             return 0.0
         progress = (self.steps - settings.warmup) / settings.epsilon_steps
         return _between(settings.epsilon_start, settings.epsilon_end, progress)
@@ -38,6 +43,8 @@ class Clock:
 
     @property
     def importance_exponent(self) -> float:
+        if not isinstance(self._settings, ReplaySettings):
+            return 0.0
         start, end = self._settings.importance_exponent, self._settings.importance_exponent_end
         return _between(start, end, self._annealed)
 

@@ -34,14 +34,14 @@ class Driver:
         self.awaiting = np.zeros(count, bool)  # acted, and not yet told the outcome
         self.unrecorded = np.zeros(count, bool)  # `latest` is news from `observe`
         self.repeats_left = np.zeros(count, np.int32)
-        self.value = np.zeros(count, np.float32)  # the best Q at the last choice
+        self.value = np.zeros(count, np.float32)  # at the last choice
 
     @property
     def actor(self) -> Actor:
         return self._packing.unpack(jax.tree.map(np.array, self._actor))
 
     def act(self, percept: Percept, active: Tensor) -> Tensor:
-        """Action indices [B, branches], which have meaning only for the `active` copies."""
+        """Actions [B, ...], which have meaning only for the `active` copies."""
         engine, row = self._engine, self.row
         self._layout.check(percept, engine.clock.steps)
         if not _all(percept.mask) and not percept.mask[active].any(-1).all():
@@ -87,8 +87,10 @@ class Driver:
             self.end_episodes(ended)
 
     def override(self, action: Tensor, active: Tensor) -> None:
-        """Says which actions [B, branches] were really taken."""
-        differs = active & (action != self.row.action).any(1)
+        """Says which actions [B, ...] were really taken."""
+        actions = self._layout.actions
+        as_given = actions.from_env(actions.to_env(self.row.action), self.count)
+        differs = active & (action != as_given).any(1)
         self.row.explored[differs] = True
         self.row.action[differs] = action[differs]
 
@@ -98,7 +100,7 @@ class Driver:
         final = which & (self.unrecorded | row.terminated) & ~row.first
         if self.recording and final.any():
             self._arrival.present[:] = final
-            self._engine.record(self._sent)
+            self._engine.record(self._actor, self._sent)
         row.first[which] = True
         row.reward[which] = 0
         row.terminated[which] = self.awaiting[which] = self.unrecorded[which] = False
@@ -120,8 +122,10 @@ class Driver:
     def _due(self, percept: Percept, active: Tensor) -> Tensor:
         """The copies that have finished repeating their action, or may repeat it no longer."""
         row = self.row
-        legal = np.take_along_axis(percept.mask, row.action[..., None], 2).all((1, 2))
-        due = active & (row.first | row.terminated | (self.repeats_left == 0) | ~legal)
+        due = row.first | row.terminated | (self.repeats_left == 0)
+        if self._layout.actions.controls.branches:
+            due |= ~np.take_along_axis(percept.mask, row.action[..., None], 2).all((1, 2))
+        due &= active
         self.repeats_left[due] = self._settings.action_repeat
         self.repeats_left -= active
         return due
@@ -153,6 +157,6 @@ def _all(flags: Tensor) -> bool:
 
 def diverged(step: int) -> DivergenceError:
     return DivergenceError(
-        f"At step {step:,} the action values are no longer finite. Lower learning_rate, or set "
-        "normalize=true and normalize_rewards=true."
+        f"At step {step:,} the network's outputs are no longer finite. Lower learning_rate, or "
+        "set normalize=true and normalize_rewards=true."
     )

@@ -11,14 +11,14 @@ import psutil
 from tolman.agent.blueprint import Blueprint
 from tolman.agent.clock import Clock
 from tolman.agent.programs import programs_for
-from tolman.agent.system import NO_STATISTICS, accumulate
-from tolman.algorithms.q_learning import Learner
+from tolman.agent.system import accumulate
+from tolman.algorithms.base import Learner
 from tolman.errors import SettingError
 from tolman.experience import Tensor
 from tolman.maths import randomness
 from tolman.maths.packing import Packed
 from tolman.memory import pieces
-from tolman.memory.replay import Memory, Replay
+from tolman.memory.ring import Memory, Ring
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _SHARE_OF_ACCELERATOR = 0.75  # the rest is for the network and its activations
@@ -35,6 +35,7 @@ class Engine:
         self.memory: Memory | None = None  # made on first use, in as many lanes as that needs
         self.memory_host: Any = None  # the CPU, if the memory does not fit beside the learner
         self.saved_pieces: dict[tuple[range, int], str] = {}  # files, by `pieces.spans`
+        self._unreported: Tensor = None  # the statistics of a round that `act` had to run
 
     def get_learner(self) -> Learner:
         """A copy on the host."""
@@ -43,86 +44,95 @@ class Engine:
     def set_learner(self, learner: Learner) -> None:
         self.learner = to_device(self.programs.learner.pack(learner))
 
-    def check_room(self, replay: Replay) -> Any:
-        """Raises unless `replay` fits. Gives the CPU device if it has to stay there, else None."""
+    def check_room(self, ring: Ring) -> Any:
+        """Raises unless `ring` fits. Gives the CPU device if it has to stay there, else None."""
         room = accelerator_room()
-        if room is not None and replay.nbytes <= room:
+        if room is not None and ring.nbytes <= room:
             return None
         free = free_memory()
-        if replay.nbytes > free:
-            fits = int(0.8 * free / replay.packing.nbytes)
+        if ring.nbytes > free:
             smaller = ", or shrink images with frame_size" if self.system.layout.has_images else ""
+            name = "train_every" if self.system.is_on_policy else "replay_size"
+            size = getattr(self.settings, name)
             raise SettingError(
-                f"replay_size={self.settings.replay_size:,} needs {replay.nbytes / 1e9:,.1f} GB of "
-                f"memory, but {free / 1e9:.1f} GB are free. Use at most {fits:,}{smaller}."
+                f"{name}={size:,} needs {ring.nbytes / 1e9:,.1f} GB of memory, but "
+                f"{free / 1e9:.1f} GB are free. Use at most "
+                f"{int(0.8 * size * free / ring.nbytes):,}{smaller}."
             )
         return None if room is None else jax.devices("cpu")[-1]
 
-    def install(self, replay: Replay, make: Callable[[], Memory]) -> None:
+    def install(self, ring: Ring, make: Callable[[], Memory]) -> None:
         """Makes the memory, where it fits."""
-        host = self.check_room(replay)
+        host = self.check_room(ring)
         with jax.default_device(host):
             memory = make()
         self.memory = memory if host is None else jax.device_put(memory, host)
         self.memory_host, self.saved_pieces = host, {}
 
     def use_lanes(self, lanes: int) -> None:
-        memory, replay = self.memory, self.system.replay(lanes)
-        if memory is None:
-            self.install(replay, replay.init)
-        elif memory.ledger.lanes != lanes:
-            old = self.system.replay(memory.ledger.lanes)
-            self.install(replay, lambda: pieces.relane(old, memory, replay))
+        memory, ring = self.memory, self.system.ring(lanes)
+        if memory is not None and memory.ledger.lanes == lanes:
+            return
+        if memory is None or self.system.is_on_policy:
+            self.install(ring, ring.init)
+        else:
+            old = self.system.ring(memory.ledger.lanes)
+            self.install(ring, lambda: pieces.relane(old, memory, ring))
 
     def act(self, actor: Packed, arrival: Packed, recording: bool) -> tuple[Packed, Tensor]:
-        if recording and self.memory_host is None:
+        learns_first = self.system.is_on_policy and self.clock.steps >= self.clock.next_round
+        if recording and self.memory_host is None and not learns_first:
             actor, self.memory, choice = self.programs.act(
                 self.learner, actor, self.memory, arrival, True
             )
-        else:
-            actor, _, choice = self.programs.act(self.learner, actor, None, arrival, recording)
-            if recording:
-                self.record(arrival)
+            return actor, np.asarray(choice)
+        if recording:
+            self.record(actor, arrival)
+            self._unreported = self.learn() if learns_first else None
+        actor, _, choice = self.programs.act(self.learner, actor, None, arrival, recording)
         return actor, np.asarray(choice)
 
-    def record(self, arrival: Packed) -> None:
+    def record(self, actor: Packed, arrival: Packed) -> None:
         # The call may outlive this one, and the caller will write to these arrays again.
         copied = Packed(tuple(array.copy() for array in arrival.arrays))
-        self.memory = self.programs.record(self.memory, copied)
+        actor = actor if self.memory_host is None else jax.device_get(actor)
+        self.memory = self.programs.record(self.memory, actor, copied)
 
-    def learn(self) -> tuple[int, Tensor]:
-        """Starts the updates that are due. Gives their number and their statistics."""
+    def learn(self) -> Tensor:
+        """Starts the updates that are due, and gives their statistics."""
         clock = self.clock
         if self.memory is None or not (rounds := clock.take_rounds()):
-            return 0, NO_STATISTICS
+            earlier, self._unreported = self._unreported, None
+            return self.system.no_statistics if earlier is None else earlier
         plan = np.array([rounds, clock.learning_rate, clock.importance_exponent], np.float32)
         if self.memory_host is not None:
-            return rounds * self.settings.updates, self._learn_across_devices(self.memory, plan)
+            return self._learn_across_devices(self.memory, plan)
         rows, ledger = self.memory
         self.learner, ledger, statistics = self.programs.learn(self.learner, rows, ledger, plan)
         self.memory = Memory(rows, ledger)
-        return rounds * self.settings.updates, statistics
+        return statistics
 
-    def inspect(self) -> dict[str, Any]:
+    def inspect(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The network's outputs and activations on a few batches from memory. Changes nothing."""
         seen = []
-        for index in range(max(1, min(256 // self.settings.batch_size, 8))):
+        count = 1 if self.system.is_on_policy else max(1, min(256 // self.settings.batch_size, 8))
+        for index in range(count):
             key = randomness.make_key(self.clock.steps, index)
             batch, _ = self.programs.draw(self.memory, key, np.float32(0))
             seen.append(self.programs.inspect(self.learner, jax.device_get(batch)))
-        joined: dict[str, Any] = jax.tree.map(lambda *parts: np.concatenate(parts), *seen)
-        return joined
+        outputs, activations = jax.tree.map(lambda *parts: np.concatenate(parts), *seen)
+        return outputs, activations
 
     def _learn_across_devices(self, memory: Memory, plan: Tensor) -> Tensor:
-        programs, totals = self.programs, NO_STATISTICS
+        programs, totals, updates = self.programs, self.system.no_statistics, self.system.updates
         key = self.programs.learner.unpack(self.learner).key
-        for update in range(int(plan[0]) * self.settings.updates):
-            batch, places = jax.device_get(programs.draw(memory, np.array(key), plan[2]))
-            ends_round = (update + 1) % self.settings.updates == 0
+        for update in range(int(plan[0]) * updates):
+            batch, receipt = jax.device_get(programs.draw(memory, np.array(key), plan[2]))
+            ends_round = (update + 1) % updates == 0
             self.learner, key, errors, new = programs.update(
                 self.learner, batch, plan[1], ends_round
             )
-            ledger = programs.reprioritize(memory.ledger, places, np.array(errors), batch.weight)
+            ledger = programs.settle(memory.ledger, receipt, np.array(errors), batch.weight)
             self.memory = memory = Memory(memory.rows, ledger)
             totals = accumulate(totals, new)
         return totals

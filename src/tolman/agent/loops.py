@@ -26,7 +26,7 @@ class Loops:
     @staticmethod
     def fresh(blueprint: Blueprint) -> "Loops":
         engine = Engine(blueprint)
-        engine.check_room(engine.system.replay(1))
+        engine.check_room(engine.system.ring(1))
         return Loops(engine)
 
     def new_driver(self, count: int, *, recording: bool) -> Driver:
@@ -76,15 +76,17 @@ class Loops:
         action: Any,
     ) -> None:
         count, ended = len(active), terminated | truncated
-        if not self.learning or self.has_gap:
-            self.has_gap = True
-            if count in self.players:
-                self.players[count].observe(percept, reward, terminated, ended, active)
-            return
-        driver = self.recorder
         taken = (
             None if action is None else self.engine.system.layout.actions.from_env(action, count)
         )
+        if not self.learning or self.has_gap:
+            self.has_gap = True
+            if count in self.players:
+                if taken is not None:
+                    self.players[count].override(taken, active)
+                self.players[count].observe(percept, reward, terminated, ended, active)
+            return
+        driver = self.recorder
         if percept is None and (truncated & ~terminated).any():
             raise UsageError("A truncated episode needs its final observation: obs cannot be None.")
         if driver is None or driver.count != count or (active > driver.awaiting).any():
@@ -101,7 +103,7 @@ class Loops:
         driver.observe(percept, reward, terminated, ended, active)
 
     def values(self, percept: Percept) -> Tensor:
-        """Q [B, branches, actions]."""
+        """[B, ...], as the algorithm gives them."""
         engine, count = self.engine, len(percept.mask)
         engine.system.layout.check(percept, engine.clock.steps)
         recording = self.learning and not self.has_gap

@@ -16,13 +16,13 @@ from jax import Array
 
 from tolman.agent.blueprint import Blueprint
 from tolman.agent.system import Actor, System
-from tolman.algorithms.q_learning import Learner
+from tolman.algorithms.base import Learner
 from tolman.envs.descriptions import describe
-from tolman.experience import Row, Tensor, Transitions
+from tolman.experience import Row, Tensor
 from tolman.maths import randomness
 from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed, Packing
-from tolman.memory.replay import Ledger, Memory
+from tolman.memory.ring import Ledger, Memory
 from tolman.process import size_thread_pool
 
 _KEPT_PROGRAMS = 16
@@ -44,7 +44,7 @@ class Arrival(NamedTuple):
 class Programs:
     def __init__(self, blueprint: Blueprint) -> None:
         self.system = system = System(blueprint)
-        weights = system.algorithm.packing.nbytes // 4
+        weights = max(network.packing.nbytes for network in system.algorithm.networks.values()) // 4
         size_thread_pool(weights, system.settings.batch_size, system.layout.has_images)
         self.learner: Packing[Learner] = Packing(system.algorithm.init(np.random.default_rng(0)))
         row = system.blank_row(jax.tree.map(lambda a: a[0], system.layout.empty(1).observation))
@@ -58,7 +58,7 @@ class Programs:
         # The parts of `learn`, for a replay that is on another device than the learner.
         self.draw = jit(self._draw)
         self.update = jit(self._update, donate_argnums=0)
-        self.reprioritize = jit(self._reprioritize, donate_argnums=0)
+        self.settle = jit(self._settle, donate_argnums=0)
 
     def actor_packing(self, copies: int, *, exploring: bool) -> Packing[Actor]:
         actor = self.system.actor(copies, randomness.make_key(0), exploring=exploring)
@@ -67,7 +67,7 @@ class Programs:
     def _act(
         self, learner: Packed, actor: Packed, memory: Memory | None, sent: Packed, exploring: bool
     ) -> tuple[Packed, Memory | None, Array]:
-        """Records the arrival if given a memory. The result is [B, branches + 2]: a `Choice`."""
+        """Records the arrival if given a memory. The result is a `Choice`, as columns."""
         row, present, epsilon = self.arrival.unpack(sent)
         packing = self.actor_packing(len(present), exploring=exploring)
         state, choice = self.system.choose(
@@ -78,20 +78,21 @@ class Programs:
             epsilon,
             exploring=exploring,
         )
-        memory = None if memory is None else self._record(memory, sent)
+        memory = None if memory is None else self._record(memory, actor, sent)
         columns = [part.astype(np.float32) for part in choice]
         return packing.pack(state), memory, jnp.column_stack(columns)
 
-    def _record(self, memory: Memory, sent: Packed) -> Memory:
+    def _record(self, memory: Memory, actor: Packed, sent: Packed) -> Memory:
         row, present, _ = self.arrival.unpack(sent)
-        return self.system.record(self.system.replay(len(present)), memory, row, present)
+        state = self.actor_packing(len(present), exploring=True).unpack(actor)
+        return self.system.record(self.system.ring(len(present)), memory, state, row, present)
 
     def _learn(
         self, learner: Packed, rows: Packed, ledger: Ledger, plan: Array
     ) -> tuple[Packed, Ledger, Array]:
         """`plan` holds the number of rounds, the learning rate and the importance exponent."""
         state, ledger, statistics = self.system.learn(
-            self.system.replay(ledger.lanes),
+            self.system.ring(ledger.lanes),
             self.learner.unpack(learner),
             Memory(rows, ledger),
             plan[0].astype(np.int32),
@@ -101,25 +102,29 @@ class Programs:
         return self.learner.pack(state), ledger, statistics
 
     def _values(self, learner: Packed, actor: Actor, row: Row) -> Array:
-        stacks = self.system.look(actor, row)
-        return self.system.algorithm.values(self.learner.unpack(learner), stacks)
+        stacks, context = self.system.look(actor, row), self.system.context(actor, row)
+        return self.system.algorithm.values(self.learner.unpack(learner), stacks, context)
 
-    def _inspect(self, learner: Packed, batch: Transitions) -> dict[str, Any]:
-        return self.system.algorithm.inspect(self.learner.unpack(learner), batch.start)
+    def _inspect(self, learner: Packed, batch: Any) -> tuple[dict[str, Array], ...]:
+        """Outputs and activations, each [N, ...]."""
+        outputs, activations = self.system.algorithm.inspect(self.learner.unpack(learner), batch)
+        return outputs, {name: values.T for name, values in activations.items()}
 
-    def _draw(self, memory: Memory, key: Array, beta: Array) -> tuple[Transitions, Array]:
-        return self.system.draw(self.system.replay(memory.ledger.lanes), memory, key, beta)
+    def _draw(self, memory: Memory, key: Array, beta: Array) -> tuple[Any, Array]:
+        return self.system.draw(self.system.ring(memory.ledger.lanes), memory, key, beta)
 
     def _update(
-        self, learner: Packed, batch: Transitions, learning_rate: Array, ends_round: Array
+        self, learner: Packed, batch: Any, learning_rate: Array, ends_round: Array
     ) -> tuple[Packed, Array, Array, Array]:
-        algorithm = self.system.algorithm
-        state, errors, totals = algorithm.update(self.learner.unpack(learner), batch, learning_rate)
-        state = jax.tree.map(partial(jnp.where, ends_round), algorithm.end_round(state), state)
+        state, errors, totals = self.system.update(
+            self.learner.unpack(learner), batch, learning_rate
+        )
+        ended = self.system.algorithm.end_round(state)
+        state = jax.tree.map(partial(jnp.where, ends_round), ended, state)
         return self.learner.pack(state), state.key, errors, totals
 
-    def _reprioritize(self, ledger: Ledger, places: Array, errors: Array, weight: Array) -> Ledger:
-        return self.system.replay(ledger.lanes).reprioritize(ledger, places, errors, weight > 0)
+    def _settle(self, ledger: Ledger, receipt: Array, errors: Array, weight: Array) -> Ledger:
+        return self.system.ring(ledger.lanes).settle(ledger, receipt, errors, weight)
 
 
 _recent: OrderedDict[str, Programs] = OrderedDict()

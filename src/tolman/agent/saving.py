@@ -1,6 +1,6 @@
 """Saves an agent's whole state under stable names, and restores it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from tolman.experience import Row, Tensor
 from tolman.maths.packing import Packed
 from tolman.memory import pieces
 from tolman.networks.encoder import UserNetwork
-from tolman.settings.schema import QSettings
+from tolman.settings.families import FAMILIES
 from tolman.settings.values import validate
 from tolman.storage.checkpoint import CheckpointWriter, read_manifest, read_tensors
 
@@ -26,11 +26,13 @@ def save(loops: Loops, folder: Path, *, replay: bool, run: Mapping[str, Any] | N
     """`run` is the trainer's own progress, which must be replaced together with the agent."""
     engine, blueprint = loops.engine, loops.engine.blueprint
     state = _state(loops)
-    if not all(np.isfinite(weight).all() for weight in jax.tree.leaves(state["learner"].weights)):
+    weights = jax.tree.leaves([model.weights for model in state["learner"].models.values()])
+    if not all(np.isfinite(weight).all() for weight in weights):
         raise diverged(engine.clock.steps)
     writer = CheckpointWriter(folder)
     manifest = {
         "preset": blueprint.preset,
+        "algorithm": next(k for k, kind in FAMILIES.items() if type(blueprint.settings) is kind),
         "budget": blueprint.budget,
         "seed": blueprint.seed,
         "steps": engine.clock.steps,
@@ -62,7 +64,7 @@ def load(folder: Path, *, replay: bool, network: UserNetwork | None) -> Loops:
 def _restore(
     folder: Path, manifest: dict[str, Any], replay: bool, network: UserNetwork | None
 ) -> Loops:
-    settings = validate(QSettings, manifest["settings"])
+    settings = validate(FAMILIES[manifest["algorithm"]], manifest["settings"])
     if (settings.network == "custom") != (network is not None):
         raise SettingError(
             f"{folder} has a network of your own, which a file cannot hold. Pass the same kind of "
@@ -100,12 +102,9 @@ def _restore(
 
 def _state(loops: Loops) -> dict[str, Any]:
     """Everything but the replay, with each packed copy of the weights as a network again."""
-    packing = loops.engine.system.algorithm.packing
-    learner = jax.tree.map(
-        lambda node: packing.unpack(node) if isinstance(node, Packed) else node,
-        loops.engine.get_learner(),
-        is_leaf=lambda node: isinstance(node, Packed),
-    )
+    learner = loops.engine.get_learner()
+    for name, network in loops.engine.system.algorithm.networks.items():
+        learner.models[name] = _convert(learner.models[name], Packed, network.packing.unpack)
     return {
         "learner": learner,
         "recorder": None if loops.recorder is None else loops.recorder.get_state(),
@@ -116,18 +115,24 @@ def _state(loops: Loops) -> dict[str, Any]:
 
 
 def _with_networks_packed(engine: Engine, learner: Any) -> Any:
-    def is_network(node: Any) -> bool:
-        return isinstance(node, type(learner.weights))
+    for name, network in engine.system.algorithm.networks.items():
+        kind = type(network.example)
+        learner.models[name] = _convert(learner.models[name], kind, network.packing.pack)
+    return learner
 
-    pack = engine.system.algorithm.packing.pack
-    return jax.tree.map(lambda n: pack(n) if is_network(n) else n, learner, is_leaf=is_network)
+
+def _convert(tree: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    def is_kind(node: Any) -> bool:
+        return isinstance(node, kind)
+
+    return jax.tree.map(lambda node: change(node) if is_kind(node) else node, tree, is_leaf=is_kind)
 
 
 def _save_replay(engine: Engine, writer: CheckpointWriter) -> dict[str, Any] | None:
     memory = engine.memory
     if memory is None:
         return None
-    replay = engine.system.replay(memory.ledger.lanes)
+    replay = engine.system.ring(memory.ledger.lanes)
     files = {}
     for span in pieces.spans(replay, memory.ledger):
         name = engine.saved_pieces.get(span)
@@ -146,7 +151,7 @@ def _save_replay(engine: Engine, writer: CheckpointWriter) -> dict[str, Any] | N
 
 
 def _load_replay(engine: Engine, folder: Path, saved: dict[str, Any]) -> None:
-    replay = engine.system.replay(saved["lanes"])
+    replay = engine.system.ring(saved["lanes"])
     files = {(range(p["start"], p["stop"]), p["writes"]): p["file"] for p in saved["pieces"]}
 
     def read() -> Iterator[tuple[int, Row]]:

@@ -8,64 +8,87 @@ import numpy as np
 from jax import Array
 
 from tolman.agent.blueprint import Blueprint
-from tolman.algorithms.exploration import Hold, explore
-from tolman.algorithms.q_learning import STATISTICS, Learner, QLearning
-from tolman.experience import Observation, Row, Tensor, Transitions
+from tolman.algorithms.base import Algorithm, Learner
+from tolman.algorithms.ddpg import DDPG
+from tolman.algorithms.exploration import Hold, drift, explore
+from tolman.algorithms.policy_gradient import PolicyGradient
+from tolman.algorithms.q_learning import QLearning
+from tolman.experience import Context, Observation, Row, Tensor
 from tolman.maths import randomness
-from tolman.maths.returns import best_action
-from tolman.memory.replay import Ledger, Memory, Replay
+from tolman.memory.replay import Replay
+from tolman.memory.ring import Ledger, Memory, Ring
+from tolman.memory.rollouts import Rollouts
 from tolman.networks.inputs import Inputs
+from tolman.settings.families import DDPGSettings, PolicySettings, QSettings, ReplaySettings
 
-NO_STATISTICS: Tensor = np.array([[0] * len(STATISTICS), [-np.inf] * len(STATISTICS)], np.float32)
-"""Over no updates: the sums of their means, and their maxima."""
+_PARTS: dict[type, tuple[Any, Any]] = {
+    QSettings: (QLearning, Replay),
+    DDPGSettings: (DDPG, Replay),
+    PolicySettings: (PolicyGradient, Rollouts),
+}
 
 _Carry = tuple[Learner, Ledger, Array]
 
 
 class Actor(NamedTuple):
-    """What B copies remember between steps."""
+    """What B copies remember between steps. What the settings do not need is None."""
 
     past: Observation | None  # [B, history - 1, ...]
+    carry: Tensor  # [B, K]
     hold: Hold | None
+    noise: Tensor  # [B, dimensions]
     key: Tensor
 
 
 class Choice(NamedTuple):
-    action: Tensor  # int32 [B, branches]
-    value: Tensor  # float32 [B]: the best legal Q
+    action: Tensor  # [B, ...]
+    value: Tensor  # float32 [B]: the best legal Q, or V
     explored: Tensor  # bool [B]
 
 
 class System:
     def __init__(self, blueprint: Blueprint) -> None:
-        self.settings = blueprint.settings
+        self.settings = settings = blueprint.settings
         self.layout = blueprint.layout
-        self.inputs = Inputs(self.layout.fields, self.settings)
-        branches = self.layout.actions.branches
-        self.algorithm = QLearning(self.inputs, branches, self.settings, blueprint.network)
+        self.inputs = Inputs(self.layout.fields, self.layout.actions.controls, settings)
+        algorithm, self._ring = _PARTS[type(settings)]
+        self.algorithm: Algorithm = algorithm(self.inputs, settings, blueprint.network)
+        self.is_on_policy = isinstance(settings, PolicySettings)
+        """Then a round that is due comes before the next choice, not after it."""
+        self.updates = settings.updates if isinstance(settings, ReplaySettings) else 1
+        self.no_statistics = np.float32([[0], [-np.inf]]).repeat(
+            len(self.algorithm.statistics) + 1, 1
+        )
+        """Over no updates: the sums of their means, and their maxima. The last column counts."""
 
     def blank_row(self, observation: Observation) -> Row:
         """A row of zeros around `observation`, with the same leading axes."""
-        lead, legal = observation.vector.shape[:-1], self.layout.actions.all_legal
+        lead, actions = observation.vector.shape[:-1], self.layout.actions
         return Row(
             observation,
-            np.zeros((*lead, *legal.shape), bool),
-            np.zeros((*lead, len(legal)), np.int32),
+            np.zeros((*lead, *actions.all_legal.shape), bool),
+            actions.blank(*lead),
             np.zeros(lead, np.float32),
             *(np.zeros(lead, bool) for _ in range(3)),
         )
 
-    def replay(self, lanes: int) -> Replay:
-        return Replay(self.blank_row(self.inputs.stored()), lanes, self.settings)
+    def ring(self, lanes: int) -> Ring:
+        row = self.blank_row(self.inputs.stored())._replace(carry=self._blank_carry())
+        ring: Ring = self._ring(row, lanes, self.settings)
+        return ring
 
     def actor(self, copies: int, key: Tensor, *, exploring: bool) -> Actor:
-        past = None
-        if self.settings.history > 1:
-            past = self.inputs.stored(copies, self.settings.history - 1)
-            past = past._replace(images=()) if self.settings.stacked else past
-        holds = exploring and self.settings.exploration == "extended"
-        hold = Hold.none(copies, len(self.layout.actions.branches)) if holds else None
-        return Actor(past, hold, key)
+        settings, blank = self.settings, self.layout.actions.blank
+        past = hold = noise = None
+        if settings.history > 1:
+            past = self.inputs.stored(copies, settings.history - 1)
+            past = past._replace(images=()) if settings.stacked else past
+        if exploring and isinstance(settings, QSettings | DDPGSettings):
+            is_extended = settings.exploration == "extended"
+            hold = Hold(blank(copies), np.zeros(copies, np.int32)) if is_extended else None
+        if exploring and isinstance(settings, DDPGSettings) and settings.noise != "none":
+            noise = blank(copies)
+        return Actor(past, self._blank_carry(copies), hold, noise, key)
 
     def look(self, actor: Actor, row: Row) -> Observation:
         """The stacks [B, history, ...] that end with `row`. An episode's first frame pads them."""
@@ -81,6 +104,11 @@ class System:
         stacks: Observation = jax.tree.map(extend, actor.past, new)
         return stacks
 
+    def context(self, actor: Actor, row: Row) -> Context | None:
+        if actor.carry is None:
+            return None
+        return Context(actor.carry, row.first[None], row.action[None])
+
     def choose(
         self,
         learner: Learner,
@@ -92,59 +120,73 @@ class System:
         exploring: bool,
     ) -> tuple[Actor, Choice]:
         """Actions at `row` [B]. Only the copies that are `present` [B] remember it."""
-        stacks = self.look(actor, row)
-        noise = randomness.fold(actor.key, 0) if exploring else None
-        q = self.algorithm.values(learner, stacks, noise)
-        action = greedy = best_action(q, row.mask)
-        hold, past = actor.hold, actor.past
-        if exploring or self.settings.epsilon_frozen:
-            key = randomness.fold(actor.key, 1)
-            action, hold = explore(greedy, row.mask, row.first, epsilon, hold, key)
+        settings, stacks = self.settings, self.look(actor, row)
+        past, _, hold, noise, key = actor
+        own_key = randomness.fold(key, 0) if exploring else None
+        own, value, carry = self.algorithm.act(
+            learner, stacks, row.mask, self.context(actor, row), own_key
+        )
+        if noise is not None and isinstance(settings, DDPGSettings):
+            reversion = settings.noise_reversion if settings.noise == "ou" else 1
+            noise = drift(noise, row.first, reversion, randomness.fold(key, 2))
+            own = (own + settings.noise_scale * noise).clip(-1, 1)
+        action = own
+        if not self.is_on_policy if exploring else settings.epsilon_frozen:
+            action, hold = explore(own, row.mask, row.first, epsilon, hold, randomness.fold(key, 1))
         if past is not None:
             kept = stacks._replace(images=stacks.images[: len(past.images)])
             past = jax.tree.map(lambda stack: stack[:, 1:], kept)
-        past, hold = select(present, (past, hold), (actor.past, actor.hold))
-        value = jnp.where(row.mask, q, -jnp.inf).max(2).mean(1)
-        choice = Choice(action, value, (action != greedy).any(1))
-        return Actor(past, hold, randomness.advance(actor.key)), choice
+        past, carry, hold, noise = select(present, (past, carry, hold, noise), actor[:4])
+        choice = Choice(action, value, (action != own).any(1))
+        return Actor(past, carry, hold, noise, randomness.advance(key)), choice
 
-    def record(self, replay: Replay, memory: Memory, row: Row, present: Array) -> Memory:
+    def record(self, ring: Ring, memory: Memory, actor: Actor, row: Row, present: Array) -> Memory:
+        """`actor` has not yet seen `row`."""
         newest = jax.tree.map(lambda stack: stack[:, -1], self.inputs.prepare(row.observation))
-        return replay.add(memory, row._replace(observation=newest), present)
+        return ring.add(memory, row._replace(observation=newest, carry=actor.carry), present)
 
-    def draw(
-        self, replay: Replay, memory: Memory, key: Array, beta: Array
-    ) -> tuple[Transitions, Array]:
-        return replay.sample(memory, randomness.fold(key, 2), beta, self.settings.batch_size)
+    def draw(self, ring: Ring, memory: Memory, key: Array, beta: Array) -> tuple[Any, Array]:
+        return ring.sample(memory, randomness.fold(key, 2), beta)
+
+    def update(
+        self, learner: Learner, batch: Any, learning_rate: Array
+    ) -> tuple[Learner, Array, Array]:
+        """As the algorithm's, with a last statistic that is 1 unless the batch was empty."""
+        learner, errors, statistics = self.algorithm.update(learner, batch, learning_rate)
+        return learner, errors, jnp.column_stack([statistics, jnp.full(2, batch.weight.any())])
 
     def learn(
         self,
-        replay: Replay,
+        ring: Ring,
         learner: Learner,
         memory: Memory,
         rounds: Array,
         learning_rate: Array,
         beta: Array,
     ) -> tuple[Learner, Ledger, Array]:
-        """`rounds` rounds of updates, and their statistics, combined as in `NO_STATISTICS`."""
+        """`rounds` rounds of updates, and their statistics, combined as in `no_statistics`."""
 
         def update(_: Array, carry: _Carry) -> _Carry:
             learner, ledger, totals = carry
-            batch, places = self.draw(replay, Memory(memory.rows, ledger), learner.key, beta)
-            learner, errors, statistics = self.algorithm.update(learner, batch, learning_rate)
-            ledger = replay.reprioritize(ledger, places, errors, batch.weight > 0)
+            batch, receipt = self.draw(ring, Memory(memory.rows, ledger), learner.key, beta)
+            learner, errors, statistics = self.update(learner, batch, learning_rate)
+            ledger = ring.settle(ledger, receipt, errors, batch.weight)
             return learner, ledger, accumulate(totals, statistics)
 
         def one_round(index: Array, carry: _Carry) -> _Carry:
-            count = self.settings.updates
+            count = self.updates
             carry = (
                 jax.lax.fori_loop(0, count, update, carry) if count > 1 else update(index, carry)
             )
             return self.algorithm.end_round(carry[0]), carry[1], carry[2]
 
-        start = (learner, memory.ledger, NO_STATISTICS)
+        start = (learner, memory.ledger, self.no_statistics)
         result: _Carry = jax.lax.fori_loop(0, rounds, one_round, start)
         return result
+
+    def _blank_carry(self, *lead: int) -> Tensor:
+        size = self.algorithm.carry_size
+        return np.zeros((*lead, size), np.float32) if size else None
 
 
 def accumulate(totals: Tensor, statistics: Array) -> Array:

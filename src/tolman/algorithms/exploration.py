@@ -1,5 +1,6 @@
-"""ε-greedy choice, optionally temporally extended (Dabney, Ostrovski and Barreto, 2021)."""
+"""Exploration from outside the policy: random actions, and noise on continuous ones."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -16,28 +17,38 @@ _LONGEST_HOLD = 100
 class Hold(NamedTuple):
     """The random action that each copy is repeating."""
 
-    action: Tensor  # int32 [B, branches]
+    action: Tensor  # [B, ...]
     remaining: Tensor  # int32 [B]
-
-    @staticmethod
-    def none(copies: int, branches: int) -> "Hold":
-        return Hold(np.zeros((copies, branches), np.int32), np.zeros(copies, np.int32))
 
 
 def explore(
     greedy: Array, mask: Array, first: Array, epsilon: Array, hold: Hold | None, key: Array
 ) -> tuple[Array, Hold | None]:
-    """`greedy` [B, branches], or for each copy with chance `epsilon` a random legal action."""
+    """`greedy` [B, ...], or for each copy with chance `epsilon` a uniform random legal action.
+
+    With a `hold` it is temporally extended (Dabney, Ostrovski and Barreto, 2021).
+    """
     coin, duration = randomness.uniform(randomness.fold(key, 0), (2, len(greedy)))
-    random = best_action(randomness.uniform(randomness.fold(key, 1), mask.shape), mask)
+    is_continuous = greedy.dtype.kind == "f"
+    draw = randomness.uniform(randomness.fold(key, 1), (greedy if is_continuous else mask).shape)
+    random = 2 * draw - 1 if is_continuous else best_action(draw, mask)
     starts = coin < epsilon
     action = jnp.where(starts[:, None], random, greedy)
     if hold is None:
         return action, None
-    still_legal = pick(mask[..., None], hold.action).all((1, 2))
+    still_legal = is_continuous or pick(mask[..., None], hold.action).all((1, 2))
     holding = (hold.remaining > 0) & ~first & still_legal
     action = jnp.where(holding[:, None], hold.action, action)
     # P(length ≥ n) = 1/n: the tail of the paper's zeta distribution with μ = 2.
     length = jnp.minimum(1 / duration, _LONGEST_HOLD).astype(np.int32)
     remaining = jnp.where(holding, hold.remaining, jnp.where(starts, length, 1)) - 1
     return action, Hold(action, remaining)
+
+
+def drift(noise: Array, first: Array, reversion: float, key: Array) -> Array:
+    """The next Ornstein-Uhlenbeck noise [B, dimensions], of variance 1, new with each episode.
+
+    With a `reversion` of 1 it is independent Gaussian noise.
+    """
+    fresh, kept = randomness.normal(key, noise.shape), 1 - reversion
+    return jnp.where(first[:, None], fresh, kept * noise + math.sqrt(1 - kept**2) * fresh)

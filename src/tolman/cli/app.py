@@ -40,20 +40,20 @@ def train(
     config: Annotated[Path | None, Option(help="A TOML file; the other options win.")] = None,
     set_: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A setting; `tolman presets dqn` lists them."),
+        Option("--set", metavar="KEY=VALUE", help="A setting; `tolman presets NAME` lists them."),
     ] = None,
     env_arg: EnvArgs = None,
 ) -> None:
     """Train an agent."""
+    from tolman.settings.families import check_names
     from tolman.settings.run_config import RunConfig
-    from tolman.settings.schema import QSettings
-    from tolman.settings.values import check_names, read_assignments
+    from tolman.settings.values import read_assignments
 
     stored = RunConfig() if config is None else RunConfig.read(config)
     settings = read_assignments(set_ or [], "--set")
     for name in settings.keys() & {"preset", "steps", "seed", "out"}:
         raise SettingError(f"'{name}' is an option of its own: use --{name}.")
-    check_names(QSettings, stored.settings | settings)
+    check_names(stored.settings | settings)
     env_args = stored.env_args | read_assignments(env_arg or [], "--env-arg")
     if env is None and (stored.env is None or ":" in stored.env):
         raise SettingError(f"Name the environment: tolman train ENV. {_ENV_HELP}")

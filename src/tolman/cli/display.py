@@ -69,10 +69,9 @@ class Display:
             return
         seconds = time.monotonic() - self._started
         print(f"Trained {self.agent.preset} to {self.agent.steps:,} steps in {seconds:.1f} s.")
-        if self.agent.steps < (warmup := self.agent.settings.warmup):
-            print(
-                f"It has learnt nothing yet: its warm-up takes {warmup:,} steps (--set warmup=N)."
-            )
+        wait = "warmup" if hasattr(self.agent.settings, "warmup") else "train_every"
+        if self.agent.steps <= (first := getattr(self.agent.settings, wait)):
+            print(f"It has learnt nothing yet: that starts after {first:,} steps (--set {wait}=N).")
         if self._evaluation is not None and self._evaluation.step == self.agent.steps:
             metrics = self._evaluation.metrics
             cut = f", {metrics['cut']} of them cut short" if metrics["cut"] else ""

@@ -3,8 +3,7 @@
 import json
 import textwrap
 
-from tolman.settings.presets import find_preset, preset_names
-from tolman.settings.schema import QSettings
+from tolman.settings.presets import Situation, find_preset, preset_names
 
 
 def list_presets() -> str:
@@ -14,19 +13,21 @@ def list_presets() -> str:
 
 
 def describe_preset(name: str) -> str:
-    """TOML, which `--config` reads. What depends on the observations or the budget is a comment."""
+    """TOML, which `--config` reads. What depends on the situation or the budget is a comment."""
     preset = find_preset(name)
-    kinds = preset.kinds
-    values = {kind: preset.resolve(kind, preset.steps, {}).model_dump() for kind in kinds}
-    extremes = [preset.resolve(kind, n, {}).model_dump() for kind in kinds for n in (1, 10**9)]
+    situations = preset.situations
+    values = {each: preset.resolve(each, preset.steps, {}).model_dump() for each in situations}
+    extremes = [preset.resolve(each, n, {}).model_dump() for each in situations for n in (1, 10**9)]
     lines = [f"# {preset.description}", f'preset = "{preset.name}"', f"steps = {preset.steps}"]
-    for setting, field in QSettings.model_fields.items():
+    for setting, field in preset.family.model_fields.items():
         lines += ["", *(f"# {line}" for line in textwrap.wrap(field.description or "", 96))]
-        shown = {kind: json.dumps(values[kind][setting]) for kind in kinds}
-        line = f"{setting} = {shown[kinds[0]]}"
+        shown: dict[str, Situation] = {}  # each value, with the plainest situation that has it
+        for situation in situations:
+            shown.setdefault(json.dumps(values[situation][setting]), situation)
+        line = f"{setting} = {next(iter(shown))}"
         linked = [setting, "target"] if setting in ("tau", "target_every") else [setting]
         if any(len({resolved[name] for resolved in extremes}) > 1 for name in linked):
-            notes = ", ".join(f"{kind}: {value}" for kind, value in shown.items())
+            notes = ", ".join(f"{situation}: {value}" for value, situation in shown.items())
             line = f"# {line}  (at this budget, {notes})"
         lines.append(line)
     return "\n".join(lines)

@@ -1,6 +1,7 @@
-"""Translates between an action space and the indices that a network chooses."""
+"""Translates between an action space and the actions that a network chooses."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,42 +9,121 @@ import numpy as np
 from gymnasium import spaces
 
 from tolman.errors import EnvError, SettingError, SpaceError, UsageError
-from tolman.experience import Tensor
+from tolman.experience import Controls, Tensor
 
 
-class Actions:
-    """Actions as indices int32 [branches]: one branch, or one for each entry of a MultiDiscrete."""
+class Actions(ABC):
+    space: spaces.Space[Any]
+    controls: Controls
+    all_legal: Tensor  # bool [branches, actions]: the mask that forbids nothing
 
-    def __init__(self, space: spaces.Space[Any], subset: Sequence[int] = ()) -> None:
-        if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+    @staticmethod
+    def of(space: spaces.Space[Any], subset: Sequence[int] = ()) -> "Actions":
+        if subset and not isinstance(space, spaces.Discrete):
+            raise SettingError(f"The setting `actions` needs a Discrete space, not {_name(space)}.")
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            return Choices(space, subset)
+        if isinstance(space, spaces.Box):
+            return Ranges(space)
+        raise SpaceError(f"Actions must be Discrete, MultiDiscrete or a Box, not {_name(space)}.")
+
+    def each(self, actions: Tensor) -> list[Any]:
+        """B actions of the space, apart, as an environment's `step` takes them."""
+        if isinstance(self.space, spaces.Discrete):
+            return list(actions.tolist())
+        return [actions[copy, ...] for copy in range(len(actions))]
+
+    @abstractmethod
+    def blank(self, *lead: int) -> Tensor:
+        """Zeros in the shape and dtype of a network's actions."""
+
+    @abstractmethod
+    def to_env(self, chosen: Tensor, xp: Any = np) -> Tensor:
+        """[B, ...] to B actions of the space; with `xp=jax.numpy`, in 32 bits under `jit`."""
+
+    @abstractmethod
+    def from_env(self, actions: Any, count: int) -> Tensor:
+        """`count` actions of the space, as a network has them."""
+
+    @abstractmethod
+    def read_mask(self, mask: Any, lead: tuple[int, ...], xp: Any = np) -> Tensor:
+        """A mask over the space's actions, as bool [*lead, branches, actions]."""
+
+
+class Ranges(Actions):
+    """A Box, as float32 [dimensions] between -1 and 1."""
+
+    space: spaces.Box
+
+    def __init__(self, space: spaces.Box) -> None:
+        if not (space.is_bounded() and space.low.size):
             raise SpaceError(
-                f"Q-learning needs Discrete or MultiDiscrete actions, not {_name(space)}. "
-                "Gymnasium's DiscretizeAction wrapper makes a Box discrete."
+                f"Continuous actions need finite bounds, but the action space is {space}. Give the "
+                "Box the range that the environment really uses."
             )
+        self.space, self.controls = space, Controls(dimensions=space.low.size)
+        self.all_legal = np.ones((1, 1), bool)
+        self._is_whole = np.dtype(space.dtype).kind != "f"
+        self._low, self._high = (b.ravel().astype(np.float64) for b in (space.low, space.high))
+        if self._is_whole:  # 64-bit bounds may have been rounded outwards
+            self._low, self._high = (
+                np.where(np.abs(b) > 2**53, np.nextafter(b, 0), b) for b in (self._low, self._high)
+            )
+        # Whole numbers get half a unit more at each end, so that the bounds are as likely as any.
+        self._halves = (self._low - self._is_whole / 2) / 2, (self._high + self._is_whole / 2) / 2
+
+    def blank(self, *lead: int) -> Tensor:
+        return np.zeros((*lead, self.controls.dimensions), np.float32)
+
+    def to_env(self, chosen: Tensor, xp: Any = np) -> Tensor:
+        place = chosen.clip(-1, 1).astype(np.float64 if xp is np else np.float32)
+        actions = self._halves[0] * (1 - place) + self._halves[1] * (1 + place)
+        actions = (actions.round() if self._is_whole else actions).clip(self._low, self._high)
+        dtype = self.space.dtype if xp is np else np.int32 if self._is_whole else np.float32
+        return actions.astype(dtype).reshape(len(chosen), *self.space.shape)
+
+    def from_env(self, actions: Any, count: int) -> Tensor:
+        given = np.asarray(actions)
+        if given.size == count * len(self._low) and given.dtype.kind in "biuf":
+            middle, reach = self._halves[1] + self._halves[0], self._halves[1] - self._halves[0]
+            offsets = given.reshape(count, -1) - middle
+            if (np.abs(offsets) <= reach * (1 + 1e-6) + np.abs(middle) * 1e-7).all():
+                return (offsets / np.where(reach > 0, reach, 1)).clip(-1, 1).astype(np.float32)
+        raise UsageError(f"action={actions!r} is not one of the agent's actions, {self.space}.")
+
+    def read_mask(self, mask: Any, lead: tuple[int, ...], xp: Any = np) -> Tensor:
+        raise EnvError(f"An action mask cannot apply to continuous actions, {self.space}.")
+
+
+class Choices(Actions):
+    """Indices int32 [branches]: one branch, or one for each entry of a MultiDiscrete."""
+
+    def __init__(
+        self, space: spaces.Discrete[Any] | spaces.MultiDiscrete[Any], subset: Sequence[int]
+    ) -> None:
         self.space = space
         self._sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         self._starts = np.ravel(space.start).astype(np.int64)
-        self._is_scalar = isinstance(space, spaces.Discrete)
-        if subset and not self._is_scalar:
-            raise SettingError("The setting `actions` needs a Discrete space, not MultiDiscrete.")
         for action in subset:
             if not space.contains(action):
                 raise SettingError(f"actions={list(subset)} has {action}, which is not in {space}.")
         self._subset = np.array(subset, np.int64) - self._starts if subset else None
         self.branches = (len(subset),) if subset else tuple(self._sizes.tolist())
+        self.controls = Controls(self.branches)
         self.all_legal = np.arange(max(self.branches)) < np.array(self.branches)[:, None]
         self._mask_entry = np.zeros(self.all_legal.shape, np.int32)  # in the space's flat mask
         entries = np.arange(self._sizes.sum()) if self._subset is None else self._subset
         self._mask_entry[self.all_legal] = entries
 
-    def to_env(self, indices: Tensor, xp: Any = np) -> Tensor:
-        """[B, branches] to B actions of the space; with `xp=jax.numpy`, in int32 under `jit`."""
-        chosen = indices if self._subset is None else xp.asarray(self._subset)[indices]
-        actions = (chosen + self._starts).astype(self.space.dtype if xp is np else np.int32)
-        return actions.reshape(len(indices), *(self.space.shape or ()))
+    def blank(self, *lead: int) -> Tensor:
+        return np.zeros((*lead, len(self.branches)), np.int32)
+
+    def to_env(self, chosen: Tensor, xp: Any = np) -> Tensor:
+        offsets = chosen if self._subset is None else xp.asarray(self._subset)[chosen]
+        actions = (offsets + self._starts).astype(self.space.dtype if xp is np else np.int32)
+        return actions.reshape(len(chosen), *(self.space.shape or ()))
 
     def from_env(self, actions: Any, count: int) -> Tensor:
-        """`count` actions of the space, as [count, branches]."""
         given = np.asarray(actions)
         if given.size == count * len(self._sizes) and given.dtype.kind in "iuf":
             offsets = given.reshape(count, -1, 1) - self._starts[:, None]
@@ -55,10 +135,7 @@ class Actions:
         raise UsageError(f"action={actions!r} is not one of the agent's actions, {within}.")
 
     def read_mask(self, mask: Any, lead: tuple[int, ...], xp: Any = np) -> Tensor:
-        """A mask over the space's actions, as bool [*lead, branches, actions].
-
-        That of a MultiDiscrete is one array for each branch, or those arrays joined.
-        """
+        """That of a MultiDiscrete is one array for each branch, or those arrays joined."""
         apart = [(*lead, size) for size in self._sizes.tolist()]
         if isinstance(mask, tuple | list) and [np.shape(part) for part in mask] == apart:
             mask = xp.concatenate([xp.asarray(part) for part in mask], axis=-1)

@@ -53,6 +53,10 @@ class AtariGame:
                 "Use the game's ALE/...-v5 id, or set the environment argument frameskip=4."
             )
 
+    @property
+    def is_continuous(self) -> bool:
+        return bool((self._from_id | self._env_args).get("continuous"))
+
     def implied_settings(self) -> dict[str, Any]:
         """The agent's settings that follow from the emulator and the user's arguments for it."""
         args = self._env_args

@@ -63,7 +63,7 @@ class ListCopies(Copies):
         meanwhile()
         rewards, ended = np.zeros(self.count), np.zeros((2, self.count), bool)
         finished = []
-        for copy, action in enumerate(actions.tolist() if actions.ndim == 1 else actions):
+        for copy, action in enumerate(self.layout.actions.each(actions)):
             if active[copy]:
                 result = self._envs[copy].step(action)
                 if not isinstance(result, tuple) or len(result) != 5:
@@ -121,7 +121,8 @@ class VectorCopies(Copies):
 
     def step(self, actions: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
         meanwhile()
-        if not active.all():  # they cannot sit the step out, so they need legal actions too
+        if self.layout.actions.controls.branches and not active.all():
+            # They cannot sit the step out, so they need legal actions too.
             actions[~active] = self.layout.actions.to_env(self.percept.mask.argmax(-1))[~active]
         return self._receive(*self._env.step(actions))
 

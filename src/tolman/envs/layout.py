@@ -39,6 +39,8 @@ class Layout:
         """A tree of `Field`, nested like the space."""
         if not self._leaves:
             raise SpaceError(f"The observation space {space} holds no numbers.")
+        is_one_vector = isinstance(self.space, spaces.Box) and len(self.space.shape) == 1
+        self._plain_shape = self.space.shape if is_one_vector else None
         self._to_check = [
             leaf
             for leaf in self._leaves
@@ -66,6 +68,11 @@ class Layout:
     def write(self, percept: Percept, copy: int | None, observation: Any, mask: Any) -> None:
         """Copies in one observation, or with `copy=None` a batch, as vector environments give."""
         vector, images = percept.observation
+        is_plain = type(observation) is np.ndarray and observation.shape == self._plain_shape
+        if is_plain and copy is not None and mask is None and observation.dtype.kind == "f":
+            # The commonest case, at a third of the cost.
+            vector[copy], percept.mask[copy] = observation, self.actions.all_legal
+            return
         rows, lead = (slice(None), (len(vector),)) if copy is None else (copy, ())
         for field, get, start in self._leaves:
             try:

@@ -1,14 +1,12 @@
 """What XLA has to be told, to compile well for a CPU."""
 
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-
-Tree = TypeVar("Tree")
 
 # Leave sums and element-wise work to XLA's own kernels, which are quicker at our sizes.
 _CPU_OPTIONS: dict[str, Any] = {
@@ -29,15 +27,16 @@ def _options() -> dict[str, Any] | None:
     return _CPU_OPTIONS
 
 
-def materialize(x: Tree) -> Tree:
-    """Makes XLA compute `x` once, instead of again inside each kernel that reads it.
+def materialize(x: Any, then: Callable[[Any], Any] = lambda x: x) -> Any:
+    """`then(x)`, with `x` and the result each computed once, not inside each kernel that reads it.
 
-    On a CPU it fuses across a plain barrier, but not across a conditional.
+    On a CPU, XLA fuses across a plain barrier, but not across a conditional.
     """
 
-    def behind_conditional(x: Tree) -> Any:
-        zeros = partial(jax.tree.map, jnp.zeros_like)
-        return lax.cond(lax.optimization_barrier(True), lambda x: x, zeros, x)
+    def behind_conditional(x: Any) -> Any:
+        def zeros(x: Any) -> Any:
+            return jax.tree.map(jnp.zeros_like, jax.eval_shape(then, x))
 
-    kept: Tree = lax.platform_dependent(x, cpu=behind_conditional, default=lambda x: x)
-    return kept
+        return lax.cond(lax.optimization_barrier(True), then, zeros, x)
+
+    return lax.platform_dependent(x, cpu=behind_conditional, default=then)

@@ -1,4 +1,4 @@
-"""Losses on a temporal-difference error, element by element."""
+"""Losses and their gradients, element by element."""
 
 from typing import Literal
 
@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+
+_LARGEST_LOG_RATIO = 20.0  # keeps the exponential finite
 
 
 def td_loss(
@@ -17,3 +19,21 @@ def td_loss(
     if kind == "clamped":
         target = jax.lax.stop_gradient(jnp.clip(target, value - threshold, value + threshold))
     return jnp.square(value - target)
+
+
+def policy_loss(log_ratio: Array, advantage: Array, clip: float) -> Array:
+    """`log_ratio` is of an action's probability now to when it was taken.
+
+    At 0 the gradient is that of REINFORCE. A `clip` makes it PPO's (Schulman et al., 2017).
+    """
+    ratio = jnp.exp(jnp.minimum(log_ratio, _LARGEST_LOG_RATIO))
+    limited = jnp.clip(ratio, 1 - clip, 1 + clip) if clip else ratio
+    return -jnp.where(ratio * advantage <= limited * advantage, ratio, limited) * advantage
+
+
+def invert_gradient(slope: Array, action: Array) -> Array:
+    """Scales ∂Q/∂a by the share of [-1, 1] that is left in its direction.
+
+    Beyond a bound that share is negative, which turns the action back. Hausknecht and Stone (2016).
+    """
+    return slope * jnp.where(slope > 0, 1 - action, action + 1) / 2

@@ -26,6 +26,7 @@ class Optimizer:
         self._clip = optax.clip_by_global_norm(limit) if limit else optax.identity()
         self._precondition = {
             "adam": optax.scale_by_adam(b2=decay, eps=epsilon),
+            "rmsprop": optax.scale_by_rms(decay, epsilon, eps_in_sqrt=True),
             "graves": optax.scale_by_stddev(decay, epsilon, eps_in_sqrt=True),
             "sgd": optax.identity(),
         }[settings.optimizer]

@@ -1,5 +1,6 @@
 """Targets for value learning."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,6 +18,31 @@ def n_step_return(
     powers = (gamma ** np.arange(len(rewards))).astype(np.float32)
     discount = jnp.where(terminated, 0.0, gamma ** length.astype(np.float32))
     return (powers[:, None] * rewards).sum(0), discount
+
+
+def advantages(
+    reward: Array,
+    value: Array,
+    next_value: Array,
+    terminated: Array,
+    first: Array,
+    gamma: float,
+    lambda_: float,
+) -> Array:
+    """Generalised advantage estimates of successive steps; all arrays are [T, N].
+
+    A step that is `first` in its episode passes nothing back, so a truncated episode ends on its
+    own `next_value`. With λ = 1 these are n-step returns less `value`. Schulman et al. (2016).
+    """
+    errors = reward + gamma * jnp.where(terminated, 0, next_value) - value
+
+    def step(later: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        error, terminated, first = now
+        estimate = error + gamma * lambda_ * jnp.where(terminated, 0, later)
+        return jnp.where(first, 0, estimate), estimate
+
+    steps = errors, terminated, first
+    return jax.lax.scan(step, jnp.zeros_like(errors[0]), steps, reverse=True)[1]
 
 
 def best_action(values: Array, mask: Tensor) -> Array:

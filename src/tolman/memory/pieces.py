@@ -9,7 +9,7 @@ import numpy as np
 from tolman.experience import Row, Tensor
 from tolman.maths.packing import Packed
 from tolman.memory import priorities
-from tolman.memory.replay import Ledger, Memory, Replay
+from tolman.memory.ring import Ledger, Memory, Ring
 
 PIECE_BYTES = 2**24
 
@@ -25,11 +25,11 @@ def _put(rows: Packed, piece: Packed, start: int) -> Packed:
     return Packed(tuple(jax.lax.dynamic_update_slice_in_dim(a, b, start, 0) for a, b in pairs))
 
 
-def _piece_length(replay: Replay) -> int:
+def _piece_length(replay: Ring) -> int:
     return min(max(1, PIECE_BYTES // (replay.lanes * replay.packing.nbytes)), replay.length)
 
 
-def spans(replay: Replay, ledger: Ledger) -> Iterator[tuple[range, int]]:
+def spans(replay: Ring, ledger: Ledger) -> Iterator[tuple[range, int]]:
     """The slots of each piece that holds data, and how many writes it has ever received."""
     cursor, laps = np.array(ledger.clock, np.int64)
     step = _piece_length(replay)
@@ -39,7 +39,7 @@ def spans(replay: Replay, ledger: Ledger) -> Iterator[tuple[range, int]]:
         yield slots, int((laps * len(slots) + np.clip(cursor - start, 0, len(slots))).sum())
 
 
-def read(replay: Replay, memory: Memory, slots: range) -> Row:
+def read(replay: Ring, memory: Memory, slots: range) -> Row:
     """Rows [len(slots), lanes] on the host."""
     # Whole pieces only, so that a replay that is filling up does not compile at every save.
     count = _piece_length(replay)
@@ -49,7 +49,7 @@ def read(replay: Replay, memory: Memory, slots: range) -> Row:
     return replay.packing.unpack(Packed(tuple(array[wanted] for array in piece.arrays)))
 
 
-def assemble(replay: Replay, ledger: Ledger, pieces: Iterable[tuple[int, Row]]) -> Memory:
+def assemble(replay: Ring, ledger: Ledger, pieces: Iterable[tuple[int, Row]]) -> Memory:
     """A memory made of `pieces`, each given with its first slot."""
     rows = replay.init().rows
     for start, piece in pieces:
@@ -57,7 +57,7 @@ def assemble(replay: Replay, ledger: Ledger, pieces: Iterable[tuple[int, Row]]) 
     return Memory(rows, jax.device_put(ledger))
 
 
-def relane(old: Replay, memory: Memory, new: Replay) -> Memory:
+def relane(old: Ring, memory: Memory, new: Ring) -> Memory:
     """The same experience in another number of lanes, for an agent whose loop has changed."""
     cursor, laps = np.array(memory.ledger.clock)
     rows = old.packing.unpack(jax.device_get(memory.rows))
@@ -65,7 +65,7 @@ def relane(old: Replay, memory: Memory, new: Replay) -> Memory:
 
     def standalone(places: Tensor) -> Tensor:
         """A run of rows that starts mid-episode lacks the frames for its first stacks."""
-        if old.settings.history == 1:
+        if old.history == 1:
             return places
         return places[np.logical_or.accumulate(rows.first[np.divmod(places, old.lanes)])]
 

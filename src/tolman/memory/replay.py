@@ -1,113 +1,68 @@
-"""A ring of rows [T, lanes], from which stacks and n-step windows are built when sampling.
+"""Replay: n-step windows drawn from a ring, alone or along sequences, uniformly or by priority."""
 
-Each copy of the environment writes to its own lane at its own cursor, so an episode's final row
-costs the other copies nothing.
-"""
-
-from typing import Any, NamedTuple
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.experience import Observation, Row, Tensor, Transitions
+from tolman.experience import Context, Row, Transitions
 from tolman.maths import randomness
-from tolman.maths.packing import Packed, Packing
 from tolman.memory import priorities
-from tolman.memory.priorities import SumTree
-from tolman.settings.schema import QSettings
+from tolman.memory.ring import Ledger, Memory, Ring
+from tolman.settings.families import QSettings, ReplaySettings
 
 _LEAST_ERROR = 1e-3  # so that a well-fitted transition still comes up again
+_SHARE_OF_WORST = 0.9  # in a sequence's error; the rest is the mean (Kapturowski et al., 2019)
 
 
-class Ledger(NamedTuple):
-    """All of a replay's state but its rows."""
-
-    clock: Tensor  # int32 [2, lanes]: each cursor, and how often it has wrapped
-    priorities: SumTree  # empty for uniform replay
-    top_priority: Tensor  # float32 []: what a new transition gets; None for uniform replay
-
-    @property
-    def lanes(self) -> int:
-        return int(self.clock.shape[-1])
-
-
-class Memory(NamedTuple):
-    rows: Packed
-    ledger: Ledger
-
-
-class Replay:
-    def __init__(self, row: Row, lanes: int, settings: QSettings) -> None:
-        """`row` is one example row, without leading axes."""
-        self.packing = Packing(row, largest=256)
-        self.lanes = lanes
-        self.length = max(-(-settings.replay_size // lanes), settings.history + settings.n_step + 1)
+class Replay(Ring):
+    def __init__(self, row: Row, lanes: int, settings: ReplaySettings) -> None:
+        length = max(-(-settings.replay_size // lanes), settings.window_rows)
+        super().__init__(row, lanes, length, settings)
         self.settings = settings
+        self._burn_in, self._run = 0, 1
+        if isinstance(settings, QSettings) and settings.recurrent:
+            self._burn_in, self._run = settings.burn_in, settings.sequence_length
 
     @property
     def nbytes(self) -> int:
-        return self.length * self.lanes * (self.packing.nbytes + 5 * self.settings.prioritized)
+        return super().nbytes + 5 * self.length * self.lanes * self.settings.prioritized
 
     def empty_ledger(self) -> Ledger:
         clock = np.zeros((2, self.lanes), np.int32)
         if not self.settings.prioritized:
-            return Ledger(clock, (), None)
+            return Ledger(clock)
         tree = priorities.build(np.zeros(self.length * self.lanes, np.float32))
         return Ledger(clock, tree, np.ones((), np.float32))
 
-    def init(self) -> Memory:
-        rows = jax.jit(lambda: self.packing.zeros(self.length, self.lanes, xp=jnp))()
-        return Memory(rows, jax.device_put(self.empty_ledger()))
-
-    def add(self, memory: Memory, row: Row, present: Array) -> Memory:
-        """Appends `row` [lanes] to the lanes that are `present` [lanes]."""
-        ledger = memory.ledger
-        cursor, laps = ledger.clock
-        lane = np.arange(self.lanes, dtype=np.int32)
-        slot = jnp.where(present, cursor, self.length)
-        rows = jax.tree.map(
-            lambda ring, new: ring.at[slot, lane].set(new, mode="drop", unique_indices=True),
-            memory.rows,
-            self.packing.pack(row),
-        )
-        wraps = present & (cursor == self.length - 1)
-        clock = jnp.stack([jnp.where(wraps, 0, cursor + present), laps + wraps])
-        tree = ledger.priorities
-        if tree:
-            # The row before gains its successor. This row has none yet, and the oldest row that
-            # had a whole stack has just lost a frame.
-            offsets = np.array([[-1], [0], [self.settings.history - 1]], np.int32)
-            leaves = (cursor + offsets) % self.length * self.lanes + lane
-            new = jnp.where((offsets < 0) & ~row.first, ledger.top_priority, 0)
-            tree = priorities.assign(tree, leaves.ravel(), new.ravel(), jnp.tile(present, 3))
-        return Memory(rows, Ledger(clock, tree, ledger.top_priority))
-
-    def sample(
-        self, memory: Memory, key: Array, beta: Array, size: int
-    ) -> tuple[Transitions, Array]:
-        """`size` windows, and their places for `reprioritize`."""
-        ledger = memory.ledger
+    def sample(self, memory: Memory, key: Array, beta: Array) -> tuple[Transitions, Array]:
+        """The receipt is the place at which each window or sequence starts."""
+        ledger, size = memory.ledger, -(-self.settings.batch_size // self._run)
         if ledger.priorities:
             place, priority = priorities.sample(ledger.priorities, key, size)
-            batch = self.windows(memory, place // self.lanes, place % self.lanes)
+            slot, lane = place // self.lanes, place % self.lanes
             lowest = jnp.where(priority > 0, priority, jnp.inf).min()
-            importance = jnp.where(priority > 0, (lowest / priority) ** beta, 0)
-            return batch._replace(weight=batch.weight * importance), place
-        lane = randomness.below(randomness.fold(key, 0), self.lanes, (size,))
-        cursor, laps = ledger.clock[:, lane]
-        starts = jnp.where(laps > 0, self.length - self.settings.history, cursor - 1)
-        age = 2 + randomness.below(randomness.fold(key, 1), jnp.maximum(starts, 1), (size,))
-        slot = (cursor - age) % self.length
-        batch = self.windows(memory, slot, lane)
-        return batch._replace(weight=batch.weight * (starts > 0)), slot * self.lanes + lane
+            weight = jnp.where(priority > 0, (lowest / priority) ** beta, 0)
+        else:
+            lane = randomness.below(randomness.fold(key, 0), self.lanes, (size,))
+            cursor, laps = ledger.clock[:, lane]
+            starts = jnp.where(laps > 0, self.length - self.history, cursor - 1)
+            age = 2 + randomness.below(randomness.fold(key, 1), jnp.maximum(starts, 1), (size,))
+            slot, weight = (cursor - age) % self.length, starts > 0
+        batch = (self.sequences if self.settings.recurrent else self.windows)(memory, slot, lane)
+        weight = batch.weight * jnp.tile(weight, self._run)
+        return batch._replace(weight=weight), slot * self.lanes + lane
 
-    def reprioritize(self, ledger: Ledger, place: Array, error: Array, where: Array) -> Ledger:
+    def settle(self, ledger: Ledger, receipt: Array, error: Array, weight: Array) -> Ledger:
         if not ledger.priorities:
             return ledger
-        priority = jnp.where(where, (error + _LEAST_ERROR) ** self.settings.priority_exponent, 0)
-        tree = priorities.assign(ledger.priorities, place, priority, where)
+        valid = weight > 0
+        if self.settings.recurrent:
+            error, valid = (a.reshape(self._run, -1) for a in (jnp.where(valid, error, 0), valid))
+            mean = error.sum(0) / jnp.maximum(valid.sum(0), 1)
+            error = _SHARE_OF_WORST * error.max(0) + (1 - _SHARE_OF_WORST) * mean
+            valid = valid.any(0)
+        priority = jnp.where(valid, (error + _LEAST_ERROR) ** self.settings.priority_exponent, 0)
+        tree = priorities.assign(ledger.priorities, receipt, priority, valid)
         return Ledger(ledger.clock, tree, jnp.maximum(ledger.top_priority, priority.max()))
 
     def windows(self, memory: Memory, slot: Array, lane: Array) -> Transitions:
@@ -135,25 +90,33 @@ class Replay:
             weight=(length > 0).astype(np.float32),
         )
 
-    def _read(self, memory: Memory, slot: Array, lane: Array) -> Row:
-        """Whole rows; the compiler drops the arrays that the caller leaves unused."""
-        slot, lane = jnp.broadcast_arrays(slot % self.length, lane)
+    def sequences(self, memory: Memory, slot: Array, lane: Array) -> Transitions:
+        """The sequences whose burn-in starts at rows `slot` [N] of `lane` [N].
 
-        def gather(ring: Any) -> Any:
-            return ring.at[slot, lane].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        They run across episodes. At the cursor they stop, and repeat the newest row with no weight.
+        """
+        steps = np.arange(self._burn_in + self._run + self.settings.n_step, dtype=np.int32)[:, None]
+        written = (memory.ledger.clock[0, lane] - 1 - slot) % self.length
+        slots, lanes = jnp.broadcast_arrays(slot + jnp.minimum(steps, written), lane)
+        rows, stacks = (
+            self._read(memory, slots, lane),
+            self._stack(memory, slots.ravel(), lanes.ravel()),
+        )
+        learnt = slice(self._burn_in, self._burn_in + self._run)
+        batch = self.windows(memory, slots[learnt].ravel(), lanes[learnt].ravel())
+        context = Context(self._read(memory, slot, lane).carry, rows.first, rows.action)
+        return batch._replace(start=stacks, end=stacks, context=context)
 
-        return self.packing.unpack(jax.tree.map(gather, memory.rows))
-
-    def _stack(self, memory: Memory, slot: Array, lane: Array) -> Observation:
-        """[N, history, ...], padded before an episode's start as the actor pads it."""
-        slot, lane = slot[:, None], lane[:, None]
-        if self.settings.history == 1:
-            return self._read(memory, slot, lane).observation
-        back = np.arange(self.settings.history, dtype=np.int32)[::-1]
-        first = self._read(memory, slot - back, lane).first
-        age = jnp.where(first, back, back[0]).min(1, keepdims=True)
-        stack = self._read(memory, slot - jnp.minimum(back, age), lane).observation
-        if not self.settings.stacked:
-            return stack
-        real = (back <= age)[..., None, None, None]
-        return stack._replace(images=tuple(jnp.where(real, image, 0) for image in stack.images))
+    def _note(self, ledger: Ledger, row: Row, present: Array) -> Ledger:
+        if not ledger.priorities:
+            return ledger
+        # The row before gains its successor. This row has none yet, and the oldest row that had a
+        # whole stack has just lost a frame.
+        offsets = np.array([[-1], [0], [self.history - 1]], np.int32)
+        lane = np.arange(self.lanes, dtype=np.int32)
+        leaves = (ledger.clock[0] + offsets) % self.length * self.lanes + lane
+        new = jnp.where((offsets < 0) & ~row.first, ledger.top_priority, 0)
+        tree = priorities.assign(
+            ledger.priorities, leaves.ravel(), new.ravel(), jnp.tile(present, 3)
+        )
+        return ledger._replace(priorities=tree)

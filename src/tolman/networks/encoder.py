@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,7 +12,9 @@ import numpy as np
 from jax import Array
 
 from tolman.errors import SettingError
+from tolman.experience import Context, Controls
 from tolman.maths import randomness
+from tolman.networks.core import LSTM
 from tolman.networks.inputs import Inputs
 from tolman.networks.layers import Conv, Dense, layer_norm
 from tolman.settings.schema import Settings
@@ -21,12 +23,20 @@ UserNetwork = Callable[[Any], Any]
 Activations = dict[str, Array]
 
 
+class Features(NamedTuple):
+    x: Array  # [width, B]
+    carries: Array | None  # [T, N, K] after each step, where B = T × N; None without a core
+    activations: Activations  # each layer's [units, ..., B]
+
+
 class Encoder(eqx.Module):
-    """Convolutions on each image, or the user's network on everything; then dense layers."""
+    """Convolutions on each image, or the user's network on everything; dense layers; a core."""
 
     custom: UserNetwork | None
     convs: list[list[Conv]]  # for each field
     dense: list[Dense]
+    core: LSTM | None
+    after_core: list[Dense]
     normalized: bool = eqx.field(static=True)
     nesting: Any = eqx.field(static=True)
     width: int = eqx.field(static=True)
@@ -34,14 +44,16 @@ class Encoder(eqx.Module):
     def __init__(
         self,
         inputs: Inputs,
-        hidden: tuple[int, ...],
         settings: Settings,
         custom: UserNetwork | None,
-        noisy: bool,
         rng: np.random.Generator,
+        *,
+        noisy: bool = False,
+        joined: int = 0,
     ) -> None:
+        """`joined` more inputs, such as a critic's action, enter at the first dense layer."""
         self.custom, self.nesting = custom, inputs.nesting
-        self.convs, self.dense = [], []
+        self.convs, self.dense, self.core, self.after_core = [], [], None, []
         shapes = inputs.shapes()
         width = 0
         for shape, is_image in zip(shapes, inputs.is_image, strict=True):
@@ -54,20 +66,40 @@ class Encoder(eqx.Module):
             width += math.prod(shape)
         if custom is not None:
             width = _output_width(custom, self.nesting, shapes)
-        for outputs in hidden:
-            self.dense.append(Dense(width, outputs, settings.dense_init, noisy, rng))
-            width = outputs
+
+        def stack(layers: list[Dense], width: int, sizes: tuple[int, ...]) -> int:
+            for outputs in sizes:
+                layers.append(Dense(width, outputs, settings.dense_init, noisy, rng))
+                width = outputs
+            return width
+
+        width = stack(self.dense, width + joined, settings.hidden)
+        if settings.recurrent:
+            seen = inputs.controls if settings.lstm_sees_action else Controls()
+            self.core = LSTM(width, settings.lstm_size or width, seen, rng)
+            width = self.core.width + width * bool(settings.after_lstm)
+            width = stack(self.after_core, width, settings.after_lstm)
         self.normalized = settings.layer_norm
         if self.normalized:
             # With zero biases, normalising would erase an input's length, and a zero input would
             # leave every unit dead.
-            every: list[Dense | Conv] = [*self.dense, *chain.from_iterable(self.convs)]
+            every: list[Dense | Conv] = [*self.dense, *chain(*self.convs), *self.after_core]
             for layer in every:
                 layer.bias[:] = rng.normal(0, layer.weight.std(), layer.bias.shape)
         self.width = width
 
-    def __call__(self, fields: list[Array], key: Array | None) -> tuple[Array, Activations]:
-        """Features [width, B], and every layer's activations [units, ..., B] by name."""
+    @property
+    def carry_size(self) -> int:
+        return 0 if self.core is None else 2 * self.core.width
+
+    def __call__(
+        self,
+        fields: list[Array],
+        context: Context | None = None,
+        key: Array | None = None,
+        joined: Array | None = None,
+    ) -> Features:
+        """`fields` and `joined` are [B, ...]. A key turns noisy weights on."""
         activations, batch = {}, len(fields[0])
         if self.custom is not None:
             x = jax.vmap(self.custom, out_axes=-1)(jax.tree.unflatten(self.nesting, fields))
@@ -80,10 +112,22 @@ class Encoder(eqx.Module):
                     x = activations[f"convs.{field}.{depth}"] = self._activate(conv(x))
                 parts.append(x.reshape(-1, batch))
             x = jnp.concatenate(parts)
-        for depth, dense in enumerate(self.dense):
-            x = dense(x, None if key is None else randomness.fold(key, depth))
-            x = activations[f"dense.{depth}"] = self._activate(x)
-        return x, activations
+
+        def through(name: str, layers: list[Dense], x: Array, earlier: int) -> Array:
+            for depth, dense in enumerate(layers):
+                x = dense(x, None if key is None else randomness.fold(key, earlier + depth))
+                x = activations[f"{name}.{depth}"] = self._activate(x)
+            return x
+
+        x = through("dense", self.dense, x if joined is None else jnp.concatenate([x, joined.T]), 0)
+        if self.core is None:
+            return Features(x, None, activations)
+        assert context is not None
+        remembered, carries = self.core(x, context)
+        activations["core"] = remembered
+        x = jnp.concatenate([remembered, x]) if self.after_core else remembered
+        x = through("after_core", self.after_core, x, len(self.dense))
+        return Features(x, carries, activations)
 
     def _activate(self, x: Array) -> Array:
         return jnp.asarray(jax.nn.relu(layer_norm(x) if self.normalized else x))

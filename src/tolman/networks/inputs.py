@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.experience import Field, Observation
+from tolman.experience import Controls, Field, Observation
 from tolman.maths.compiling import materialize
 from tolman.maths.moments import Moments
 from tolman.networks.frames import Frames, join_channels
@@ -26,10 +26,11 @@ class Normalizer(NamedTuple):
 class Inputs:
     """Preprocessing for one observation space."""
 
-    def __init__(self, fields: Any, settings: Settings) -> None:
+    def __init__(self, fields: Any, controls: Controls, settings: Settings) -> None:
         """`fields` is a tree of `Field`, nested like the space."""
         self._fields: list[Field] = jax.tree.leaves(fields)
         self.nesting = jax.tree.structure(fields)
+        self.controls = controls
         self._normalize = settings.normalize
         self._history = settings.history
         images = [field for field in self._fields if field.kind == "image"]
@@ -80,7 +81,7 @@ class Inputs:
                 else:
                     stack = (stack - low) * (1 / (high - low))
             elif field.kind == "category":
-                stack = _one_hot(raw[..., field.place], field.categories)
+                stack = one_hot(raw[..., field.place], field.categories)
             else:
                 stack = (reals if field.kind == "real" else raw)[..., field.place]
                 stack = stack.reshape(*stack.shape[:2], *(field.shape or (1,)))
@@ -93,7 +94,8 @@ class Inputs:
         return [field.shape[1:] for field in encoded]
 
 
-def _one_hot(indices: Array, categories: tuple[int, ...]) -> Array:
+def one_hot(indices: Array, categories: tuple[int, ...]) -> Array:
+    """[..., len(categories)] to [..., sum(categories)]."""
     owner = np.repeat(np.arange(len(categories)), categories)
     value = np.concatenate([np.arange(count, dtype=np.float32) for count in categories])
     spread = indices if len(categories) == 1 else indices[..., owner]

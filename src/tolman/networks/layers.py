@@ -6,24 +6,41 @@ Weights are made in NumPy, which needs no compilation.
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tolman.experience import Tensor
 from tolman.maths import randomness
 from tolman.maths.compiling import materialize
 
+_SMALL_BATCH = 128
 _NOISE = 0.5  # σ₀ of Fortunato et al. (2018)
 
 
 def _normal(rng: np.random.Generator, shape: tuple[int, ...], variance: float) -> Tensor:
     fan_in = math.prod(shape[1:])
     return rng.standard_normal(shape, np.float32) * np.float32(math.sqrt(variance / fan_in))
+
+
+@jax.custom_vjp
+def product(weight: Array, x: Array) -> Array:
+    """`weight @ x`. Its gradient transposes a small batch, which is quicker than the weights."""
+    return weight @ x
+
+
+def _product_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    weight, x = saved
+    if x.shape[1] > _SMALL_BATCH:
+        return dy @ x.T, weight.T @ dy
+    return dy @ x.T, lax.optimization_barrier(lax.optimization_barrier(dy.T) @ weight).T
+
+
+product.defvjp(lambda weight, x: (weight @ x, (weight, x)), _product_backward)
 
 
 class Dense(eqx.Module):
@@ -45,7 +62,7 @@ class Dense(eqx.Module):
 
     def __call__(self, x: Array, key: Array | None, outputs: slice = slice(None)) -> Array:
         """[inputs, B] to [outputs, B]. Each column has its own noise; with no key, none."""
-        y: Array = self.weight[outputs] @ x + self.bias[outputs, None]
+        y: Array = product(self.weight[outputs], x) + self.bias[outputs, None]
         if key is None or self.weight_noise is None or self.bias_noise is None:
             return y
         noise = randomness.normal(key, (len(x) + len(y), x.shape[1]))
@@ -114,12 +131,53 @@ def convolve_natively(x: Array, weight: Array, stride: int) -> Array:
 
 
 def convolve_by_matmul(x: Array, weight: Array, stride: int) -> Array:
-    """Copies out the patches and multiplies once, which XLA runs far faster on a CPU."""
-    positions = np.arange(math.prod(x.shape[:3]), dtype=np.int32).reshape(x.shape[:3])
-    windows = sliding_window_view(positions, weight.shape[2:], (1, 2))[:, ::stride, ::stride]
-    order = windows.transpose(0, 3, 4, 1, 2).ravel()
-    pixels = materialize(x.reshape(-1, x.shape[3]))
-    patches = pixels.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    matrix = weight.reshape(len(weight), -1)
-    y: Array = matrix @ patches.reshape(matrix.shape[1], -1)
-    return y.reshape(len(weight), *windows.shape[1:3], x.shape[3])
+    """Copies out the patches and multiplies them, which XLA runs far faster on a CPU.
+
+    Columns are first sorted by their remainder modulo the stride. What one weight sees along an
+    output row is then one run of memory, and a row's patches are few enough to stay in the cache.
+    """
+    channels, height, width, batch = x.shape
+    kernel, columns = weight.shape[-1], -(-width // stride)
+    rows, run = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    x = jnp.pad(x, [(0, 0), (0, 0), (0, columns * stride - width), (0, 0)])
+    phases = x.reshape(channels * height, columns, stride, batch)
+    pixels = materialize(phases, lambda phases: phases.swapaxes(1, 2)).ravel()
+    row, channel, down, across = np.indices((rows, channels, kernel, kernel), np.int32)
+    line = (channel * height + row * stride + down) * stride + across % stride
+    starts = ((line * columns + across // stride) * batch).reshape(rows, -1, 1)
+    y: Array = _multiply_runs(weight.reshape(len(weight), -1), pixels, starts, run * batch)
+    return y.swapaxes(0, 1).reshape(len(weight), rows, run, batch)
+
+
+def _runs(pixels: Array, starts: Array, length: int) -> Array:
+    numbers = lax.GatherDimensionNumbers((1,), (), (0,))
+    return lax.gather(pixels, starts, numbers, (length,), mode="promise_in_bounds")
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _multiply_runs(matrix: Array, pixels: Array, starts: Array, length: int) -> Array:
+    """[rows, outputs, length]. The gradient is by hand, to copy the runs again, not keep them."""
+    y: Array = lax.map(lambda row: matrix @ _runs(pixels, row, length), starts)
+    return y
+
+
+def _multiply_forward(matrix: Array, pixels: Array, starts: Array, length: int) -> tuple[Any, ...]:
+    return _multiply_runs(matrix, pixels, starts, length), (matrix, pixels, starts)
+
+
+def _multiply_backward(length: int, saved: tuple[Array, ...], dy: Array) -> tuple[Any, ...]:
+    matrix, pixels, starts = saved
+    numbers = lax.ScatterDimensionNumbers((1,), (), (0,))
+
+    def add(sums: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[Any, None]:
+        row, dy = now
+        spread = lax.scatter_add(sums[1], row, transposed @ dy, numbers, mode="promise_in_bounds")
+        return (sums[0] + _runs(pixels, row, length) @ dy.T, spread), None
+
+    transposed = materialize(matrix, jnp.transpose)
+    zeros = jnp.zeros_like(transposed), jnp.zeros_like(pixels)
+    (to_matrix, to_pixels), _ = lax.scan(add, zeros, (starts, dy))
+    return to_matrix.T, to_pixels, None
+
+
+_multiply_runs.defvjp(_multiply_forward, _multiply_backward)

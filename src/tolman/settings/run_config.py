@@ -12,7 +12,6 @@ from pydantic import Field
 
 from tolman.errors import SettingError
 from tolman.settings.presets import find_preset
-from tolman.settings.schema import QSettings
 from tolman.settings.values import Count, Positive, Strict, validate
 
 
@@ -40,12 +39,14 @@ class RunConfig(Strict):
 
     def chosen_settings(self) -> dict[str, Any]:
         """Of a complete config, the settings that its preset and budget do not explain."""
-        if self.settings.keys() != QSettings.model_fields.keys():
+        preset = None if self.preset is None else find_preset(self.preset)
+        if preset is None or self.settings.keys() != preset.family.model_fields.keys():
             return self.settings
-        preset, stored = find_preset(self.preset), validate(QSettings, self.settings)
-        bases = (preset.resolve(kind, self.steps or preset.steps, {}) for kind in preset.kinds)
+        stored, steps = validate(preset.family, self.settings), self.steps or preset.steps
+        bases = (preset.resolve(situation, steps, {}) for situation in preset.situations)
         changes = ({k: v for k, v in stored if v != getattr(base, k)} for base in bases)
-        return min(changes, key=len)
+        is_recurrent_by_choice = stored.recurrent and not preset.settings.get("recurrent")
+        return min(changes, key=len) | ({"recurrent": True} if is_recurrent_by_choice else {})
 
     def to_toml(self) -> str:
         arguments = self.model_dump(exclude={"settings", "env_args"}, exclude_none=True)

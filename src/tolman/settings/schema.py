@@ -1,10 +1,10 @@
-"""Every setting, with its type, range and description.
+"""The settings that every algorithm has, with their types, ranges and descriptions.
 
 The defaults are those that the classic agents share; a preset states only what it changes. Zero
 or an empty list switches a feature off, since TOML has no null.
 """
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,7 +12,9 @@ from tolman.settings.values import Count, Fraction, Integer, Positive, Several, 
 
 
 class Settings(Strict):
-    """What every algorithm has. Every count of steps is in environment steps, over all copies."""
+    """Every count of steps is in environment steps, over all copies."""
+
+    family: ClassVar[str]
 
     # Observations and actions
     normalize: bool = Field(
@@ -63,21 +65,31 @@ class Settings(Strict):
         2.0, gt=0, description="Dense weights start with this variance, divided by their fan-in."
     )
 
+    # Memory
+    recurrent: bool = Field(False, description="Add an LSTM after the dense layers.")
+    lstm_size: Count = Field(0, description="Its width; 0 for that of the layer before it.")
+    lstm_sees_action: bool = Field(True, description="It is also given the previous action.")
+    after_lstm: Several[Size] = Field(
+        (), description="Widths of dense layers after it. The first also sees the LSTM's input."
+    )
+
     # Optimisation
+    train_every: Size = Field(1, description="Steps between rounds of updates.")
+    batch_size: Size = Field(32, description="Steps in each update.")
     gamma: Fraction = Field(0.99, description="The discount.")
     reward_clip: Literal["none", "sign", "clamp"] = Field(
         "none", description="The learner sees the reward, its sign, or it clamped to [-1, 1]."
     )
     normalize_rewards: bool = Field(
         False,
-        description="Learn values in units of the rewards' running size. "
+        description="Learn values in units that follow the size of the rewards. "
         "A distributional head follows `value_limit` instead.",
     )
     reward_scale: float = Field(
         1.0, gt=0, description="A factor on rewards in the loss, after any normalisation."
     )
-    optimizer: Literal["adam", "sgd", "graves"] = Field(
-        "adam", description="`graves` is centred RMSprop with ε inside the root."
+    optimizer: Literal["adam", "sgd", "rmsprop", "graves"] = Field(
+        "adam", description="`rmsprop` has its ε inside the root, and `graves` is that, centred."
     )
     learning_rate: float = Field(2.5e-4, gt=0, description="The first learning rate.")
     learning_rate_end: float = Field(
@@ -103,6 +115,9 @@ class Settings(Strict):
     life_loss: bool = Field(
         False, description="Atari: losing a life ends the learner's return, but not the episode."
     )
+    epsilon_frozen: Fraction = Field(
+        0.05, description="A frozen agent's chance of a random action."
+    )
     log_every: Positive = Field(10_000, description="Steps between lines of learning statistics.")
     eval_every: Count = Field(250_000, description="Steps between evaluations; 0 for none.")
     eval_episodes: Size = Field(10, description="Episodes in each of those evaluations.")
@@ -113,79 +128,4 @@ class Settings(Strict):
             raise ValueError("crop takes four numbers: top, bottom, left, right")
         if len(set(self.actions)) < len(self.actions):
             raise ValueError(f"actions={list(self.actions)} names an action twice")
-        return self
-
-
-class QSettings(Settings):
-    """Q-learning."""
-
-    # Replay
-    replay_size: Size = Field(100_000, description="Rows in the replay memory.")
-    warmup: Count = Field(10_000, description="Steps of random play before learning starts.")
-    train_every: Size = Field(1, description="Steps between rounds of updates.")
-    updates: Size = Field(1, description="Updates in each round.")
-    batch_size: Size = Field(32, description="Transitions in each update.")
-    prioritized: bool = Field(False, description="Replay in proportion to the last error.")
-    priority_exponent: Fraction = Field(0.5, description="Priority is the error to this power.")
-    importance_exponent: Fraction = Field(
-        0.4, description="The first exponent of the importance weights."
-    )
-    importance_exponent_end: Fraction = Field(1.0, description="Their last exponent.")
-
-    # Targets and loss
-    n_step: Size = Field(1, description="Steps of real reward in each target.")
-    n_step_cut: bool = Field(
-        False, description="End those steps before an exploratory action, which would bias them."
-    )
-    target: Literal["none", "hard", "soft"] = Field(
-        "hard",
-        description="The target network. Giving `target_every` alone selects `hard`, and giving "
-        "`tau` alone selects `soft`.",
-    )
-    target_every: Size = Field(10_000, description="Steps between hard copies.")
-    tau: float = Field(0.005, gt=0, le=1, description="How far a soft target moves each update.")
-    double: bool = Field(False, description="The online network picks the target's action.")
-    dueling: bool = Field(False, description="Q = V + A - mean(A).")
-    dueling_streams: bool = Field(
-        True, description="When dueling, V and A each have their own last dense layer."
-    )
-    distributional: bool = Field(
-        False, description="Learn a categorical distribution of returns, by cross-entropy."
-    )
-    atoms: Annotated[Size, Field(ge=2)] = Field(51, description="Points of that distribution.")
-    value_limit: float = Field(
-        0.0,
-        ge=0,
-        description="Its points lie evenly within ± this return. With 0 they cover every return "
-        "that "
-        "the largest reward so far allows, and lie closest near zero.",
-    )
-    loss: Literal["huber", "squared", "clamped"] = Field(
-        "huber",
-        description="`clamped` moves the target to within `loss_threshold` of Q, then squares.",
-    )
-    loss_threshold: float = Field(1.0, gt=0, description="Of the Huber and the clamped loss.")
-    loss_reduction: Literal["mean", "sum", "mean_over_actions"] = Field(
-        "mean", description="Over the batch; the last divides by batch size × number of actions."
-    )
-
-    # Exploration
-    exploration: Literal["epsilon", "extended", "noisy"] = Field(
-        "epsilon",
-        description="ε-greedy; ε-greedy with each random action held for a heavy-tailed time; or "
-        "noisy weights in place of ε.",
-    )
-    epsilon_start: Fraction = Field(1.0, description="ε when the warm-up ends.")
-    epsilon_end: Fraction = Field(0.1, description="Where ε comes to rest.")
-    epsilon_steps: Positive = Field(900_000, description="Steps that ε takes to get there.")
-    epsilon_frozen: Fraction = Field(0.05, description="ε of a frozen agent.")
-
-    @model_validator(mode="after")
-    def _check_replay(self) -> Self:
-        needed = self.num_envs * (self.history + self.n_step + 1)
-        if self.replay_size < needed:
-            raise ValueError(
-                f"replay_size={self.replay_size} is too small for num_envs, history and n_step: "
-                f"it needs at least {needed}"
-            )
         return self

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from tolman.errors import SettingError, suggestion
+from tolman.errors import SettingError
 
 _COUNT = re.compile(r"([+-]?\d[\d_]*(?:\.\d*)?(?:e\+?\d{1,2})?)\s*([kmg]?)", re.IGNORECASE)
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
@@ -45,17 +45,7 @@ class Strict(BaseModel):
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def check_names(model: type[BaseModel], values: Mapping[str, Any]) -> None:
-    for name in values:
-        if name not in model.model_fields:
-            raise SettingError(
-                f"Unknown setting '{name}'.{suggestion(name, model.model_fields)} "
-                "`tolman presets dqn` lists the settings."
-            )
-
-
 def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
-    check_names(model, values)
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -65,8 +55,16 @@ def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
 
 
 def read_count(name: str, value: object, *, minimum: int = 1) -> int:
+    return int(_read(Positive if minimum else Count, name, value))
+
+
+def read_flag(name: str, value: object) -> bool:
+    return bool(_read(bool, name, value))
+
+
+def _read(kind: Any, name: str, value: object) -> Any:
     try:
-        return TypeAdapter[int](Positive if minimum else Count).validate_python(value)
+        return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:
         raise _explain(error, name, value) from None
 

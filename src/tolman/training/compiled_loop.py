@@ -12,14 +12,14 @@ from jax import Array
 from tolman.agent.driver import diverged
 from tolman.agent.engine import Engine
 from tolman.agent.loops import Loops
-from tolman.agent.system import NO_STATISTICS, Actor, select
+from tolman.agent.system import Actor, select
 from tolman.envs.compiled import CompiledEnv, as_jax_key
 from tolman.errors import EnvError
 from tolman.experience import Row, Tensor
 from tolman.maths import randomness
 from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed
-from tolman.memory.replay import Memory
+from tolman.memory.ring import Memory
 from tolman.training.trace import Trace, within_budget
 
 _LONGEST_STRETCH = 1024  # steps of all copies
@@ -60,7 +60,7 @@ class CompiledLoop:
         self._env, self._total = env, total
         self._system, self._packing = first.system, first.programs.learner
         self._count = first.settings.num_envs
-        self._replay = self._system.replay(self._count)
+        self._ring = self._system.ring(self._count)
         limits = (env.max_episode_steps, first.settings.max_episode_steps)
         self._limit = min(filter(None, limits), default=0)
         self._actors = [loops.start_recording(self._count).actor for loops in agents]
@@ -116,8 +116,7 @@ class CompiledLoop:
             raise EnvError(f"At step {steps[index]:,} {_FAULTS[fault]}.")
         if not np.isfinite(value).all():
             raise diverged(clock.steps)
-        updates = plan.rounds * self._system.settings.updates
-        columns = plan.epsilon, updates, statistics, plan.active, value, reward, ended
+        columns = plan.epsilon, statistics, plan.active, value, reward, ended
         return Trace(np.array(steps), *columns)
 
     def part(self) -> None:
@@ -155,18 +154,19 @@ class CompiledLoop:
 
     def _begin(self, memory: Memory, actor: Actor, key: Array) -> tuple[Memory, World]:
         state, row = self._reset(key)
-        memory = self._system.record(self._replay, memory, row, row.first)
+        memory = self._system.record(self._ring, memory, actor, row, row.first)
         age = np.zeros(self._count, np.int32)
         return memory, World(state, age, row, actor, randomness.advance(key))
 
     def _step(self, learner: Any, memory: Memory, world: World, now: Plan) -> tuple[Any, ...]:
         """One step, in the order of the host loop."""
-        system, replay = self._system, self._replay
-        actor, choice = system.choose(
-            learner, world.actor, world.row, now.active, now.epsilon, exploring=True
+        system, ring = self._system, self._ring
+        updated, ledger, statistics = system.learn(
+            ring, learner, memory, now.rounds, now.learning_rate, now.beta
         )
-        learner, ledger, statistics = system.learn(
-            replay, learner, memory, now.rounds, now.learning_rate, now.beta
+        chooser, learner = updated if system.is_on_policy else learner, updated
+        actor, choice = system.choose(
+            chooser, world.actor, world.row, now.active, now.epsilon, exploring=True
         )
         actions = system.layout.actions.to_env(choice.action, jnp)
         state, observation, reward, terminated = jax.vmap(self._env.step)(
@@ -181,11 +181,12 @@ class CompiledLoop:
         # Always true, but it orders this write after the updates' reads. Without that XLA copies
         # the whole ring at every step.
         has_learnt = learner.updates >= 0
-        memory = system.record(replay, Memory(memory.rows, ledger), row, now.active & has_learnt)
+        memory = Memory(memory.rows, ledger)
+        memory = system.record(ring, memory, actor, row, now.active & has_learnt)
         age = world.age + 1
         ended = (row.terminated | (age == self._limit)) & now.active
         state, shown = select(ended, self._reset(world.key), (state, row))
-        memory = system.record(replay, memory, shown, ended)
+        memory = system.record(ring, memory, actor, shown, ended)
 
         seen = jax.tree.leaves((world.row.observation, row.observation))
         floats = [jnp.isfinite(a).all() for a in seen if a.dtype.kind == "f"]
@@ -201,7 +202,7 @@ class CompiledLoop:
             return *state, jax.tree.map(lambda a, new: a.at[index].set(new), log, report)
 
         each = np.zeros(self._count, np.float32)
-        report = NO_STATISTICS, each, each, each > 0, np.zeros(len(_FAULTS), bool)
+        report = self._system.no_statistics, each, each, each > 0, np.zeros(len(_FAULTS), bool)
         log = tuple(jnp.zeros((_LONGEST_STRETCH, *a.shape), a.dtype) for a in report)
         start = self._packing.unpack(packed), memory, world, log
         learner, *rest = jax.lax.fori_loop(0, length, body, start)

@@ -16,7 +16,7 @@ class HostLoop:
     def __init__(self, loops: Loops, copies: Copies, total: int) -> None:
         self._engine, self._copies, self._total = loops.engine, copies, total
         self._driver = loops.start_recording(copies.count)
-        self._learnt: tuple[int, Tensor] = (0, None)
+        self._learnt: Tensor = None
 
     def start(self, seed: int) -> None:
         self._copies.reset(env_seeds(self._copies.count, seed, 3, self._engine.clock.steps))
@@ -36,7 +36,7 @@ class HostLoop:
             terminated = terminated if lost is None else terminated | lost
             driver.observe(percept, reward, terminated, ended, active)
             value = driver.value.copy()
-            steps.append((clock.steps, epsilon, *self._learnt, active, value, reward, ended))
+            steps.append((clock.steps, epsilon, self._learnt, active, value, reward, ended))
             if clock.steps >= until or ended.any() or time.monotonic() > deadline:
                 return Trace(*(np.array(column) for column in zip(*steps, strict=True)))
 

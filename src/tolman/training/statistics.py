@@ -8,8 +8,6 @@ import numpy as np
 
 from tolman.agent.driver import diverged
 from tolman.agent.engine import Engine
-from tolman.agent.system import NO_STATISTICS
-from tolman.algorithms.q_learning import STATISTICS
 from tolman.experience import Tensor
 from tolman.storage.metrics import histogram
 from tolman.training.trace import Trace
@@ -23,15 +21,15 @@ def _add_in_order(total: Tensor, terms: Tensor) -> Tensor:
 class Episodes:
     """One line for each episode that ends."""
 
-    def __init__(self, copies: int, count: int) -> None:
-        self.count = count
-        self._open = np.zeros((5, copies))  # sums of reward, steps, best Q, loss and updates
+    def __init__(self, copies: int, count: int, value_name: str) -> None:
+        self.count, self._value_name = count, value_name
+        self._open = np.zeros((5, copies))  # sums of reward, steps, value, loss and updates
         self._first_value = np.zeros(copies)
 
     def add(self, trace: Trace) -> Iterator[dict[str, Any]]:
         each = np.empty((len(trace.step), *self._open.shape))
         each[:, 0], each[:, 1], each[:, 2] = trace.reward, 1, trace.value
-        each[:, 3], each[:, 4] = trace.statistics[:, 0, :1], trace.updates[:, None]
+        each[:, 3], each[:, 4] = trace.statistics[:, 0, :1], trace.statistics[:, 0, -1:]
         each = np.where(trace.active[:, None], each, 0)
         since = np.zeros(len(self._first_value), int)
 
@@ -55,8 +53,8 @@ class Episodes:
                 "length": int(length),
                 "epsilon": float(trace.epsilon[index]),
                 "loss": loss / updates if updates else None,
-                "q_first": float(self._first_value[copy]),
-                "q_mean": value / length,
+                f"{self._value_name}_first": float(self._first_value[copy]),
+                f"{self._value_name}_mean": value / length,
             }
         for copy in np.flatnonzero(self._open[1] == 0).tolist():
             extend(copy, len(each))
@@ -69,53 +67,50 @@ class Interval:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._updates = 0
-        self._totals = NO_STATISTICS.astype(float)
+        self._totals = engine.system.no_statistics.astype(float)
 
     def add(self, trace: Trace) -> None:
-        self._updates += int(trace.updates.sum())
         self._totals[0] = _add_in_order(self._totals[0], trace.statistics[:, 0])
         self._totals[1] = np.maximum(self._totals[1], trace.statistics[:, 1].max(0))
         if not np.isfinite(self._totals[0]).all():
             raise diverged(self._engine.clock.steps)
 
     def close(self) -> dict[str, Any]:
-        clock = self._engine.clock
+        clock, system = self._engine.clock, self._engine.system
+        updates = int(self._totals[0, -1])
         record: dict[str, Any] = {
             "kind": "learning",
             "step": clock.steps,
-            "updates": self._updates,
+            "updates": updates,
             "epsilon": clock.epsilon,
             "learning_rate": clock.learning_rate,
         }
         if np.isfinite(self._totals).all():
-            for name, (total, highest) in zip(STATISTICS, self._totals.T.tolist(), strict=True):
-                record |= {f"{name}_mean": total / self._updates, f"{name}_max": highest}
+            columns = self._totals.T[:-1].tolist()
+            for name, (total, highest) in zip(system.algorithm.statistics, columns, strict=True):
+                record |= {f"{name}_mean": total / updates, f"{name}_max": highest}
             record |= self._insides()
-        self._updates, self._totals = 0, NO_STATISTICS.astype(float)
+        self._totals = system.no_statistics.astype(float)
         return record
 
     def _insides(self) -> dict[str, Any]:
         engine = self._engine
-        seen, learner = engine.inspect(), engine.get_learner()
-        real = engine.system.layout.actions.all_legal
-        q = seen["q"].mean(0)[real]
-        record: dict[str, Any] = {"q_per_action": q.tolist()}
-        if "state_value" in seen:
-            value = float(seen["state_value"].mean())
-            record |= {"state_value": value, "advantage_per_action": (q - value).tolist()}
-        arrays = {f"activations/{name}": values for name, values in seen["activations"].items()}
-        for kind, packed in (("weights", learner.weights), ("gradients", learner.gradient)):
-            for path, leaf in jax.tree.leaves_with_path(
-                engine.system.algorithm.packing.unpack(packed)
-            ):
-                name = jax.tree_util.keystr(path, simple=True, separator=".")
-                arrays[f"{kind}/{name.removeprefix('encoder.')}"] = leaf
+        (outputs, activations), learner = engine.inspect(), engine.get_learner()
+        record: dict[str, Any] = {name: a.mean(0).tolist() for name, a in outputs.items()}
+        arrays = {f"activations/{name}": values for name, values in activations.items()}
+        for part, model in learner.models.items():
+            unpack = engine.system.algorithm.networks[part].packing.unpack
+            prefix = f"{part}." if len(learner.models) > 1 else ""
+            for kind, packed in (("weights", model.weights), ("gradients", model.gradient)):
+                for path, leaf in jax.tree.leaves_with_path(unpack(packed)):
+                    words = jax.tree_util.keystr(path, simple=True, separator=" ").split(" ")
+                    name = ".".join(word for word in words if word not in ("encoder", "towers"))
+                    arrays[f"{kind}/{prefix}{name}"] = leaf
         if not all(np.isfinite(values).all() for values in arrays.values()):
             raise diverged(engine.clock.steps)
         record["dead_units"] = {
             name: float(1 - values.reshape(-1, values.shape[-1]).any(0).mean())
-            for name, values in seen["activations"].items()
+            for name, values in activations.items()
         }
         record["histograms"] = {name: histogram(a) for name, a in arrays.items() if a.size}
         return record

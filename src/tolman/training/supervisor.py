@@ -100,7 +100,9 @@ class Supervisor:
     def _supervise(self, loop: HostLoop | CompiledLoop, count: int) -> None:
         clock, settings = self._engine.clock, self._engine.settings
         is_watched = self._folder is not None or self._callback is not None
-        episodes, interval = Episodes(count, self._progress["episodes"]), Interval(self._engine)
+        value_name = self._engine.system.algorithm.value_name
+        episodes = Episodes(count, self._progress["episodes"], value_name)
+        interval = Interval(self._engine)
         eval_every = settings.eval_every if self._source.can_copy else 0
 
         def next_multiple(period: int) -> int:

@@ -12,10 +12,9 @@ class Trace(NamedTuple):
 
     step: Tensor  # int64 [T]: the agent's count after each
     epsilon: Tensor  # [T]
-    updates: Tensor  # int [T]
-    statistics: Tensor  # [T, 2, K]: as in `NO_STATISTICS`
+    statistics: Tensor  # [T, 2, K]: as in `System.no_statistics`
     active: Tensor  # bool [T, B]: the steps that count
-    value: Tensor  # [T, B]: the best Q where the step began
+    value: Tensor  # [T, B]: the best Q, or V, where the step began
     reward: Tensor  # [T, B]
     ended: Tensor  # bool [T, B]
 

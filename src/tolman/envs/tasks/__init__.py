@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-_TASKS = {"CartPole": "cart_pole", "Catch": "catch"}
+_TASKS = {"CartPole": "cart_pole", "Catch": "catch", "Hover": "hover"}
 
 
 def make(task: str, render_mode: str | None = None, **options: Any) -> gymnasium.Env[Any, Any]:

@@ -1,56 +1,110 @@
 """Presets: one TOML file each, beside this one.
 
-A file has a `description`, a default budget of `steps`, optionally the kind of observation that it
-`needs` and a preset that it `extends`, and up to three tables of settings, applied in order:
-`settings`, `images` and `atari`. A count may be `{share, min, max}`: a share of the budget.
+A file has a `description`, an `algorithm`, a default budget of `steps`, optionally the kind of
+observation that it `needs` and a preset that it `extends`, and tables of settings, applied in this
+order where they fit: `settings`, `images`, `atari`, `continuous` and `recurrent`. A count may be
+`{share, min, max}`: a share of the budget.
 """
 
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import resources
-from typing import Any, Literal
+from itertools import product
+from typing import Any, Literal, NamedTuple
 
 from tolman.errors import SettingError, suggestion
-from tolman.settings.schema import QSettings
-from tolman.settings.values import validate
+from tolman.settings.families import FAMILIES, PolicySettings, check_names
+from tolman.settings.schema import Settings
+from tolman.settings.values import read_flag, validate
 
 Inputs = Literal["vectors", "images", "atari"]
 
 _ATARI_FRAMES = {"stacked": True, "grey": True, "history": 4, "frame_size": 84}
 
 
+class Situation(NamedTuple):
+    """All that a preset may depend on, but the budget."""
+
+    inputs: Inputs = "vectors"
+    continuous: bool = False
+    recurrent: bool = False
+
+    def __str__(self) -> str:
+        return " ".join([*(flag for flag in self._fields[1:] if getattr(self, flag)), self.inputs])
+
+
 @dataclass(frozen=True)
 class Preset:
     name: str
     description: str
+    algorithm: str
     steps: int
     needs: Literal["any", "vectors", "images"] = "any"
     settings: dict[str, Any] = field(default_factory=dict)
     images: dict[str, Any] = field(default_factory=dict)
     atari: dict[str, Any] = field(default_factory=dict)
+    continuous: dict[str, Any] = field(default_factory=dict)
+    recurrent: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def kinds(self) -> list[Inputs]:
-        """The kinds of observation that the preset suits."""
-        every: list[Inputs] = ["vectors", "images", "atari"]
-        return {"any": every, "vectors": every[:1], "images": every[1:]}[self.needs]
+    def family(self) -> type[Settings]:
+        return FAMILIES[self.algorithm]
 
-    def resolve(self, inputs: Inputs, steps: int, overrides: Mapping[str, Any]) -> QSettings:
-        """The complete settings for a kind of observation and a budget."""
-        if inputs not in self.kinds:
-            given = "vectors" if inputs == "vectors" else "images"
-            raise SettingError(
-                f"Preset '{self.name}' is for {self.needs}, but these observations are {given}. "
-                f"Use '{find_preset(None, inputs).name}', or leave the preset out."
-            )
+    @property
+    def situations(self) -> list[Situation]:
+        """Those that the preset suits, the plainest first."""
+        every: list[Inputs] = ["vectors", "images", "atari"]
+        inputs = {"any": every, "vectors": every[:1], "images": every[1:]}[self.needs]
+        continuous = {"q_learning": [False], "ddpg": [True]}.get(self.algorithm, [False, True])
+        recurrent = [False] if self.algorithm == "ddpg" else [False, True]
+        return [Situation(*parts) for parts in product(inputs, continuous, recurrent)]
+
+    def resolve(self, situation: Situation, steps: int, overrides: Mapping[str, Any]) -> Settings:
+        """The complete settings for a situation and a budget."""
+        self._check_suits(situation)
+        check_names(overrides, self.family)
         values = {
             **self.settings,
-            **(self.images if inputs != "vectors" else {}),
-            **(_ATARI_FRAMES | self.atari if inputs == "atari" else {}),
+            **(self.images if situation.inputs != "vectors" else {}),
+            **(_ATARI_FRAMES | self.atari if situation.inputs == "atari" else {}),
+            **(self.continuous if situation.continuous else {}),
+            **({"recurrent": True} | self.recurrent if situation.recurrent else {}),
         }
         values = {name: _for_budget(value, steps) for name, value in values.items()}
-        return validate(QSettings, layered(values, overrides))
+        if overrides.get("network") == "custom" and self.algorithm != "ddpg":
+            values["hidden"] = ()
+        values = layered(values, overrides)
+        if self.family is PolicySettings and "train_every" not in overrides:
+            draft = validate(PolicySettings, values | {"train_every": 2**31 - 1})
+            least = draft.num_envs * (1 if draft.critic == "none" else draft.n_step)
+            values["train_every"] = max(values.get("train_every", 1), least)
+        return validate(self.family, values)
+
+    def _check_suits(self, situation: Situation) -> None:
+        if situation.continuous not in {known.continuous for known in self.situations}:
+            kinds = "Discrete or MultiDiscrete", "continuous (a Box)"
+            wanted, given = kinds if situation.continuous else kinds[::-1]
+            cause = f"is for actions that are {wanted}, but these are {given}"
+        elif situation.inputs not in {known.inputs for known in self.situations}:
+            given = "vectors" if situation.inputs == "vectors" else "images"
+            cause = f"is for {self.needs}, but these observations are {given}"
+        else:
+            return
+        raise SettingError(
+            f"Preset '{self.name}' {cause}. Use '{default_preset(situation)}', or leave the preset "
+            "out."
+        )
+
+
+def situation_of(inputs: Inputs, continuous: bool, overrides: Mapping[str, Any]) -> Situation:
+    return Situation(inputs, continuous, read_flag("recurrent", overrides.get("recurrent", False)))
+
+
+def default_preset(situation: Situation) -> str:
+    if situation.continuous:
+        return "ppo" if situation.recurrent else "td3"
+    return "dqn" if situation.inputs == "vectors" else "atari-fast"
 
 
 def _for_budget(value: Any, steps: int) -> Any:
@@ -66,8 +120,6 @@ def layered(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, 
         implied["target"] = "soft"
     if "target_every" in overrides:
         implied["target"] = "hard"
-    if overrides.get("network") == "custom":
-        implied["hidden"] = ()
     return {**base, **implied, **overrides}
 
 
@@ -76,10 +128,7 @@ def preset_names() -> list[str]:
     return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml"))
 
 
-def find_preset(name: str | None, inputs: Inputs = "vectors") -> Preset:
-    """The preset of that name, or the default for a kind of observation."""
-    if name is None:
-        name = "dqn" if inputs == "vectors" else "atari-fast"
+def find_preset(name: str) -> Preset:
     names = preset_names()
     if name not in names:
         raise SettingError(

@@ -1,0 +1,89 @@
+"""Final scores over five seeds. Nothing here is timed. `python -m benchmarks.learning SECTION`."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+import tolman
+from benchmarks.processes import Result, thin
+
+HOVER = "tolman/Hover-v0"
+POSITION_ONLY = "popgym:popgym-PositionOnlyCartPoleEasy-v0"
+
+
+class Task(NamedTuple):
+    env: str
+    steps: int | None
+    target: float | None
+    preset: str | None = None
+    recurrent: bool = False
+    episodes: int = 100
+
+
+TASKS = {
+    "defaults": [
+        Task("Acrobot-v1", 100_000, -85),
+        Task("MountainCar-v0", 120_000, -105),
+        Task("LunarLander-v3", 100_000, 155),
+    ],
+    "policies": [
+        Task("CartPole-v1", 100_000, 475, "ppo"),
+        Task("CartPole-v1", 500_000, 475, "a2c"),
+        Task("CartPole-v1", 1_000_000, 450, "reinforce"),
+    ],
+    "continuous": [
+        Task("Pendulum-v1", 20_000, -165, episodes=200),
+        Task("LunarLanderContinuous-v3", 300_000, 200),
+    ],
+    "recurrence": [
+        Task(POSITION_ONLY, 100_000, 0.9 if recurrent else None, preset, recurrent)
+        for preset in ("dqn", "ppo")
+        for recurrent in (True, False)
+    ],
+    "hover": [Task(HOVER, None, None, "ddpg-inverting", episodes=10)],
+}
+PILOTS: dict[str, Callable[[Any], Any]] = {
+    "A PD controller": lambda obs: (3 * obs[:2] + 2.5 * obs[3:5]) * [-1, 1],
+    "Doing nothing": lambda _: np.zeros(2),
+}
+
+
+def learn(task: Task, seed: int) -> Result:
+    curve: list[tuple[float, ...]] = []
+
+    def note(event: tolman.Event) -> None:
+        if event.kind == "episode":
+            curve.append((event.step, event.metrics["return"]))
+
+    settings = {"preset": task.preset, "recurrent": task.recurrent, "eval_every": 0}
+    agent = tolman.train(task.env, steps=task.steps, seed=seed, callback=note, **settings)
+    score = tolman.evaluate(agent, task.env, episodes=task.episodes, seed=1000 + seed)
+    result = {"seed": seed, "preset": agent.preset, "steps": agent.steps, "score": score.mean}
+    if task.env == HOVER:
+        result["lengths"] = score.lengths.tolist()
+    print(task.env, task.recurrent, result, file=sys.stderr, flush=True)
+    return result | {"curve": thin(curve)}
+
+
+def fly(pilot: Callable[[Any], Any], episodes: int = 10) -> Result:
+    env, total, lengths = gymnasium.make(HOVER), 0.0, [0] * episodes
+    for episode in range(episodes):
+        (obs, _), ends = env.reset(seed=episode), [False]
+        while not any(ends):
+            obs, reward, *ends, _ = env.step(np.clip(pilot(obs), -1, 1).astype(np.float32))
+            total += float(reward)
+            lengths[episode] += 1
+    return {"score": total / episodes, "lengths": lengths}
+
+
+if __name__ == "__main__":
+    tolman.tune_process(cache=False)
+    section = sys.argv[1]
+    results: Result = {"tasks": [[learn(t, seed) for seed in range(5)] for t in TASKS[section]]}
+    if section == "hover":
+        results["pilots"] = {name: fly(pilot) for name, pilot in PILOTS.items()}
+    print(json.dumps(results))

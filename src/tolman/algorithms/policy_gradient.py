@@ -1,0 +1,220 @@
+"""Policy gradients: REINFORCE, A2C and PPO are settings of one update.
+
+`judge` turns a rollout into a lesson, `gradient` differentiates the loss on it, and `apply` takes
+the step. They are apart so that one learner can apply a gradient that another has computed.
+"""
+
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.algorithms.base import Algorithm, Learner, Proposal, summarize
+from tolman.algorithms.model import Trainable
+from tolman.experience import Context, Observation, Rollout, Tensor
+from tolman.maths import randomness
+from tolman.maths.losses import policy_loss
+from tolman.maths.packing import Packed
+from tolman.maths.returns import advantages
+from tolman.networks.encoder import UserNetwork
+from tolman.networks.inputs import Inputs
+from tolman.networks.policy_network import PolicyNetwork, PolicyOutput
+from tolman.settings.families import PolicySettings
+
+Tree = TypeVar("Tree")
+
+_LEAST_SPREAD = 0.01  # of returns, as a share of their mean
+_OFFSET_RATE = 0.2  # the share of a rollout's mean error that moves all values at once
+
+
+class Lesson(NamedTuple):
+    """A rollout, with what the policy that played it made of each step. All are [T, N]."""
+
+    rollout: Rollout
+    log_probability: Array
+    advantage: Array
+    target: Array  # for the value head, in its units
+
+
+class PolicyGradient(Algorithm):
+    statistics = ("loss", "target", "value", "entropy", "kl", "reward")
+    value_name = "value"
+
+    settings: PolicySettings
+
+    def __init__(
+        self, inputs: Inputs, settings: PolicySettings, custom: UserNetwork | None
+    ) -> None:
+        self.inputs, self.settings = inputs, settings
+        self.policy = Trainable(partial(PolicyNetwork, inputs, settings, custom), settings, False)
+        self.networks, self.carry_size = {"policy": self.policy}, self.policy.example.carry_size
+
+    def act(
+        self,
+        learner: Learner,
+        stacks: Observation,
+        mask: Array,
+        context: Context | None,
+        key: Array | None,
+    ) -> Proposal:
+        policy, value, carries, _ = self._run(learner, stacks, mask, context)
+        action = policy.mode() if key is None else policy.sample(key)
+        soundness = 0 * policy[0].reshape(len(action), -1).sum(1)
+        value = soundness + (0 if key is None else self._in_rewards(learner, value))
+        return Proposal(action, value, None if carries is None else carries[0])
+
+    def values(self, learner: Learner, stacks: Observation, context: Context | None) -> Array:
+        """V [B]."""
+        branches = self.inputs.controls.branches or (1,)
+        mask = jnp.ones((len(stacks.vector), len(branches), max(branches)), bool)
+        return self._in_rewards(learner, self._run(learner, stacks, mask, context).value)
+
+    def update(
+        self, learner: Learner, batch: Rollout, learning_rate: Array
+    ) -> tuple[Learner, Array, Array]:
+        """Some epochs over one rollout. A rollout with no step to learn from changes nothing."""
+        settings, key = self.settings, learner.key
+        judged, lesson = self.judge(learner, batch)
+        has_steps = batch.weight.any()
+        learner = jax.tree.map(partial(jnp.where, has_steps), judged, learner)
+        if not settings.recurrent:  # then any steps can share a batch
+            lesson = jax.tree.map(lambda a: a[None], _joined(lesson))
+        pieces = lesson.target.shape[1]
+        count = min(max(round(settings.train_every / settings.batch_size), 1), pieces)
+        order = None
+        if count > 1:
+            order = randomness.bits(randomness.fold(key, 0), (settings.epochs, pieces)).argsort(1)
+            order = order[:, : pieces // count * count].reshape(settings.epochs * count, -1)
+
+        def step(index: Array, carry: tuple[Learner, Array]) -> tuple[Learner, Array]:
+            learner, totals = carry
+            part = lesson if order is None else jax.tree.map(lambda a: a[:, order[index]], lesson)
+            gradient, new = self.gradient(learner, part)
+            totals = jnp.stack([totals[0] + new[0] / steps, jnp.maximum(totals[1], new[1])])
+            return self.apply(learner, gradient, learning_rate), totals
+
+        steps = settings.epochs * count
+        nothing = np.float32([[0], [-np.inf]]).repeat(len(self.statistics), 1)
+        learner, totals = jax.lax.fori_loop(0, steps * has_steps, step, (learner, nothing))
+        return learner._replace(key=randomness.advance(key)), batch.weight, totals
+
+    def judge(self, learner: Learner, rollout: Rollout) -> tuple[Learner, Lesson]:
+        """The lesson, and the learner with its running statistics moved to suit it."""
+        settings, shape = self.settings, rollout.reward.shape
+        rollout = rollout._replace(reward=self._clipped(rollout.reward))
+        steps, valid = _joined(rollout), rollout.weight > 0
+        learner, share = self._see(learner, steps.start)
+        now = self._run(learner, steps.start, steps.mask, _context(rollout))
+        value = next_value = jnp.zeros(shape)
+        if settings.critic != "none":
+            # Each step's end gets a look of its own, which advances no state. A truncated
+            # episode therefore needs no special case.
+            onward = None
+            if now.carries is not None:
+                never = jnp.zeros((1, valid.size), bool)
+                onward = Context(_joined(now.carries), never, steps.action[None])
+            value = self._in_rewards(learner, now.value).reshape(shape)
+            next_value = self.values(learner, steps.end, onward).reshape(shape)
+        lambda_ = 1.0 if settings.critic == "none" else settings.gae_lambda
+        ends = rollout.terminated, rollout.first
+        advantage = advantages(rollout.reward, value, next_value, *ends, settings.gamma, lambda_)
+        returns = advantage + value
+        learner = self._follow_returns(learner, returns.ravel(), now.value, valid.ravel(), share)
+        offset, unit = self._unit(learner)
+        unit = jnp.where(unit > 0, unit, 1)
+        if settings.normalize_advantages:
+            advantage /= unit
+            advantage -= advantage.mean(where=valid)
+            advantage /= advantage.std(where=valid) + 1e-6
+        else:
+            advantage = (advantage - offset * (settings.critic == "none")) / unit
+        taken = now.policy.log_probability(steps.action).reshape(shape)
+        return learner, Lesson(rollout, taken, advantage, (returns - offset) / unit)
+
+    def gradient(self, learner: Learner, lesson: Lesson) -> tuple[Packed, Array]:
+        """Also gives the `statistics` [2, K]."""
+        settings, context = self.settings, _context(lesson.rollout)
+        steps, before, advantage, target = _joined(lesson)
+        fields = self.inputs(learner.normalizer, steps.start)
+        divisor = jnp.maximum(steps.weight.sum(), 1)
+        divisor /= settings.n_step if settings.loss_reduction == "sum" else 1
+
+        def loss(network: PolicyNetwork) -> tuple[Array, list[Array]]:
+            policy, value, _, _ = network(fields, steps.mask, context)
+            log_ratio, entropy = policy.log_probability(steps.action) - before, policy.entropy()
+            each = policy_loss(log_ratio, advantage, settings.clip)
+            each -= settings.entropy_weight * entropy
+            if settings.critic != "none":
+                each += settings.value_weight * jnp.square(value - target)
+            return (each * steps.weight).sum() / divisor, [each, value, entropy, log_ratio]
+
+        gradient, (each, value, entropy, log_ratio) = self.policy.gradient(
+            learner.models["policy"], loss
+        )
+        values = [self._in_rewards(learner, x) for x in (target, value)]
+        columns = [each, *values, entropy, jnp.square(log_ratio) / 2, steps.reward]
+        return gradient, summarize(columns, steps.weight > 0)
+
+    def apply(self, learner: Learner, gradient: Packed, learning_rate: Array) -> Learner:
+        model = self.policy.apply(learner.models["policy"], gradient, learning_rate)
+        return learner._replace(models={"policy": model})
+
+    def inspect(
+        self, learner: Learner, batch: Rollout
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        steps = _joined(batch)
+        output = self._run(learner, steps.start, steps.mask, _context(batch))
+        return {}, output.activations
+
+    def _fresh_scalars(self) -> dict[str, Tensor]:
+        return {name: np.zeros((), np.float32) for name in ("value_offset", "return_variance")}
+
+    def _run(
+        self, learner: Learner, stacks: Observation, mask: Array, context: Context | None
+    ) -> PolicyOutput:
+        network = self.policy.online(learner.models["policy"])
+        return network(self.inputs(learner.normalizer, stacks), mask, context)
+
+    def _unit(self, learner: Learner) -> tuple[Array, Array]:
+        """The value that an output of 0 stands for, and what each 1 adds: 0 before any reward."""
+        offset, variance = learner.scalars["value_offset"], learner.scalars["return_variance"]
+        size = jnp.sqrt(variance) + _LEAST_SPREAD * jnp.abs(offset)
+        size = size if self.settings.normalize_rewards else jnp.ones(())
+        return offset, size / self.settings.reward_scale
+
+    def _in_rewards(self, learner: Learner, output: Array) -> Array:
+        offset, unit = self._unit(learner)
+        return offset + unit * output
+
+    def _follow_returns(
+        self, learner: Learner, returns: Array, outputs: Array, valid: Array, share: Array
+    ) -> Learner:
+        """Moves the values' offset towards the returns, and their unit to the spread about it.
+
+        Gradient steps are far too few and small to carry the level of bootstrapped values.
+        """
+        if not self.settings.normalize_rewards:
+            return learner
+        offset, old = self._unit(learner)
+        error = (returns - offset - old * outputs).mean(where=valid)
+        offset += jnp.maximum(share, _OFFSET_RATE) * error
+        variance = (1 - share) * learner.scalars["return_variance"]
+        variance += share * jnp.square(returns - offset).mean(where=valid)
+        learner = learner._replace(scalars={"value_offset": offset, "return_variance": variance})
+        _, new = self._unit(learner)
+        model = self.policy.rescale(learner.models["policy"], old / jnp.where(new > 0, new, 1))
+        return learner._replace(models={"policy": model})
+
+
+def _joined(tree: Tree) -> Tree:
+    """[T, N, ...] to [T × N, ...]."""
+    joined: Tree = jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), tree)
+    return joined
+
+
+def _context(rollout: Rollout) -> Context | None:
+    carry = rollout.carry
+    return None if carry is None else Context(carry[0], rollout.first, rollout.previous)

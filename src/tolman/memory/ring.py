@@ -1,0 +1,104 @@
+"""A ring of rows [T, lanes], from which stacks are built when reading.
+
+Each copy of the environment writes to its own lane at its own cursor, so an episode's final row
+costs the other copies nothing.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.experience import Observation, Row, Tensor
+from tolman.maths.packing import Packed, Packing
+from tolman.memory.priorities import SumTree
+from tolman.settings.schema import Settings
+
+
+class Ledger(NamedTuple):
+    """All of a ring's state but its rows."""
+
+    clock: Tensor  # int32 [2, lanes]: each cursor, and how often it has wrapped
+    priorities: SumTree = ()  # of prioritised replay
+    top_priority: Tensor = None  # float32 []: what a new transition gets there
+    waiting: Tensor = None  # int32 [lanes], of rollouts: the steps not yet learnt from
+
+    @property
+    def lanes(self) -> int:
+        return int(self.clock.shape[-1])
+
+
+class Memory(NamedTuple):
+    rows: Packed
+    ledger: Ledger
+
+
+class Ring(ABC):
+    def __init__(self, row: Row, lanes: int, length: int, settings: Settings) -> None:
+        """`row` is one example row, without leading axes."""
+        self.packing = Packing(row, largest=256)
+        self.lanes, self.length = lanes, length
+        self.history, self._stacked = settings.history, settings.stacked
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * self.lanes * self.packing.nbytes
+
+    def init(self) -> Memory:
+        rows = jax.jit(lambda: self.packing.zeros(self.length, self.lanes, xp=jnp))()
+        return Memory(rows, jax.device_put(self.empty_ledger()))
+
+    def add(self, memory: Memory, row: Row, present: Array) -> Memory:
+        """Appends `row` [lanes] to the lanes that are `present` [lanes]."""
+        cursor, laps = memory.ledger.clock
+        lane = np.arange(self.lanes, dtype=np.int32)
+        slot = jnp.where(present, cursor, self.length)
+        rows = jax.tree.map(
+            lambda ring, new: ring.at[slot, lane].set(new, mode="drop", unique_indices=True),
+            memory.rows,
+            self.packing.pack(row),
+        )
+        wraps = present & (cursor == self.length - 1)
+        clock = jnp.stack([jnp.where(wraps, 0, cursor + present), laps + wraps])
+        return Memory(rows, self._note(memory.ledger, row, present)._replace(clock=clock))
+
+    @abstractmethod
+    def empty_ledger(self) -> Ledger: ...
+
+    @abstractmethod
+    def sample(self, memory: Memory, key: Array, beta: Array) -> tuple[Any, Array]:
+        """A batch, which has a `weight` for each step, and a receipt for `settle`."""
+
+    @abstractmethod
+    def settle(self, ledger: Ledger, receipt: Array, error: Array, weight: Array) -> Ledger:
+        """Notes that a batch has been learnt from, and with what errors."""
+
+    @abstractmethod
+    def _note(self, ledger: Ledger, row: Row, present: Array) -> Ledger:
+        """Notes a row that is about to be written at the cursors."""
+
+    def _read(self, memory: Memory, slot: Array, lane: Array) -> Row:
+        """Whole rows; the compiler drops the arrays that the caller leaves unused."""
+        slot, lane = jnp.broadcast_arrays(slot % self.length, lane)
+
+        def gather(ring: Any) -> Any:
+            return ring.at[slot, lane].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+        return self.packing.unpack(jax.tree.map(gather, memory.rows))
+
+    def _stack(self, memory: Memory, slot: Array, lane: Array) -> Observation:
+        """[N, history, ...], padded before an episode's start as the actor pads it."""
+        slot, lane = slot[:, None], lane[:, None]
+        if self.history == 1:
+            return self._read(memory, slot, lane).observation
+        back = np.arange(self.history, dtype=np.int32)[::-1]
+        first = self._read(memory, slot - back, lane).first
+        age = jnp.where(first, back, back[0]).min(1, keepdims=True)
+        stack = self._read(memory, slot - jnp.minimum(back, age), lane).observation
+        if not self._stacked:
+            return stack
+        real = (back <= age)[..., None, None, None]
+        return stack._replace(images=tuple(jnp.where(real, image, 0) for image in stack.images))

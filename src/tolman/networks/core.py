@@ -1,0 +1,59 @@
+"""The recurrent core."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.experience import Context, Controls, Tensor
+from tolman.networks.inputs import one_hot
+from tolman.networks.layers import Dense, product
+
+
+class LSTM(eqx.Module):
+    """Its carry is [N, 2 × width]: the outputs, then the cells."""
+
+    entry: Dense
+    feedback: Tensor  # [4 × width, width]: the input, forget and output gates, then the candidate
+    controls: Controls = eqx.field(static=True)  # of the previous action; empty if it is not seen
+
+    def __init__(
+        self, inputs: int, width: int, controls: Controls, rng: np.random.Generator
+    ) -> None:
+        self.controls = controls
+        inputs += sum(controls.branches) + controls.dimensions
+        self.entry = Dense(inputs, 4 * width, 1, False, rng)
+        self.entry.bias[width : 2 * width] = 1  # at first, remember (Jozefowicz et al., 2015)
+        self.feedback = Dense(width, 4 * width, 1, False, rng).weight
+
+    @property
+    def width(self) -> int:
+        return int(self.feedback.shape[1])
+
+    def __call__(self, x: Array, context: Context) -> tuple[Array, Array]:
+        """[inputs, T × N] to outputs [width, T × N] and the carry after each step [T, N, K].
+
+        This is the one unroll, for acting (T = 1) and learning. Each episode starts from zeros.
+        """
+        if self.controls != Controls():
+            branches, action = self.controls.branches, context.action
+            action = one_hot(action, branches) if branches else jnp.clip(action, -1, 1)
+            action = jnp.where(context.first[..., None], 0, action)
+            x = jnp.concatenate([x, action.reshape(x.shape[1], -1).T])
+
+        def step(carry: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+            entering, first = now
+            output, cell = jnp.split(jnp.where(first, 0, carry), 2)
+            gates, candidate = jnp.split(
+                entering + product(self.feedback, output), [3 * self.width]
+            )
+            admit, keep, show = jnp.split(0.5 + 0.5 * jnp.tanh(0.5 * gates), 3)  # a sigmoid
+            cell = keep * cell + admit * jnp.tanh(candidate)
+            carry = jnp.concatenate([show * jnp.tanh(cell), cell])
+            return carry, carry
+
+        entering = self.entry(x, None).reshape(-1, *context.first.shape).swapaxes(0, 1)
+        _, carries = jax.lax.scan(step, context.carry.T, (entering, context.first))
+        outputs = carries[:, : self.width].swapaxes(0, 1).reshape(self.width, -1)
+        return outputs, carries.swapaxes(1, 2)
