@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from statistics import median
 
 from matplotlib.figure import Figure
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from benchmarks.learning import TASKS
 from benchmarks.processes import ROOT, Result
 from benchmarks.sections import SB3, SBX
+from benchmarks.teams import CONTESTS
 
 RESULTS = ROOT / "benchmarks" / "results"
 PAGE = ROOT / "docs" / "benchmarks.md"
@@ -116,6 +118,26 @@ def hover(results: Result) -> Iterator[Row]:
         yield name, ", ".join(str(run["lengths"].count(6000)) for run in runs), scores(runs)
 
 
+def teams(results: Result) -> Iterator[Row]:
+    yield "Task", "Team", "Minutes", "Return for each member", "Outcome"
+
+    def shares(runs: list[Result], share: Callable[[Result], float]) -> str:
+        return ", ".join(f"{share(run):.0%}" for run in runs)
+
+    for section, contest in CONTESTS.items():
+        result = results[section]
+        sides = {f"`{name}`": runs for name, runs in result["teams"].items()}
+        sides |= {name: [run] for name, run in result["scripts"].items()}
+        for index, (name, runs) in enumerate(sides.items()):
+            minutes = ", ".join(f"{run['seconds'] / 60:.1f}" for run in runs if "seconds" in run)
+            outcome = f"wins {shares(runs, itemgetter('won'))}" if "won" in runs[0] else ""
+            if "through" in runs[0]:
+                most = result["scripts"]["Flat out"]["through"]
+                outcome = f"no collision {shares(runs, lambda run: 1 - run['collided'])}; "
+                outcome += f"cars through {shares(runs, lambda r, most=most: r['through'] / most)}"
+            yield "" if index else contest.title, name, minutes, scores(runs), outcome
+
+
 def _short(env: str) -> str:
     return env.removeprefix("popgym:popgym-")
 
@@ -171,8 +193,10 @@ def draw_curves(results: Result) -> None:
         for task, runs in zip(tasks, results[section]["tasks"], strict=True):
             name = runs[0]["preset"] + ", recurrent" * task.recurrent
             panels.setdefault(_short(task.env), {})[name] = runs
-    figure = Figure(figsize=(14, 9), layout="constrained")
-    for axes, (title, sides) in zip(figure.subplots(3, 4).flat, panels.items(), strict=True):
+    panels |= {contest.title: results[name]["teams"] for name, contest in CONTESTS.items()}
+    figure = Figure(figsize=(14, 3 * math.ceil(len(panels) / 4)), layout="constrained")
+    for index, (title, sides) in enumerate(panels.items()):
+        axes = figure.add_subplot(math.ceil(len(panels) / 4), 4, index + 1)
         for colour, (name, runs) in enumerate(sides.items()):
             for run in runs:
                 x, returns = list(zip(*run["curve"], strict=True))[:2]
@@ -189,7 +213,8 @@ def draw_curves(results: Result) -> None:
 def write() -> None:
     results = {file.stem: json.loads(file.read_text()) for file in RESULTS.glob("*.json")}
     text = PAGE.read_text(encoding="utf-8")
-    for table in (cartpole, ppo, throughput, calls, learning, hover, atari, compiled, memory):
+    tables = cartpole, ppo, throughput, calls, learning, hover, teams, atari, compiled, memory
+    for table in tables:
         head, *rows = (f"| {' | '.join(map(str, row))} |" for row in table(results))
         body = "\n".join([head, "|---" * (head.count(" | ") + 1) + "|", *rows])
         pattern = rf"(<!-- {table.__name__} -->\n).*?(<!-- end -->)"

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from benchmarks.cases import tolman_arguments
 from benchmarks.learning import TASKS
 from benchmarks.processes import Result, best_threads, output_of, run_peer, run_tolman
+from benchmarks.teams import CONTESTS
 
 SB3, SBX = "stable_baselines3", "sbx"
 NO_STICKY = ["--env-arg", "repeat_action_probability=0"]
@@ -58,8 +59,8 @@ def ppo(peers: str) -> Result:
     return same_settings(peers, "ppo", [SB3], default_=default)
 
 
-def learning(name: str) -> Callable[[str], Result]:
-    return lambda _: json.loads(output_of(sys.executable, "-m", "benchmarks.learning", name))
+def learning(module: str, name: str) -> Callable[[str], Result]:
+    return lambda _: json.loads(output_of(sys.executable, "-m", f"benchmarks.{module}", name))
 
 
 def atari(arguments: list[str], seeds: int) -> Callable[[str], Result]:
@@ -73,7 +74,8 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     "a2c": lambda peers: same_settings(peers, "a2c", [SB3]),
     "ppo": ppo,
     "ddpg": lambda peers: same_settings(peers, "ddpg", [SB3]),
-    **{name: learning(name) for name in TASKS},
+    **{name: learning("learning", name) for name in TASKS},
+    **{name: learning("teams", name) for name in CONTESTS},
     "compiled": lambda _: inside("compiled"),
     "memory": lambda _: inside("memory"),
     "pong": atari(["ALE/Pong-v5", *NO_STICKY], 3),

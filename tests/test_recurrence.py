@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from probes import LINE, TWO, Noise, Recall, bare, plain, scrambled
+from probes import LINE, TWO, Counter, Noise, Recall, bare, plain, play, scrambled, stored_rows
 
 import tolman
 from tolman.experience import Context, Controls
@@ -96,6 +96,17 @@ def test_the_state_starts_afresh_with_each_episode_and_survives_a_load(tmp_path)
     assert_allclose(tolman.load(tmp_path).values([1]), agent.values([1]))
     agent.observe([0], 0, truncated=True)
     assert_allclose(agent.values([1]), fresh)
+
+
+def test_a_learning_agents_state_survives_without_its_replay(tmp_path):
+    agent = tolman.Agent(LINE, TWO, **Q)
+    scrambled(agent)
+    obs, _ = play(agent, Counter(9), 2)
+    agent.save(tmp_path, replay=False)
+    light = tolman.load(tmp_path)
+    assert_allclose(light.values(obs), agent.values(obs))
+    light.act(obs)
+    assert stored_rows(light)[0].first.tolist() == [True]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def trained(steps=40):
 @pytest.mark.parametrize(
     ("preset", "changes"),
     [
-        *((name, {}) for name in preset_names()),
+        *((name, {}) for name in preset_names() if not find_preset(name).only_for_teams),
         ("dqn", {"recurrent": True, "lstm_size": 4, "sequence_length": 2, "prioritized": True}),
         ("ddpg", {"noise": "ou", "target_every": 7, "history": 2, "action_repeat": 2}),
     ],

@@ -101,12 +101,22 @@ def test_the_default_follows_the_actions_and_the_need_for_memory():
     assert [agent.preset for agent in made] == ["dqn", "dqn", "td3", "ppo"]
 
 
-def test_a_complete_config_knows_what_the_user_chose():
-    settings = resolve("dqn", "images", 500, gamma=0.5).model_dump()
-    assert RunConfig(preset="dqn", steps=500, settings=settings).chosen_settings() == {"gamma": 0.5}
-    settings = find_preset("ppo").resolve(Situation("vectors", True, True), 500, {}).model_dump()
-    config = RunConfig(preset="ppo", steps=500, settings=settings)
-    assert config.chosen_settings() == {"recurrent": True}
+@pytest.mark.parametrize(
+    ("preset", "situation", "chosen"),
+    [
+        ("dqn", Situation("images"), {"gamma": 0.5}),
+        ("ppo", Situation("vectors", True, True), {"recurrent": True}),
+        ("ppo", Situation("vectors", True), {"entropy_weight": 0.01}),  # as for discrete actions
+    ],
+)
+def test_a_complete_config_knows_what_the_user_chose(preset, situation, chosen):
+    settings = find_preset(preset).resolve(situation, 500, chosen).model_dump()
+    config = RunConfig(preset=preset, steps=500, situation=str(situation), settings=settings)
+    assert config.chosen_settings() == chosen
+
+
+def test_a_rollout_holds_whole_returns_of_n_steps():
+    assert resolve("a2c", "vectors", 500_000, n_step=5).train_every % (5 * 16) == 0
 
 
 def test_arguments_that_toml_lacks_come_back_as_they_were(tmp_path):

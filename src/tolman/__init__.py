@@ -20,6 +20,7 @@ from tolman.errors import (
 if TYPE_CHECKING:
     from tolman.agent.agent import Agent, load
     from tolman.envs.compiled import CompiledEnv
+    from tolman.envs.compiled_team import CompiledTeam
     from tolman.process import tune_process
     from tolman.training.evaluation import Score, evaluate
     from tolman.training.runs import resume, train, train_seeds
@@ -29,6 +30,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "CompiledEnv",
+    "CompiledTeam",
     "DivergenceError",
     "EnvError",
     "Event",
@@ -50,6 +52,7 @@ __all__ = [
 _LAZY = {
     "agent.agent": ("Agent", "load"),
     "envs.compiled": ("CompiledEnv",),
+    "envs.compiled_team": ("CompiledTeam",),
     "process": ("tune_process",),
     "training.evaluation": ("Score", "evaluate"),
     "training.runs": ("resume", "train", "train_seeds"),

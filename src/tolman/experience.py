@@ -3,6 +3,9 @@
 A row is an observation together with what led to it. An episode of n steps is n + 1 rows, so the
 final observation has a row of its own and nothing is stored twice. Two successive rows form a
 transition unless the second is `first`; a truncation therefore needs no flag.
+
+Each member of a team has rows of its own, which are `first` wherever it did not act at the row
+before. `alive` is None for an agent that is no team.
 """
 
 from dataclasses import dataclass
@@ -24,6 +27,7 @@ class Percept(NamedTuple):
 
     observation: Observation
     mask: Tensor  # bool [..., branches, actions]: the legal actions
+    alive: Tensor = None  # bool [...]: the members that act
 
 
 class Row(NamedTuple):
@@ -35,14 +39,19 @@ class Row(NamedTuple):
     terminated: Tensor  # bool [...]: no value lies beyond this row
     first: Tensor  # bool [...]: an episode starts here, so nothing led to this row
     carry: Tensor = None  # float32 [..., K]: a recurrent actor's state before it saw this row
+    alive: Tensor = None  # bool [...]: this member acts here
 
 
 class Context(NamedTuple):
-    """What a recurrent core needs beside N sequences of T observations, joined as [T × N, ...]."""
+    """What a network needs beside N sequences of T observations, joined as [T × N, ...].
+
+    An agent that is neither recurrent nor a team has None.
+    """
 
     carry: Tensor  # float32 [N, K]: the state before the first
     first: Tensor  # bool [T, N]
     action: Tensor  # [T, N, ...]: the action that led to each
+    heard: Tensor = None  # bool [teams, members], of the T × N: whom their teammates hear
 
 
 class Transitions(NamedTuple):
@@ -64,7 +73,10 @@ class Transitions(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """N pieces of the latest play, each of T successive steps. All arrays are [T, N, ...]."""
+    """N pieces of the latest play, each of T successive steps.
+
+    All arrays are [T, N, ...], or for a team [T, N, members, ...].
+    """
 
     start: Observation  # stacks, as in `Transitions`
     mask: Tensor
@@ -76,6 +88,8 @@ class Rollout(NamedTuple):
     end: Observation
     terminated: Tensor
     weight: Tensor  # float32: 1 for a step to learn from now, else 0
+    heard: Tensor = None  # the members that their teammates hear at `start`
+    end_heard: Tensor = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The agent that users hold."""
 
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -11,8 +12,10 @@ from tolman.agent import saving
 from tolman.agent.batch import Batch
 from tolman.agent.blueprint import Blueprint, for_spaces
 from tolman.agent.loops import Loops
+from tolman.agent.team_calls import TeamCalls
 from tolman.envs.copies import read_reward
-from tolman.errors import SettingError, UsageError
+from tolman.envs.team import Name, SpaceOf, Team
+from tolman.errors import UsageError
 from tolman.networks.encoder import UserNetwork
 from tolman.settings.families import PolicySettings
 from tolman.storage.run_folder import RunFolder
@@ -25,23 +28,27 @@ class Agent:
 
     `steps` is the budget to which the preset scales its warm-up and schedules. Every other
     keyword is a setting; `tolman presets NAME` lists them.
+
+    With `members`, the names of a team, the calls take and give PettingZoo's dicts. The spaces are
+    then one member's, or functions of a name, as a PettingZoo environment has them.
     """
 
     def __init__(
         self,
-        observation_space: gymnasium.Space[Any],
-        action_space: gymnasium.Space[Any],
+        observation_space: SpaceOf,
+        action_space: SpaceOf,
         *,
         preset: str | None = None,
         steps: int | float | str | None = None,
         seed: int = 0,
-        members: None = None,
+        members: Iterable[Name] | None = None,
         **settings: Any,
     ) -> None:
-        if members is not None:
-            raise SettingError("No preset of this version of Tolman trains teams (`members`).")
-        blueprint = for_spaces(observation_space, action_space, preset, steps, seed, settings)
-        self._adopt(Loops.fresh(blueprint))
+        team = None if members is None else Team.of(members, observation_space, action_space)
+        spaces: Any = (observation_space, action_space) if team is None else team.spaces
+        if callable(spaces[0]):
+            raise UsageError("A team's agent needs its names too: members=env.possible_agents.")
+        self._adopt(Loops.fresh(for_spaces(spaces, team, preset, steps, seed, settings)))
 
     @classmethod
     def _around(cls, loops: Loops) -> Self:
@@ -55,7 +62,8 @@ class Agent:
         self._blueprint: Blueprint = loops.engine.blueprint
         self._layout = self._blueprint.layout
         self._percept = self._layout.empty(1)
-        self.batch = Batch(loops)
+        self._team = TeamCalls(loops) if self._layout.is_team else None
+        self.batch = Batch(loops, self._team)
         """`act` and `observe` over `num_envs` copies of the environment."""
 
     @property
@@ -87,6 +95,11 @@ class Agent:
         return self._blueprint.settings
 
     @property
+    def members(self) -> list[Name] | None:
+        """A team's names. Frozen, it also plays for others."""
+        return None if self._blueprint.team is None else self._blueprint.team.names
+
+    @property
     def observation_space(self) -> gymnasium.Space[Any]:
         return self._blueprint.observation_space
 
@@ -96,16 +109,18 @@ class Agent:
 
     def act(self, obs: Any, *, mask: Any = None) -> Any:
         """An action of the action space. `mask` is true for each action that is allowed."""
+        if self._team is not None:
+            return self._team.act([obs], [mask])[0]
         self._layout.write(self._percept, 0, obs, mask)
-        actions = self._loops.act(self._percept, _YES, has_mask=mask is not None)
-        return self._layout.actions.each(actions)[0]
+        chosen = self._loops.act(self._percept, _YES, has_mask=mask is not None)
+        return self._layout.actions.each(self._layout.actions.to_env(chosen))[0]
 
     def observe(
         self,
         obs: Any,
         reward: Any,
-        terminated: bool = False,
-        truncated: bool = False,
+        terminated: Any = False,
+        truncated: Any = False,
         *,
         mask: Any = None,
         action: Any = None,
@@ -115,30 +130,37 @@ class Agent:
         `obs` may be None while the episode goes on: the next `act` supplies it. `mask` belongs to
         `obs`. `action` is what was really done, if not what `act` returned.
         """
+        if self._team is not None:
+            self._team.observe([obs], [reward], [terminated], [truncated], [mask], [action])
+            return
         if obs is not None:
             self._layout.write(self._percept, 0, obs, mask)
         self._loops.observe(
             None if obs is None else self._percept,
             np.array([read_reward(reward)]),
             _YES if terminated else _NO,
-            _YES if truncated else _NO,
+            _YES if terminated or truncated else _NO,
             _YES,
-            action,
+            None if action is None else self._layout.actions.from_env(action, 1),
         )
 
     def reset(self) -> None:
         """Ends the open episodes from outside, as truncated."""
         self._loops.reset()
+        if self._team is not None:
+            self._team.reset()
 
     def values(self, obs: Any) -> Any:
         """What the agent expects from `obs`, in the rewards' own units. Nothing changes.
 
         Q-learning gives Q of each action; for a MultiDiscrete, one array a branch. DDPG gives the
-        greedy action's Q, and policy gradients give V. With a `history` or an LSTM, they are the
-        values that `act(obs)` would see now.
+        greedy action's Q, and policy gradients give V, for a team as a dict. With a `history` or an
+        LSTM, they are the values that `act(obs)` would see now.
         """
         if isinstance(self.settings, PolicySettings) and self.settings.critic == "none":
             raise UsageError("This agent learns no values, since critic='none'. 'a2c' does.")
+        if self._team is not None:
+            return self._team.values(obs)
         percept = self._layout.empty(1)
         self._layout.write(percept, 0, obs, None)
         found = self._loops.values(percept)[0]

@@ -11,11 +11,12 @@ import numpy as np
 from tolman.envs.actions import Actions
 from tolman.envs.layout import Layout
 from tolman.envs.source import Source
+from tolman.envs.team import Roster, Team
 from tolman.errors import SettingError
 from tolman.networks.encoder import UserNetwork
-from tolman.settings.presets import Inputs, default_preset, find_preset, situation_of
+from tolman.settings.presets import Situation, default_preset, find_preset
 from tolman.settings.schema import Settings
-from tolman.settings.values import read_count
+from tolman.settings.values import read_count, read_flag
 
 
 @dataclass(frozen=True)
@@ -28,25 +29,36 @@ class Blueprint:
     settings: Settings
     network: UserNetwork | None = None
     atari: dict[str, Any] | None = None  # the emulator's preprocessing
+    team: Team | None = None
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.observation_space, Actions.of(self.action_space, self.settings.actions))
+        actions = Actions.of(self.action_space, self.settings.actions)
+        return Layout(self.observation_space, actions, 0 if self.team is None else self.team.size)
+
+    @property
+    def situation(self) -> Situation:
+        found = _situation_of(self.layout, self.team)._replace(recurrent=self.settings.recurrent)
+        return found if self.atari is None else found._replace(inputs="atari")
+
+    @cached_property
+    def roster(self) -> Roster:
+        assert self.team is not None
+        return Roster(self.team, self.layout)
 
 
 def for_spaces(
-    observation_space: gymnasium.Space[Any],
-    action_space: gymnasium.Space[Any],
+    spaces: tuple[gymnasium.Space[Any], gymnasium.Space[Any]],
+    team: Team | None,
     preset: str | None,
     steps: object,
     seed: object,
     overrides: Mapping[str, Any],
 ) -> Blueprint:
-    has_images = Layout(observation_space, Actions.of(action_space)).has_images
-    is_continuous = isinstance(action_space, gymnasium.spaces.Box)
-    inputs: Inputs = "images" if has_images else "vectors"
-    plan = _plan(inputs, is_continuous, preset, steps, seed, overrides)
-    return Blueprint(observation_space, action_space, **plan)
+    observation_space, action_space = spaces
+    situation = _situation_of(Layout(observation_space, Actions.of(action_space)), team)
+    plan = _plan(situation, preset, steps, seed, overrides)
+    return Blueprint(observation_space, action_space, **plan, team=team)
 
 
 def for_source(
@@ -54,8 +66,8 @@ def for_source(
 ) -> Blueprint:
     if source.atari is not None:
         implied = source.atari.implied_settings()
-        is_continuous = source.atari.is_continuous
-        plan = _plan("atari", is_continuous, preset, steps, seed, {**implied, **overrides})
+        situation = Situation("atari", source.atari.is_continuous)
+        plan = _plan(situation, preset, steps, seed, {**implied, **overrides})
         for name, value in implied.items():
             if np.any(np.asarray(getattr(plan["settings"], name)) != value):
                 raise SettingError(
@@ -70,18 +82,23 @@ def for_source(
                 f"this environment has {count}."
             )
         overrides = {**overrides, "num_envs": count}
-    return for_spaces(*source.spaces(None), preset, steps, seed, overrides)
+    return for_spaces(source.spaces(None), source.team_in_training, preset, steps, seed, overrides)
+
+
+def _situation_of(layout: Layout, team: Team | None) -> Situation:
+    is_continuous = bool(layout.actions.controls.dimensions)
+    return Situation("images" if layout.has_images else "vectors", is_continuous, team=bool(team))
 
 
 def _plan(
-    inputs: Inputs,
-    continuous: bool,
+    situation: Situation,
     name: str | None,
     steps: object,
     seed: object,
     overrides: Mapping[str, Any],
 ) -> dict[str, Any]:
-    situation = situation_of(inputs, continuous, overrides)
+    is_recurrent = read_flag("recurrent", overrides.get("recurrent", False))
+    situation = situation._replace(recurrent=is_recurrent)
     preset = find_preset(default_preset(situation) if name is None else name)
     budget = preset.steps if steps is None else read_count("steps", steps)
     overrides = {

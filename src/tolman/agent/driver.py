@@ -1,7 +1,8 @@
 """Turns the calls of a loop over B copies into rows.
 
 A step's reward and action wait here until the next observation completes their row. The user's
-loop, the trainer and evaluation all go through this class.
+loop, the trainer and evaluation all go through this class. For a team, B counts the seats of all
+copies, and the seats of one copy are `active`, and end their episode, together.
 """
 
 from typing import Any
@@ -30,11 +31,12 @@ class Driver:
         self._arrival = engine.programs.arrival.unpack(self._sent)
         self.row = self._arrival.row
         self.row.first[:] = True
-        self.latest = Percept(self.row.observation, self.row.mask)
+        self.latest = Percept(self.row.observation, self.row.mask, self.row.alive)
         self.awaiting = np.zeros(count, bool)  # acted, and not yet told the outcome
         self.unrecorded = np.zeros(count, bool)  # `latest` is news from `observe`
         self.repeats_left = np.zeros(count, np.int32)
         self.value = np.zeros(count, np.float32)  # at the last choice
+        self.joined: Tensor = None  # the members whose first choice that was
 
     @property
     def actor(self) -> Actor:
@@ -78,10 +80,12 @@ class Driver:
                 self._layout.check(percept, clock.steps + 1)
             np.add(row.reward, reward, out=row.reward, where=active, casting="same_kind")
             np.logical_or(row.terminated, terminated, out=row.terminated, where=active)
-            clock.steps += int(np.count_nonzero(active))
+            clock.steps += int(np.count_nonzero(active)) // self._layout.seats
         if percept is not None:
             copy_percept(percept, self.latest, _index_of(active))
             self.unrecorded |= active
+        elif row.alive is not None:
+            row.alive[terminated] = False
         self.awaiting &= ~active
         if np.count_nonzero(ended):
             self.end_episodes(ended)
@@ -99,7 +103,9 @@ class Driver:
         row = self.row
         final = which & (self.unrecorded | row.terminated) & ~row.first
         if self.recording and final.any():
-            self._arrival.present[:] = final
+            seats = self._layout.seats
+            self._arrival.present[:] = final.reshape(-1, seats).any(1).repeat(seats)
+            self._engine.use_lanes(self.count)
             self._engine.record(self._actor, self._sent)
         row.first[which] = True
         row.reward[which] = 0
@@ -135,13 +141,18 @@ class Driver:
         self._arrival.present[:] = choosing
         epsilon = engine.clock.epsilon if self.recording else self._settings.epsilon_frozen
         self._arrival.epsilon[:] = epsilon
+        if self.recording and engine.memory is None:  # it was loaded without one
+            engine.use_lanes(self.count)
         self._actor, choice = engine.act(self._actor, self._sent, self.recording)
         copies = _index_of(choosing)
         choice = choice[copies]
         row.action[copies] = choice[:, :-2]
         self.value[copies] = choice[:, -2]
         row.explored[copies] = choice[:, -1]
-        row.reward[copies] = row.first[copies] = row.terminated[copies] = 0
+        if row.alive is not None:
+            self.joined = row.first & row.alive & choosing
+        row.first[copies] = False if row.alive is None else ~row.alive[copies]
+        row.reward[copies] = row.terminated[copies] = 0
         if not _all(np.isfinite(self.value)):
             raise diverged(engine.clock.steps)
 

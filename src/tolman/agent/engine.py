@@ -1,6 +1,7 @@
 """Owns an agent's learner, memory and clock, and runs the compiled programs on them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tolman.agent.clock import Clock
 from tolman.agent.programs import programs_for
 from tolman.agent.system import accumulate
 from tolman.algorithms.base import Learner
+from tolman.envs.team import Team
 from tolman.errors import SettingError
 from tolman.experience import Tensor
 from tolman.maths import randomness
@@ -36,6 +38,15 @@ class Engine:
         self.memory_host: Any = None  # the CPU, if the memory does not fit beside the learner
         self.saved_pieces: dict[tuple[range, int], str] = {}  # files, by `pieces.spans`
         self._unreported: Tensor = None  # the statistics of a round that `act` had to run
+
+    def for_team(self, team: Team | None) -> "Engine":
+        """This engine if the team is its own; else one that shares its learner, with no memory."""
+        if team == self.blueprint.team:
+            return self
+        engine = Engine(replace(self.blueprint, team=team))
+        engine.learner, engine.clock.steps = self.learner, self.clock.steps
+        engine.clock.wait_for_warmup()
+        return engine
 
     def get_learner(self) -> Learner:
         """A copy on the host."""

@@ -1,7 +1,5 @@
 """Routes a user's calls to the right driver, as the agent freezes, thaws or changes its loop."""
 
-from typing import Any
-
 import numpy as np
 
 from tolman.agent.blueprint import Blueprint
@@ -26,7 +24,7 @@ class Loops:
     @staticmethod
     def fresh(blueprint: Blueprint) -> "Loops":
         engine = Engine(blueprint)
-        engine.check_room(engine.system.ring(1))
+        engine.check_room(engine.system.ring(blueprint.layout.seats))
         return Loops(engine)
 
     def new_driver(self, count: int, *, recording: bool) -> Driver:
@@ -49,18 +47,25 @@ class Loops:
             if count not in self.players:
                 self.players[count] = self.new_driver(count, recording=False)
             return self.players[count]
-        if self.recorder is None or self.recorder.count != count or self.has_gap:
+        if (recorder := self.current(count)) is None:
             return self.start_recording(count)
         self.players.clear()  # their episodes are missing these steps
-        return self.recorder
+        return recorder
+
+    def current(self, count: int) -> Driver | None:
+        """The driver whose episodes an `act` would go on with, if there is one."""
+        if not self.learning:
+            return self.players.get(count)
+        is_open = self.recorder is not None and self.recorder.count == count and not self.has_gap
+        return self.recorder if is_open else None
 
     def act(self, percept: Percept, active: Tensor, *, has_mask: bool) -> Tensor:
-        """One action of the space for each copy."""
+        """The network's action in each lane, valid until the next call."""
         driver = self.driver(len(active))
         if not has_mask and not driver.row.mask.all():
             known = driver.unrecorded  # `observe` was given this observation's mask
             percept.mask[known] &= driver.row.mask[known]
-        actions = self.engine.system.layout.actions.to_env(driver.act(percept, active))
+        actions = driver.act(percept, active)
         if driver.recording:
             # Only now is the last step's row complete, and the updates overlap the user's step.
             self.engine.learn()
@@ -71,14 +76,12 @@ class Loops:
         percept: Percept | None,
         reward: Tensor,
         terminated: Tensor,
-        truncated: Tensor,
+        ended: Tensor,
         active: Tensor,
-        action: Any,
+        taken: Tensor,
     ) -> None:
-        count, ended = len(active), terminated | truncated
-        taken = (
-            None if action is None else self.engine.system.layout.actions.from_env(action, count)
-        )
+        """As the driver's. `taken` are the network's actions that were really taken, or None."""
+        count = len(active)
         if not self.learning or self.has_gap:
             self.has_gap = True
             if count in self.players:
@@ -87,7 +90,7 @@ class Loops:
                 self.players[count].observe(percept, reward, terminated, ended, active)
             return
         driver = self.recorder
-        if percept is None and (truncated & ~terminated).any():
+        if percept is None and (ended & ~terminated).any():
             raise UsageError("A truncated episode needs its final observation: obs cannot be None.")
         if driver is None or driver.count != count or (active > driver.awaiting).any():
             if (
@@ -106,11 +109,8 @@ class Loops:
         """[B, ...], as the algorithm gives them."""
         engine, count = self.engine, len(percept.mask)
         engine.system.layout.check(percept, engine.clock.steps)
-        recording = self.learning and not self.has_gap
-        driver = self.recorder if recording else None if self.learning else self.players.get(count)
-        if driver is None or driver.count != count:
-            driver = self.new_driver(count, recording=False)
-        row = driver.row._replace(observation=percept.observation)
+        driver = self.current(count) or self.new_driver(count, recording=False)
+        row = driver.row._replace(observation=percept.observation, alive=percept.alive)
         return np.array(engine.programs.values(engine.learner, driver.actor, row))
 
     def reset(self) -> None:

@@ -45,7 +45,9 @@ class Programs:
     def __init__(self, blueprint: Blueprint) -> None:
         self.system = system = System(blueprint)
         weights = max(network.packing.nbytes for network in system.algorithm.networks.values()) // 4
-        size_thread_pool(weights, system.settings.batch_size, system.layout.has_images)
+        settings, layout = system.settings, system.layout
+        batch = min(settings.batch_size, settings.train_every if system.is_on_policy else 2**62)
+        size_thread_pool(weights, batch * layout.seats, layout.has_images)
         self.learner: Packing[Learner] = Packing(system.algorithm.init(np.random.default_rng(0)))
         row = system.blank_row(jax.tree.map(lambda a: a[0], system.layout.empty(1).observation))
         self.arrival = Packing(Arrival(row, np.False_, np.float32(0)), largest=1024)
@@ -135,7 +137,8 @@ def programs_for(blueprint: Blueprint) -> Programs:
     if blueprint.network is not None:
         return Programs(blueprint)
     spaces = [describe(blueprint.observation_space), describe(blueprint.action_space)]
-    key = json.dumps([spaces, blueprint.settings.model_dump(exclude=_HOST_SETTINGS)], default=str)
+    settings = blueprint.settings.model_dump(exclude=_HOST_SETTINGS)
+    key = json.dumps([spaces, settings, blueprint.team and blueprint.team.size], default=str)
     _recent[key] = programs = _recent.pop(key, None) or Programs(blueprint)
     if len(_recent) > _KEPT_PROGRAMS:
         _recent.popitem(last=False)

@@ -11,7 +11,7 @@ from tolman.agent.blueprint import Blueprint
 from tolman.agent.driver import diverged
 from tolman.agent.engine import Engine
 from tolman.agent.loops import Loops
-from tolman.envs.descriptions import describe, rebuild
+from tolman.envs.descriptions import describe, describe_team, rebuild, rebuild_team
 from tolman.errors import SettingError, SpaceError, StorageError
 from tolman.experience import Row, Tensor
 from tolman.maths.packing import Packed
@@ -45,6 +45,7 @@ def save(loops: Loops, folder: Path, *, replay: bool, run: Mapping[str, Any] | N
         "observation_space": describe(blueprint.observation_space),
         "action_space": describe(blueprint.action_space),
         "atari": blueprint.atari,
+        "members": None if blueprint.team is None else describe_team(blueprint.team),
         "settings": blueprint.settings.model_dump(),
         "state": writer.add("state", _by_name(state)),
         "replay": _save_replay(engine, writer) if replay else None,
@@ -74,7 +75,8 @@ def _restore(
         )
     spaces = rebuild(manifest["observation_space"]), rebuild(manifest["action_space"])
     fixed = {name: manifest[name] for name in ("preset", "budget", "seed", "atari")}
-    engine = Engine(Blueprint(*spaces, settings=settings, network=network, **fixed))
+    team = None if manifest["members"] is None else rebuild_team(manifest["members"], *spaces)
+    engine = Engine(Blueprint(*spaces, settings=settings, network=network, team=team, **fixed))
     engine.clock.steps, engine.clock.next_round = manifest["steps"], manifest["next_round"]
     loops = Loops(engine)
     loops.learning, loops.has_gap = manifest["learning"], manifest["has_gap"]
@@ -94,8 +96,8 @@ def _restore(
     if replay and manifest["replay"] is not None:
         _load_replay(engine, folder, manifest["replay"])
     elif manifest["recorder"] is not None or engine.clock.steps:
-        # The open episodes went with the replay, which has to fill up again before it is used.
-        loops.recorder, loops.has_gap = None, True
+        if loops.has_gap or not loops.learning:  # its episodes are over, and have nowhere to go
+            loops.recorder, loops.has_gap = None, True
         engine.clock.wait_for_warmup()
     return loops
 

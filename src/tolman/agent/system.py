@@ -70,11 +70,13 @@ class System:
             actions.blank(*lead),
             np.zeros(lead, np.float32),
             *(np.zeros(lead, bool) for _ in range(3)),
+            alive=np.zeros(lead, bool) if self.layout.is_team else None,
         )
 
     def ring(self, lanes: int) -> Ring:
         row = self.blank_row(self.inputs.stored())._replace(carry=self._blank_carry())
-        ring: Ring = self._ring(row, lanes, self.settings)
+        seats = (self.layout.seats,) if self.layout.is_team else ()
+        ring: Ring = self._ring(row, lanes, self.settings, *seats)
         return ring
 
     def actor(self, copies: int, key: Tensor, *, exploring: bool) -> Actor:
@@ -105,9 +107,10 @@ class System:
         return stacks
 
     def context(self, actor: Actor, row: Row) -> Context | None:
-        if actor.carry is None:
+        if actor.carry is None and row.alive is None:
             return None
-        return Context(actor.carry, row.first[None], row.action[None])
+        heard = None if row.alive is None else row.alive.reshape(-1, self.layout.seats)
+        return Context(actor.carry, row.first[None], row.action[None], heard)
 
     def choose(
         self,

@@ -31,7 +31,7 @@ _OFFSET_RATE = 0.2  # the share of a rollout's mean error that moves all values 
 
 
 class Lesson(NamedTuple):
-    """A rollout, with what the policy that played it made of each step. All are [T, N]."""
+    """A rollout, with what the policy that played it made of each step, shaped like its rewards."""
 
     rollout: Rollout
     log_probability: Array
@@ -80,8 +80,8 @@ class PolicyGradient(Algorithm):
         judged, lesson = self.judge(learner, batch)
         has_steps = batch.weight.any()
         learner = jax.tree.map(partial(jnp.where, has_steps), judged, learner)
-        if not settings.recurrent:  # then any steps can share a batch
-            lesson = jax.tree.map(lambda a: a[None], _joined(lesson))
+        if not settings.recurrent:  # then any steps can share a batch, though a team stays whole
+            lesson = jax.tree.map(lambda a: a[None], _joined(lesson, 2))
         pieces = lesson.target.shape[1]
         count = min(max(round(settings.train_every / settings.batch_size), 1), pieces)
         order = None
@@ -105,17 +105,17 @@ class PolicyGradient(Algorithm):
         """The lesson, and the learner with its running statistics moved to suit it."""
         settings, shape = self.settings, rollout.reward.shape
         rollout = rollout._replace(reward=self._clipped(rollout.reward))
-        steps, valid = _joined(rollout), rollout.weight > 0
-        learner, share = self._see(learner, steps.start)
-        now = self._run(learner, steps.start, steps.mask, _context(rollout))
+        steps, valid, context = _joined(rollout, len(shape)), rollout.weight > 0, _context(rollout)
+        learner, share = self._see(learner, steps.start, steps.heard)
+        now = self._run(learner, steps.start, steps.mask, context)
         value = next_value = jnp.zeros(shape)
         if settings.critic != "none":
             # Each step's end gets a look of its own, which advances no state. A truncated
             # episode therefore needs no special case.
             onward = None
-            if now.carries is not None:
-                never = jnp.zeros((1, valid.size), bool)
-                onward = Context(_joined(now.carries), never, steps.action[None])
+            if context is not None:
+                never, heard = jnp.zeros((1, valid.size), bool), _joined(rollout.end_heard, 2)
+                onward = Context(_joined(now.carries, 2), never, steps.action[None], heard)
             value = self._in_rewards(learner, now.value).reshape(shape)
             next_value = self.values(learner, steps.end, onward).reshape(shape)
         lambda_ = 1.0 if settings.critic == "none" else settings.gae_lambda
@@ -137,10 +137,11 @@ class PolicyGradient(Algorithm):
     def gradient(self, learner: Learner, lesson: Lesson) -> tuple[Packed, Array]:
         """Also gives the `statistics` [2, K]."""
         settings, context = self.settings, _context(lesson.rollout)
-        steps, before, advantage, target = _joined(lesson)
+        steps, before, advantage, target = _joined(lesson, lesson.target.ndim)
         fields = self.inputs(learner.normalizer, steps.start)
         divisor = jnp.maximum(steps.weight.sum(), 1)
-        divisor /= settings.n_step if settings.loss_reduction == "sum" else 1
+        if settings.loss_reduction == "sum":
+            divisor /= settings.n_step
 
         def loss(network: PolicyNetwork) -> tuple[Array, list[Array]]:
             policy, value, _, _ = network(fields, steps.mask, context)
@@ -165,7 +166,7 @@ class PolicyGradient(Algorithm):
     def inspect(
         self, learner: Learner, batch: Rollout
     ) -> tuple[dict[str, Array], dict[str, Array]]:
-        steps = _joined(batch)
+        steps = _joined(batch, batch.weight.ndim)
         output = self._run(learner, steps.start, steps.mask, _context(batch))
         return {}, output.activations
 
@@ -209,12 +210,15 @@ class PolicyGradient(Algorithm):
         return learner._replace(models={"policy": model})
 
 
-def _joined(tree: Tree) -> Tree:
-    """[T, N, ...] to [T × N, ...]."""
-    joined: Tree = jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), tree)
+def _joined(tree: Tree, axes: int, after: int = 0) -> Tree:
+    """Makes one axis of so many `axes` of each array, the first `after` left alone."""
+    joined: Tree = jax.tree.map(lambda a: jax.lax.collapse(a, after, after + axes), tree)
     return joined
 
 
 def _context(rollout: Rollout) -> Context | None:
-    carry = rollout.carry
-    return None if carry is None else Context(carry[0], rollout.first, rollout.previous)
+    if rollout.carry is None and rollout.heard is None:
+        return None
+    lanes = rollout.carry, rollout.first, rollout.previous
+    carry, first, previous = _joined(lanes, rollout.weight.ndim - 1, after=1)
+    return Context(None if carry is None else carry[0], first, previous, _joined(rollout.heard, 2))

@@ -15,14 +15,14 @@ import tolman
 from tolman.errors import SettingError, TolmanError
 
 app = typer.Typer(
-    help="Deep reinforcement learning: from a Gymnasium environment to a good policy.",
+    help="Deep reinforcement learning: from an environment to a good policy.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-_ENV_HELP = "A Gymnasium id, module:Id-v0, file.py:factory or module:factory."
+_ENV_HELP = "A Gymnasium or PettingZoo id, module:Id-v0, file.py:factory or module:factory."
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run's folder.")]
 EnvAgain = Annotated[str | None, Option(help="The environment, if it is your own code.")]
 EnvArgs = Annotated[

@@ -16,6 +16,7 @@ class Actions(ABC):
     space: spaces.Space[Any]
     controls: Controls
     all_legal: Tensor  # bool [branches, actions]: the mask that forbids nothing
+    subset: Sequence[int] = ()
 
     @staticmethod
     def of(space: spaces.Space[Any], subset: Sequence[int] = ()) -> "Actions":
@@ -101,7 +102,7 @@ class Choices(Actions):
     def __init__(
         self, space: spaces.Discrete[Any] | spaces.MultiDiscrete[Any], subset: Sequence[int]
     ) -> None:
-        self.space = space
+        self.space, self.subset = space, subset
         self._sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         self._starts = np.ravel(space.start).astype(np.int64)
         for action in subset:

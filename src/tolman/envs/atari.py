@@ -107,8 +107,8 @@ class AtariCopies(VectorCopies):
         self._lives, self.ready = info["lives"], np.ones(self.count, bool)
         self._write(self.percept, observation, info)
 
-    def step(self, actions: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
-        self._ale.send(actions)
+    def step(self, chosen: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
+        self._ale.send(self.layout.actions.to_env(chosen))
         try:
             meanwhile()
         finally:

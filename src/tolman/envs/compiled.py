@@ -1,12 +1,13 @@
 """Environments written in JAX, and their adapter to Gymnasium."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import gymnasium
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, jit
 
 
 class CompiledEnv(ABC):
@@ -41,6 +42,43 @@ class CompiledEnv(ABC):
         return GymnasiumAdapter(self, render_mode)
 
 
+class HostCalls:
+    """One copy of a compiled environment, stepped from Python."""
+
+    def __init__(self, compiled: CompiledEnv, describe: Callable[[Any, Any], Any]) -> None:
+        """`describe(compiled, state)` is the last of what `reset` and `step` give."""
+
+        def reset(key: Array) -> tuple[Any, ...]:
+            state, observation = compiled.reset(as_jax_key(key))
+            return state, observation, describe(compiled, state)
+
+        def step(state: Any, action: Array, key: Array) -> tuple[Any, ...]:
+            state, *results = compiled.step(state, action, as_jax_key(key))
+            return state, *results, describe(compiled, state)
+
+        # Copies of one task share its compiled functions.
+        self._reset, self._step = vars(compiled).setdefault("_jitted", (jit(reset), jit(step)))
+        self._compiled, self._age = compiled, 0
+        self._state: Any = None
+
+    @property
+    def is_late(self) -> bool:
+        return self._age == self._compiled.max_episode_steps
+
+    def reset(self, rng: np.random.Generator) -> list[Any]:
+        self._state, *results = self._reset(_key(rng))
+        self._age = 0
+        return results
+
+    def step(self, action: Any, rng: np.random.Generator) -> list[Any]:
+        self._state, *results = self._step(self._state, action, _key(rng))
+        self._age += 1
+        return results
+
+    def render(self) -> Any:
+        return self._compiled.render(jax.device_get(self._state))
+
+
 class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 30}  # type: ignore[misc]
 
@@ -48,41 +86,27 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         self.compiled, self.render_mode = compiled, render_mode
         self.observation_space = compiled.observation_space
         self.action_space = compiled.action_space
-        self._state: Any = None
-        self._age = 0
-        if "_jitted" not in vars(compiled):  # copies of one task share its compiled functions
-            vars(compiled)["_jitted"] = jax.jit(self._pure_reset), jax.jit(self._pure_step)
-        self._reset, self._step = vars(compiled)["_jitted"]
+        self._calls = HostCalls(compiled, lambda env, state: env.action_mask(state))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state, observation, mask = self._reset(self._key())
-        self._age = 0
-        return _to_host(observation, self.observation_space), _info(mask)
+        observation, mask = self._calls.reset(self.np_random)
+        return to_host(observation, self.observation_space), mask_info(mask)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = np.asarray(action, self.action_space.dtype)
-        self._state, observation, reward, ended, mask = self._step(self._state, action, self._key())
-        self._age += 1
-        truncated = self._age == self.compiled.max_episode_steps
-        observation = _to_host(observation, self.observation_space)
-        return observation, float(reward), bool(ended), truncated, _info(mask)
+        observation, reward, ended, mask = self._calls.step(action, self.np_random)
+        observation = to_host(observation, self.observation_space)
+        return observation, float(reward), bool(ended), self._calls.is_late, mask_info(mask)
 
     def render(self) -> Any:
-        return self.compiled.render(jax.device_get(self._state)) if self.render_mode else None
+        return self._calls.render() if self.render_mode else None
 
-    def _key(self) -> np.ndarray[Any, Any]:
-        return np.array([self.np_random.bit_generator.random_raw()], np.uint64).view(np.uint32)
 
-    def _pure_reset(self, key: Array) -> tuple[Any, ...]:
-        state, observation = self.compiled.reset(as_jax_key(key))
-        return state, observation, self.compiled.action_mask(state)
-
-    def _pure_step(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
-        state, *results = self.compiled.step(state, action, as_jax_key(key))
-        return state, *results, self.compiled.action_mask(state)
+def _key(rng: np.random.Generator) -> np.ndarray[Any, Any]:
+    return np.array([rng.bit_generator.random_raw()], np.uint64).view(np.uint32)
 
 
 def as_jax_key(bits: Array) -> Array:
@@ -91,14 +115,14 @@ def as_jax_key(bits: Array) -> Array:
     return key
 
 
-def _info(mask: Array | None) -> dict[str, Any]:
+def mask_info(mask: Array | None) -> dict[str, Any]:
     return {} if mask is None else {"action_mask": np.array(mask, np.int8)}
 
 
-def _to_host(value: Any, space: gymnasium.Space[Any]) -> Any:
+def to_host(value: Any, space: gymnasium.Space[Any]) -> Any:
     if isinstance(space, gymnasium.spaces.Dict):
-        return {key: _to_host(value[key], part) for key, part in space.items()}
+        return {key: to_host(value[key], part) for key, part in space.items()}
     if isinstance(space, gymnasium.spaces.Tuple):
-        return tuple(_to_host(*pair) for pair in zip(value, space.spaces, strict=True))
+        return tuple(to_host(*pair) for pair in zip(value, space.spaces, strict=True))
     array = np.array(value, space.dtype)
     return array[()] if isinstance(space, gymnasium.spaces.Discrete) else array

@@ -24,7 +24,10 @@ class Outcome(NamedTuple):
 
 
 class Copies(ABC):
-    """After `reset` and after each `step`, `percept` is what to act on next."""
+    """After `reset` and after each `step`, `percept` is what to act on next.
+
+    B is the number of lanes: one for each copy, or for each of a team's seats in each.
+    """
 
     percept: Percept
     ready: Tensor  # bool [B]: false for a copy that will spend the next step on resetting
@@ -38,8 +41,8 @@ class Copies(ABC):
     def reset(self, seeds: Sequence[int]) -> None: ...
 
     @abstractmethod
-    def step(self, actions: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
-        """Steps at least the `active` copies, and calls `meanwhile` as early as it can."""
+    def step(self, chosen: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
+        """Takes the network's actions in at least the `active` lanes; calls `meanwhile` early."""
 
 
 class ListCopies(Copies):
@@ -59,8 +62,9 @@ class ListCopies(Copies):
         for copy, seed in enumerate(seeds):
             self._reset(copy, seed)
 
-    def step(self, actions: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
+    def step(self, chosen: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
         meanwhile()
+        actions = self.layout.actions.to_env(chosen)
         rewards, ended = np.zeros(self.count), np.zeros((2, self.count), bool)
         finished = []
         for copy, action in enumerate(self.layout.actions.each(actions)):
@@ -119,8 +123,9 @@ class VectorCopies(Copies):
             self._asks_for_masks = all(self._env.unwrapped.call("has_wrapper_attr", "action_masks"))
         self._write(self.percept, *result)
 
-    def step(self, actions: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
+    def step(self, chosen: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
         meanwhile()
+        actions = self.layout.actions.to_env(chosen)
         if self.layout.actions.controls.branches and not active.all():
             # They cannot sit the step out, so they need legal actions too.
             actions[~active] = self.layout.actions.to_env(self.percept.mask.argmax(-1))[~active]
@@ -157,6 +162,8 @@ class VectorCopies(Copies):
 def copy_percept(source: Percept, target: Percept, copies: Tensor = slice(None)) -> None:
     target.observation.vector[copies] = source.observation.vector[copies]
     target.mask[copies] = source.mask[copies]
+    if source.alive is not None:
+        target.alive[copies] = source.alive[copies]
     for image, into in zip(source.observation.images, target.observation.images, strict=True):
         into[copies] = image[copies]
 

@@ -1,10 +1,11 @@
-"""Spaces as JSON, for checkpoints."""
+"""Spaces and teams as JSON, for checkpoints."""
 
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from tolman.envs.team import Member, Team
 from tolman.errors import SpaceError
 from tolman.experience import Tensor
 
@@ -53,6 +54,22 @@ def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
         case {"type": "OneOf", "spaces": parts}:
             return spaces.OneOf(rebuild(part) for part in parts)
     raise SpaceError(f"Not the description of a space: {str(description)[:200]}")
+
+
+def describe_team(team: Team) -> list[dict[str, Any]]:
+    """A member's spaces are left out where they are the network's."""
+    return [
+        {"name": name} | ({} if tuple(own) == team.spaces else {"spaces": [*map(describe, own)]})
+        for name, *own in team.members
+    ]
+
+
+def rebuild_team(members: list[dict[str, Any]], *shared: spaces.Space[Any]) -> Team:
+    def member(entry: dict[str, Any]) -> Member:
+        own = [*map(rebuild, entry["spaces"])] if "spaces" in entry else shared
+        return Member(entry["name"], *own)
+
+    return Team(tuple(map(member, members)))
 
 
 def _bound(bound: Tensor) -> Any:

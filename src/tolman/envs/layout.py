@@ -27,8 +27,10 @@ class _Leaf(NamedTuple):
 class Layout:
     """Where each leaf of an observation space goes."""
 
-    def __init__(self, space: spaces.Space[Any], actions: Actions) -> None:
-        self.space, self.actions = space, actions
+    def __init__(self, space: spaces.Space[Any], actions: Actions, team_size: int = 0) -> None:
+        self.space, self.actions, self.is_team = space, actions, bool(team_size)
+        self.seats = team_size or 1
+        """The lanes that one copy of the environment takes."""
         self._leaves: list[_Leaf] = []
         self._width = 0
         self._images: list[Field] = []
@@ -63,7 +65,8 @@ class Layout:
     def empty(self, count: int) -> Percept:
         images = tuple(np.zeros((count, *field.shape), field.dtype) for field in self._images)
         observation = Observation(np.zeros((count, self._width), np.float32), images)
-        return Percept(observation, np.tile(self.actions.all_legal, (count, 1, 1)))
+        alive = np.zeros(count, bool) if self.is_team else None
+        return Percept(observation, np.tile(self.actions.all_legal, (count, 1, 1)), alive)
 
     def write(self, percept: Percept, copy: int | None, observation: Any, mask: Any) -> None:
         """Copies in one observation, or with `copy=None` a batch, as vector environments give."""

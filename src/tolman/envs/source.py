@@ -1,32 +1,26 @@
-"""Finds an environment by any of the ways in which users name one, and makes copies of it."""
+"""Takes an environment in any of the ways in which users give one, and makes copies of it."""
 
-import importlib
-import importlib.util
-import re
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 from tolman.envs.atari import AtariCopies, AtariGame
 from tolman.envs.compiled import CompiledEnv, GymnasiumAdapter
+from tolman.envs.compiled_team import CompiledTeam, PettingZooAdapter
 from tolman.envs.copies import Copies, ListCopies, VectorCopies
 from tolman.envs.layout import Layout
-from tolman.errors import EnvError, SettingError, SpaceError, suggestion
+from tolman.envs.names import find
+from tolman.envs.parallel import TeamCopies, refuse_turns, team_of
+from tolman.envs.team import Team
+from tolman.errors import EnvError, SettingError, SpaceError
 
-_VERSIONED = re.compile(r".*-v\d+")
-_INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv)
-
-
-def names_code(name: str) -> bool:
-    """Whether making this environment would import something that the name chooses."""
-    return ":" in name
+_INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv, ParallelEnv, AECEnv)
 
 
 class Source:
@@ -37,6 +31,7 @@ class Source:
         self.env_args = dict(env_args or {})
         self.atari: AtariGame | None = None
         self.compiled: CompiledEnv | None = None
+        self.team: Team | None = None
         self._example: Any = None
         self._example_is_lent = False
         self._make: Callable[[], Any] | None = None
@@ -47,7 +42,7 @@ class Source:
                 f"The environment's argument '{name}' could not be stored with the run. From "
                 "Python, pass an instance, or a function that makes one without arguments."
             )
-        found = _find(env) if isinstance(env, str) else env
+        found = find(env) if isinstance(env, str) else env
         if isinstance(found, EnvSpec):
             if _is_native_atari(found, self.env_args):
                 self.atari = AtariGame(found.kwargs, self.env_args)
@@ -65,9 +60,21 @@ class Source:
                 f"A {type(found).__name__} is not an environment. Give a Gymnasium id, "
                 "`file.py:factory`, `module:factory`, a function that makes one, or an instance."
             )
-        self.compiled = _compiled_inside(self._example)
-        if self.compiled is not None:
-            self._example, self._make = self.compiled.to_gymnasium(), self.compiled.to_gymnasium
+        self.compiled = compiled = _compiled_inside(self._example)
+        if compiled is not None:
+            adapter = PettingZooAdapter if isinstance(compiled, CompiledTeam) else GymnasiumAdapter
+            self._make = partial(adapter, compiled)
+            self._example = self._make()
+        if isinstance(self._example, ParallelEnv | AECEnv):
+            refuse_turns(self._example)
+            self.team = team_of(self._example)
+
+    @property
+    def team_in_training(self) -> Team | None:
+        """The compiled loop fills a seat again, where PettingZoo needs a new name."""
+        if self.team is not None and isinstance(self.compiled, CompiledTeam):
+            return Team(self.team.members[: self.compiled.size])
+        return self.team
 
     @property
     def can_copy(self) -> bool:
@@ -87,15 +94,16 @@ class Source:
             return False
         if self.compiled is not None:
             return not self.compiled.max_episode_steps
-        return not self._example.has_wrapper_attr("_max_episode_steps")  # as TimeLimit has
+        # TimeLimit has this attribute. PettingZoo has no way to declare a limit.
+        return self.team is not None or not self._example.has_wrapper_attr("_max_episode_steps")
 
     def spaces(
         self, preprocessing: Mapping[str, Any] | None
     ) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
-        """One copy's observation and action spaces."""
+        """One copy's observation and action spaces; of a team, one member's, padded."""
         if self.atari is not None:
             return _spaces_of(self.atari.make(1, preprocessing or {}))
-        return _spaces_of(self._example)
+        return _spaces_of(self._example) if self.team is None else self.team.spaces
 
     @contextmanager
     def copies(
@@ -132,7 +140,10 @@ class Source:
                 yield VectorCopies(layout, another(), limit)
             else:
                 envs = [another() for _ in range(self.fixed_count or count)]
-                yield ListCopies(layout, envs, limit)
+                if self.team is None:
+                    yield ListCopies(layout, envs, limit)
+                else:
+                    yield TeamCopies(layout, self.team, envs, limit)
 
     def check_fits(self, layout: Layout, preprocessing: Mapping[str, Any] | None) -> None:
         if self.atari is not None and preprocessing is None:
@@ -140,6 +151,9 @@ class Source:
                 "This agent was not made for an Atari id, so it records no preprocessing. Pass "
                 "the environment, or a function that makes it, as the agent knows it."
             )
+        if layout.is_team != (self.team is not None):
+            kinds = ("one agent", "a team")[:: -1 if layout.is_team else 1]
+            raise SpaceError(f"The agent is {kinds[0]}, but the environment is for {kinds[1]}.")
         observations, actions = self.spaces(preprocessing)
         outline = Layout(observations, layout.actions).outline
         if actions != layout.actions.space or outline != layout.outline:
@@ -167,51 +181,10 @@ class Source:
                 raise  # a fault in the user's code, whose traceback they need
             raise EnvError(f"Cannot make {label} with env_args {self.env_args}: {error}") from error
         if not isinstance(env, _INSTANCES):
-            raise EnvError(f"{label} gave a {type(env).__name__}, not a Gymnasium environment.")
+            raise EnvError(
+                f"{label} gave a {type(env).__name__}, not a Gymnasium or PettingZoo environment."
+            )
         return env
-
-
-def _find(name: str) -> Any:
-    if not names_code(name):
-        return _registered(name)
-    where, _, what = name.rpartition(":")
-    module = _import(where)
-    if _VERSIONED.fullmatch(what):
-        return _registered(what)
-    if not hasattr(module, what):
-        raise EnvError(f"{where} has no '{what}'.{suggestion(what, vars(module))}")
-    return getattr(module, what)
-
-
-def _registered(name: str) -> EnvSpec:
-    if name.endswith(".py"):
-        raise EnvError(f"Name the function or class that makes the environment: {name}:factory.")
-    if name not in gymnasium.registry:
-        raise EnvError(
-            f"Unknown environment '{name}'.{suggestion(name, gymnasium.registry)} For one that a "
-            "package registers, write module:Id-v0; for your own, file.py:factory."
-        )
-    return gymnasium.registry[name]
-
-
-def _import(where: str) -> Any:
-    path = Path(where).expanduser().resolve()
-    is_file = where.endswith(".py")
-    if is_file and not path.is_file():
-        raise EnvError(f"There is no file {where}.")
-    # As under `python file.py`, the user's neighbouring modules can be imported.
-    folder = str(path.parent if is_file else Path.cwd())
-    if folder not in sys.path:
-        sys.path.append(folder)
-    try:
-        if not is_file:
-            return importlib.import_module(where)
-        spec: Any = importlib.util.spec_from_file_location(f"_tolman_user_{path.stem}", path)
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    except (ImportError, SyntaxError) as error:
-        raise EnvError(f"Cannot import {where}: {error}.") from error
-    return module
 
 
 def _is_native_atari(spec: EnvSpec, env_args: Mapping[str, Any]) -> bool:
@@ -222,7 +195,7 @@ def _compiled_inside(env: Any) -> CompiledEnv | None:
     """The compiled environment, unless a wrapper changes what it does."""
     while isinstance(env, gymnasium.wrappers.OrderEnforcing | gymnasium.wrappers.PassiveEnvChecker):
         env = env.env
-    if isinstance(env, GymnasiumAdapter):
+    if isinstance(env, GymnasiumAdapter | PettingZooAdapter):
         return env.compiled
     return env if isinstance(env, CompiledEnv) else None
 

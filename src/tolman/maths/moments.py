@@ -19,11 +19,16 @@ class Moments(NamedTuple):
     def identity(shape: tuple[int, ...]) -> "Moments":
         return Moments(np.zeros(shape, np.float32), np.ones(shape, np.float32))
 
-    def update(self, batch: Array, share: Array) -> "Moments":
-        """Mixes in `batch` [N, *shape] with weight `share`; 1/k for the k-th batch is exact."""
-        shift = (batch - self.mean).mean(0)
+    def update(self, batch: Array, share: Array, counts: Tensor = None) -> "Moments":
+        """Mixes in `batch` [N, *shape] with weight `share`; 1/k for the k-th batch is exact.
+
+        `counts` [N] says which entries to take, if not all.
+        """
+        where = None if counts is None else jnp.expand_dims(counts, range(1, batch.ndim))
+        shift = (batch - self.mean).mean(0, where=where)
         mean = self.mean + share * shift
-        spread = jnp.square(batch - self.mean - shift).mean(0) + (1 - share) * jnp.square(shift)
+        spread = jnp.square(batch - self.mean - shift).mean(0, where=where)
+        spread += (1 - share) * jnp.square(shift)
         return Moments(mean, (1 - share) * self.variance + share * spread)
 
     def standardize(self, value: Array, pooling: float = 0.0) -> Array:

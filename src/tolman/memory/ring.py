@@ -55,6 +55,8 @@ class Ring(ABC):
         """Appends `row` [lanes] to the lanes that are `present` [lanes]."""
         cursor, laps = memory.ledger.clock
         lane = np.arange(self.lanes, dtype=np.int32)
+        # An agent that was loaded without its memory may be in the middle of an episode.
+        row = row._replace(first=row.first | ((cursor | laps) == 0))
         slot = jnp.where(present, cursor, self.length)
         rows = jax.tree.map(
             lambda ring, new: ring.at[slot, lane].set(new, mode="drop", unique_indices=True),

@@ -17,10 +17,13 @@ class Rollouts(Ring):
 
     Without a critic a return has to be whole, so a lane is one piece, and reaches back a further
     `n_step` for the steps whose episode was still open at the last round.
+
+    The `seats` of a team are neighbouring lanes that are written together, so their slots agree.
     """
 
-    def __init__(self, row: Row, lanes: int, settings: PolicySettings) -> None:
-        share = -(-settings.train_every // lanes)
+    def __init__(self, row: Row, lanes: int, settings: PolicySettings, seats: int = 1) -> None:
+        self._seats, self._is_team = seats, row.alive is not None
+        share = -(-settings.train_every * seats // lanes)
         self._patience = settings.n_step if settings.critic == "none" else 0
         self._pieces = 1 if self._patience else -(-share // settings.n_step)
         self._steps = -(-share // self._pieces) * self._pieces + self._patience
@@ -38,7 +41,7 @@ class Rollouts(Ring):
         lane = np.arange(self.lanes, dtype=np.int32)
         age = np.arange(self.length - self.history, dtype=np.int32)[:, None]
         is_written = (laps > 0) | (age < cursor)
-        ends_step = is_written & ~self._read(memory, cursor - 1 - age, lane).first
+        ends_step = is_written & self._ends_step(self._read(memory, cursor - 1 - age, lane))
         rank = jnp.where(ends_step, ends_step.cumsum(0) - 1, self._steps)
         ages = jnp.zeros((self._steps, self.lanes), np.int32).at[rank, lane].set(age, mode="drop")
 
@@ -71,16 +74,38 @@ class Rollouts(Ring):
             terminated=end.terminated,
             weight=((held <= back) & (back < waiting)).astype(np.float32),
         )
+        if self._is_team:
+            rollout = self._of_members(rollout, start, end)
         return jax.tree.map(self._cut, rollout), jnp.minimum(held, waiting)
 
     def settle(self, ledger: Ledger, receipt: Array, error: Array, weight: Array) -> Ledger:
         return ledger._replace(waiting=receipt)
 
     def _note(self, ledger: Ledger, row: Row, present: Array) -> Ledger:
-        return ledger._replace(waiting=ledger.waiting + (present & ~row.first))
+        return ledger._replace(waiting=ledger.waiting + (present & self._ends_step(row)))
+
+    def _ends_step(self, row: Row) -> Array:
+        return self._by_any_member(~row.first) if self._is_team else jnp.logical_not(row.first)
+
+    def _by_any_member(self, flags: Array) -> Array:
+        return flags.reshape(*flags.shape[:-1], -1, self._seats).any(-1).repeat(self._seats, -1)
+
+    def _of_members(self, rollout: Rollout, start: Row, end: Row) -> Rollout:
+        """Gives the team its axis, and leaves out the steps in which a member did not act."""
+        # Once all have left, the truncated are valued as if they had stayed.
+        stayed = jnp.where(self._by_any_member(end.alive), end.alive, ~end.first & ~end.terminated)
+        rollout = rollout._replace(
+            first=start.first | end.first,
+            weight=rollout.weight * ~end.first,
+            heard=start.alive,
+            end_heard=stayed,
+        )
+        lead = self._steps, self.lanes // self._seats, self._seats
+        by_team: Rollout = jax.tree.map(lambda a: a.reshape(*lead, *a.shape[2:]), rollout)
+        return by_team
 
     def _cut(self, steps: Array) -> Array:
-        """[pieces × T, lanes, ...] to [T, pieces × lanes, ...]."""
-        length, rest = self._steps // self._pieces, steps.shape[2:]
-        pieces = steps.reshape(self._pieces, length, self.lanes, *rest)
-        return pieces.swapaxes(0, 1).reshape(length, self._pieces * self.lanes, *rest)
+        """[pieces × T, copies, ...] to [T, pieces × copies, ...]."""
+        length, (copies, *rest) = self._steps // self._pieces, steps.shape[1:]
+        pieces = steps.reshape(self._pieces, length, copies, *rest)
+        return pieces.swapaxes(0, 1).reshape(length, self._pieces * copies, *rest)

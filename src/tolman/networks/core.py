@@ -1,4 +1,6 @@
-"""The recurrent core."""
+"""Cores: what carries information across steps, and across the members of a team."""
+
+import math
 
 import equinox as eqx
 import jax
@@ -9,6 +11,8 @@ from jax import Array
 from tolman.experience import Context, Controls, Tensor
 from tolman.networks.inputs import one_hot
 from tolman.networks.layers import Dense, product
+
+_LONGEST_MEMORY = 100
 
 
 class LSTM(eqx.Module):
@@ -24,7 +28,9 @@ class LSTM(eqx.Module):
         self.controls = controls
         inputs += sum(controls.branches) + controls.dimensions
         self.entry = Dense(inputs, 4 * width, 1, False, rng)
-        self.entry.bias[width : 2 * width] = 1  # at first, remember (Jozefowicz et al., 2015)
+        # Cells start with memories of 2 to _LONGEST_MEMORY steps (Tallec and Ollivier, 2018).
+        keeping = np.linspace(0, math.log(_LONGEST_MEMORY), width)
+        self.entry.bias[: 2 * width] = np.concatenate([-keeping, keeping])
         self.feedback = Dense(width, 4 * width, 1, False, rng).weight
 
     @property
@@ -57,3 +63,13 @@ class LSTM(eqx.Module):
         _, carries = jax.lax.scan(step, context.carry.T, (entering, context.first))
         outputs = carries[:, : self.width].swapaxes(0, 1).reshape(self.width, -1)
         return outputs, carries.swapaxes(1, 2)
+
+
+def listen(x: Array, heard: Array) -> Array:
+    """For each member the mean of `x` [width, teams × members] over the others who are `heard`.
+
+    With no other it is zero. This is CommNet (Sukhbaatar, Szlam and Fergus, 2016), equation 2.
+    """
+    said = jnp.where(heard, x.reshape(len(x), *heard.shape), 0)
+    others = heard.sum(1, keepdims=True) - heard
+    return ((said.sum(2, keepdims=True) - said) * (1 / jnp.maximum(others, 1))).reshape(x.shape)

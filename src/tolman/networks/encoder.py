@@ -14,7 +14,7 @@ from jax import Array
 from tolman.errors import SettingError
 from tolman.experience import Context, Controls
 from tolman.maths import randomness
-from tolman.networks.core import LSTM
+from tolman.networks.core import LSTM, listen
 from tolman.networks.inputs import Inputs
 from tolman.networks.layers import Conv, Dense, layer_norm
 from tolman.settings.schema import Settings
@@ -37,6 +37,7 @@ class Encoder(eqx.Module):
     dense: list[Dense]
     core: LSTM | None
     after_core: list[Dense]
+    rounds: int = eqx.field(static=True)
     normalized: bool = eqx.field(static=True)
     nesting: Any = eqx.field(static=True)
     width: int = eqx.field(static=True)
@@ -50,9 +51,13 @@ class Encoder(eqx.Module):
         *,
         noisy: bool = False,
         joined: int = 0,
+        rounds: int = 0,
     ) -> None:
-        """`joined` more inputs, such as a critic's action, enter at the first dense layer."""
-        self.custom, self.nesting = custom, inputs.nesting
+        """`joined` more inputs, such as a critic's action, enter at the first dense layer.
+
+        The `rounds` dense layers after that one also hear the rest of the team.
+        """
+        self.custom, self.nesting, self.rounds = custom, inputs.nesting, rounds
         self.convs, self.dense, self.core, self.after_core = [], [], None, []
         shapes = inputs.shapes()
         width = 0
@@ -67,13 +72,16 @@ class Encoder(eqx.Module):
         if custom is not None:
             width = _output_width(custom, self.nesting, shapes)
 
-        def stack(layers: list[Dense], width: int, sizes: tuple[int, ...]) -> int:
-            for outputs in sizes:
+        def stack(layers: list[Dense], width: int, sizes: tuple[int, ...], rounds: int = 0) -> int:
+            for depth, outputs in enumerate(sizes):
+                width *= 2 if 0 < depth <= rounds else 1
                 layers.append(Dense(width, outputs, settings.dense_init, noisy, rng))
                 width = outputs
             return width
 
-        width = stack(self.dense, width + joined, settings.hidden)
+        hidden = settings.hidden
+        hidden += (hidden[-1:] or (width,)) * (rounds + 1 - len(hidden)) if rounds else ()
+        width = stack(self.dense, width + joined, hidden, rounds)
         if settings.recurrent:
             seen = inputs.controls if settings.lstm_sees_action else Controls()
             self.core = LSTM(width, settings.lstm_size or width, seen, rng)
@@ -115,6 +123,8 @@ class Encoder(eqx.Module):
 
         def through(name: str, layers: list[Dense], x: Array, earlier: int) -> Array:
             for depth, dense in enumerate(layers):
+                if context is not None and layers is self.dense and 0 < depth <= self.rounds:
+                    x = jnp.concatenate([x, listen(x, context.heard)])
                 x = dense(x, None if key is None else randomness.fold(key, earlier + depth))
                 x = activations[f"{name}.{depth}"] = self._activate(x)
             return x

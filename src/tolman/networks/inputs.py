@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.experience import Controls, Field, Observation
+from tolman.experience import Controls, Field, Observation, Tensor
 from tolman.maths.compiling import materialize
 from tolman.maths.moments import Moments
 from tolman.networks.frames import Frames, join_channels
@@ -57,12 +57,18 @@ class Inputs:
             tuple(Moments.identity(f.shape) for f in self._frames),
         )
 
-    def update(self, normalizer: Normalizer, stacks: Observation, share: Array) -> Normalizer:
+    def update(
+        self, normalizer: Normalizer, stacks: Observation, share: Array, counts: Tensor = None
+    ) -> Normalizer:
+        """`counts` [B] says which stacks to take, if not all."""
         vector, images = normalizer
+        few: Tensor = slice(_IMAGES_PER_UPDATE)
+        few = few if counts is None else jnp.argsort(~counts)[few]
+        of_few = None if counts is None else counts[few]
         return Normalizer(
-            None if vector is None else vector.update(stacks.vector[:, -1], share),
+            None if vector is None else vector.update(stacks.vector[:, -1], share, counts),
             tuple(
-                moments.update(stack[:_IMAGES_PER_UPDATE, -1].astype(np.float32), share)
+                moments.update(stack[few, -1].astype(np.float32), share, of_few)
                 for moments, stack in zip(images, stacks.images, strict=False)
             ),
         )

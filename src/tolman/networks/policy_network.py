@@ -1,6 +1,7 @@
 """An encoder with a stochastic policy and a state value."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
@@ -38,12 +39,13 @@ class PolicyNetwork(eqx.Module):
         rng: np.random.Generator,
     ) -> None:
         branches, dimensions = inputs.controls.branches, inputs.controls.dimensions
-        self.encoder = Encoder(inputs, settings, custom, rng)
+        encoder = partial(Encoder, inputs, settings, custom, rounds=settings.communication_rounds)
+        self.encoder = encoder(rng)
         width, is_separate = self.encoder.width, settings.critic == "separate"
         self.policy_head = Dense(width, dimensions or len(branches) * max(branches), 0, False, rng)
         log_std = np.full(dimensions, math.log(settings.initial_std), np.float32)
         self.log_std = log_std if dimensions else None
-        self.value_encoder = Encoder(inputs, settings, custom, rng) if is_separate else None
+        self.value_encoder = encoder(rng) if is_separate else None
         self.value_head = None if settings.critic == "none" else Dense(width, 1, 0, False, rng)
 
     @property
@@ -56,7 +58,9 @@ class PolicyNetwork(eqx.Module):
 
     def __call__(self, fields: list[Array], mask: Array, context: Context | None) -> PolicyOutput:
         def part(columns: slice) -> Context | None:
-            return None if context is None else context._replace(carry=context.carry[:, columns])
+            if context is None or context.carry is None:
+                return context
+            return context._replace(carry=context.carry[:, columns])
 
         size = self.encoder.carry_size
         x, carries, activations = self.encoder(fields, part(slice(size)))

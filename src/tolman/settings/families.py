@@ -151,8 +151,8 @@ class PolicySettings(Settings):
     n_step: Size = Field(
         32,
         description="The most steps of real reward in a return, and of an LSTM's gradient. With a "
-        "critic, `train_every` is raised to `n_step` × `num_envs` unless you set it. Without one, "
-        "a step waits until its episode has ended or this many have followed it.",
+        "critic, `train_every` is rounded to a multiple of `n_step` × `num_envs` unless you set "
+        "it. Without one, a step waits until its episode has ended or this many have followed it.",
     )
     gae_lambda: Fraction = Field(
         1.0, description="λ of generalised advantage estimation; 1 gives n-step returns."
@@ -168,6 +168,11 @@ class PolicySettings(Settings):
     value_weight: float = Field(0.5, gt=0, description="The weight of the value's squared error.")
     loss_reduction: Literal["mean", "sum"] = Field(
         "mean", description="Over a batch: the mean of a step, or the sum of `n_step` steps."
+    )
+    communication_rounds: Count = Field(
+        0,
+        description="Teams: this many dense layers, from the second on, also receive the mean "
+        "output of the layer before over the other living members. `hidden` is lengthened to fit.",
     )
     initial_std: float = Field(
         0.6,

@@ -20,6 +20,7 @@ class RunConfig(Strict):
     preset: str | None = None
     steps: Positive | None = None
     seed: Count = 0
+    situation: str | None = None  # for which the preset filled in a complete config
     env_args: dict[str, Any] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -39,14 +40,17 @@ class RunConfig(Strict):
 
     def chosen_settings(self) -> dict[str, Any]:
         """Of a complete config, the settings that its preset and budget do not explain."""
-        preset = None if self.preset is None else find_preset(self.preset)
-        if preset is None or self.settings.keys() != preset.family.model_fields.keys():
+        if self.preset is None or self.situation is None:
             return self.settings
-        stored, steps = validate(preset.family, self.settings), self.steps or preset.steps
-        bases = (preset.resolve(situation, steps, {}) for situation in preset.situations)
-        changes = ({k: v for k, v in stored if v != getattr(base, k)} for base in bases)
+        preset = find_preset(self.preset)
+        situation = {str(known): known for known in preset.situations}.get(self.situation)
+        if situation is None:
+            raise SettingError(f"Preset '{self.preset}' knows no situation '{self.situation}'.")
+        base = preset.resolve(situation, self.steps or preset.steps, {})
+        stored = validate(preset.family, base.model_dump() | self.settings)
+        changes = {name: value for name, value in stored if value != getattr(base, name)}
         is_recurrent_by_choice = stored.recurrent and not preset.settings.get("recurrent")
-        return min(changes, key=len) | ({"recurrent": True} if is_recurrent_by_choice else {})
+        return changes | ({"recurrent": True} if is_recurrent_by_choice else {})
 
     def to_toml(self) -> str:
         arguments = self.model_dump(exclude={"settings", "env_args"}, exclude_none=True)

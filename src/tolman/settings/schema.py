@@ -12,7 +12,7 @@ from tolman.settings.values import Count, Fraction, Integer, Positive, Several, 
 
 
 class Settings(Strict):
-    """Every count of steps is in environment steps, over all copies."""
+    """Every count of steps is in environment steps, over all copies; a joint move is one."""
 
     family: ClassVar[str]
 

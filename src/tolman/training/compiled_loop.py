@@ -13,9 +13,10 @@ from tolman.agent.driver import diverged
 from tolman.agent.engine import Engine
 from tolman.agent.loops import Loops
 from tolman.agent.system import Actor, select
-from tolman.envs.compiled import CompiledEnv, as_jax_key
+from tolman.envs.batched import Batched
+from tolman.envs.compiled import CompiledEnv
 from tolman.errors import EnvError
-from tolman.experience import Row, Tensor
+from tolman.experience import Percept, Row, Tensor
 from tolman.maths import randomness
 from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed
@@ -32,7 +33,7 @@ _FAULTS = (
 
 
 class World(NamedTuple):
-    """B copies of the environment, and the actor that is in them."""
+    """Copies of the environment in B lanes, and the actor that is in them."""
 
     state: Any
     age: Tensor  # int32 [B]
@@ -57,9 +58,10 @@ class CompiledLoop:
     def __init__(self, agents: Sequence[Loops], env: CompiledEnv, total: int) -> None:
         self._engines = [loops.engine for loops in agents]
         first = self._engines[0]
-        self._env, self._total = env, total
-        self._system, self._packing = first.system, first.programs.learner
-        self._count = first.settings.num_envs
+        self._system, self._packing, self._total = first.system, first.programs.learner, total
+        self._env = Batched(env, first.system.layout, first.settings.num_envs)
+        self._seats = first.system.layout.seats
+        self._count = first.settings.num_envs * self._seats
         self._ring = self._system.ring(self._count)
         limits = (env.max_episode_steps, first.settings.max_episode_steps)
         self._limit = min(filter(None, limits), default=0)
@@ -76,7 +78,7 @@ class CompiledLoop:
     @staticmethod
     def suits(engine: Engine) -> bool:
         """Otherwise the host loop trains the environment, through its Gymnasium adapter."""
-        engine.use_lanes(engine.settings.num_envs)
+        engine.use_lanes(engine.settings.num_envs * engine.system.layout.seats)
         return engine.settings.action_repeat == 1 and engine.memory_host is None
 
     def start(self, *seeds: int) -> None:
@@ -92,10 +94,12 @@ class CompiledLoop:
         planned: list[tuple[Any, ...]] = []
         steps = []
         while len(planned) < self._length and clock.steps < until:
-            active = within_budget(np.ones(self._count, bool), self._total - clock.steps)
+            active = within_budget(
+                np.ones(self._count, bool), self._total - clock.steps, self._seats
+            )
             rates = clock.learning_rate, clock.importance_exponent
             planned.append((clock.epsilon, clock.take_rounds(), *rates, active))
-            clock.steps += int(active.sum())
+            clock.steps += int(active.sum()) // self._seats
             steps.append(clock.steps)
         plan = Plan(*(np.array(column) for column in zip(*planned, strict=True)))
         padded = jax.tree.map(lambda a: np.resize(a, (_LONGEST_STRETCH, *a.shape[1:])), plan)
@@ -106,7 +110,7 @@ class CompiledLoop:
         )
         self._give(*state)
         axis = int(len(self._engines) > 1)
-        statistics, value, reward, ended, faults = (
+        faults, statistics, value, *outcomes = (
             np.asarray(column).take(range(len(steps)), axis) for column in log
         )
         quick = time.monotonic() - started < _AIMED_SECONDS
@@ -116,7 +120,7 @@ class CompiledLoop:
             raise EnvError(f"At step {steps[index]:,} {_FAULTS[fault]}.")
         if not np.isfinite(value).all():
             raise diverged(clock.steps)
-        columns = plan.epsilon, statistics, plan.active, value, reward, ended
+        columns = plan.epsilon, statistics, plan.active, value, *outcomes
         return Trace(np.array(steps), *columns)
 
     def part(self) -> None:
@@ -138,19 +142,13 @@ class CompiledLoop:
         else:
             self._engines[0].learner, self._engines[0].memory = learner, memory
 
-    def _keys(self, key: Array, purpose: int) -> Array:
-        return as_jax_key(randomness.bits(randomness.fold(key, purpose), (self._count, 2)))
-
-    def _row(self, state: Any, observation: Any) -> Row:
-        def one(state: Any, observation: Any) -> Any:
-            return self._system.layout.trace(observation, self._env.action_mask(state))
-
-        percept = jax.vmap(one)(state, observation)
-        return self._system.blank_row(percept.observation)._replace(mask=percept.mask)
+    def _row(self, percept: Percept) -> Row:
+        blank = self._system.blank_row(percept.observation)
+        return blank._replace(mask=percept.mask, alive=percept.alive)
 
     def _reset(self, key: Array) -> tuple[Any, Row]:
-        state, observation = jax.vmap(self._env.reset)(self._keys(key, 0))
-        return state, self._row(state, observation)._replace(first=np.ones(self._count, bool))
+        state, percept = self._env.reset(randomness.fold(key, 0))
+        return state, self._row(percept)._replace(first=np.ones(self._count, bool))
 
     def _begin(self, memory: Memory, actor: Actor, key: Array) -> tuple[Memory, World]:
         state, row = self._reset(key)
@@ -168,31 +166,32 @@ class CompiledLoop:
         actor, choice = system.choose(
             chooser, world.actor, world.row, now.active, now.epsilon, exploring=True
         )
-        actions = system.layout.actions.to_env(choice.action, jnp)
-        state, observation, reward, terminated = jax.vmap(self._env.step)(
-            world.state, actions, self._keys(world.key, 1)
+        key = randomness.fold(world.key, 1)
+        state, percept, reward, is_over = self._env.step(world.state, choice.action, key)
+        row = self._row(percept)._replace(
+            action=choice.action, reward=reward, explored=choice.explored, terminated=is_over
         )
-        row = self._row(state, observation)._replace(
-            action=choice.action,
-            reward=reward.astype(np.float32).reshape(self._count),
-            explored=choice.explored,
-            terminated=terminated.astype(bool).reshape(self._count),
-        )
+        team: tuple[Array, ...] = ()
+        if (acted := world.row.alive) is not None:
+            reward, terminated = jnp.where(acted, reward, 0), is_over | ~percept.alive
+            row = row._replace(reward=reward, terminated=terminated, first=~acted)
+            team = acted, acted & world.row.first
         # Always true, but it orders this write after the updates' reads. Without that XLA copies
         # the whole ring at every step.
         has_learnt = learner.updates >= 0
         memory = Memory(memory.rows, ledger)
         memory = system.record(ring, memory, actor, row, now.active & has_learnt)
         age = world.age + 1
-        ended = (row.terminated | (age == self._limit)) & now.active
-        state, shown = select(ended, self._reset(world.key), (state, row))
+        ended = (is_over | (age == self._limit)) & now.active
+        fresh, opening = self._reset(world.key)
+        state, shown = select(ended[:: self._seats], fresh, state), select(ended, opening, row)
         memory = system.record(ring, memory, actor, shown, ended)
 
         seen = jax.tree.leaves((world.row.observation, row.observation))
         floats = [jnp.isfinite(a).all() for a in seen if a.dtype.kind == "f"]
         sound = [jnp.stack(floats).all(), jnp.isfinite(row.reward).all(), shown.mask.any(-1).all()]
         world = World(state, jnp.where(ended, 0, age), shown, actor, randomness.advance(world.key))
-        report = statistics, choice.value, row.reward, ended, ~jnp.stack(sound)
+        report = ~jnp.stack(sound), statistics, choice.value, row.reward, ended, *team
         return learner, memory, world, report
 
     def _run(self, packed: Packed, memory: Memory, world: World, plan: Plan, length: Array) -> Any:
@@ -202,7 +201,8 @@ class CompiledLoop:
             return *state, jax.tree.map(lambda a, new: a.at[index].set(new), log, report)
 
         each = np.zeros(self._count, np.float32)
-        report = self._system.no_statistics, each, each, each > 0, np.zeros(len(_FAULTS), bool)
+        flags = [each > 0] * (3 if self._system.layout.is_team else 1)
+        report = np.zeros(len(_FAULTS), bool), self._system.no_statistics, each, each, *flags
         log = tuple(jnp.zeros((_LONGEST_STRETCH, *a.shape), a.dtype) for a in report)
         start = self._packing.unpack(packed), memory, world, log
         learner, *rest = jax.lax.fori_loop(0, length, body, start)

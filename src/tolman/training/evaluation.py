@@ -24,7 +24,7 @@ _ENDLESS = 100_000  # steps after which an episode without a time limit is cut
 
 @dataclass(frozen=True)
 class Score:
-    """The raw return and the length of each episode."""
+    """The raw return and the length of each episode. A team's return is its members' mean."""
 
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
@@ -68,24 +68,27 @@ def play(
     engine: Engine, source: Source, episodes: int, entropy: tuple[int, ...], limit: int
 ) -> Score:
     """Each copy plays a number of episodes fixed beforehand, so short ones are not favoured."""
-    blueprint = engine.blueprint
+    engine = engine.for_team(source.team)
+    blueprint, seats = engine.blueprint, engine.blueprint.layout.seats
     count = math.ceil(episodes / math.ceil(episodes / _MOST_COPIES))
     limit = limit if source.needs_time_limit else 0
     with source.copies(blueprint.layout, count, blueprint.atari, limit=limit) as copies:
         driver = Driver(engine, copies.count, randomness.make_key(*entropy), recording=False)
         copies.reset(env_seeds(copies.count, *entropy))
         returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
-        episode = np.arange(copies.count)
+        members, episode = np.zeros(episodes), np.arange(copies.count) // seats
         while (unfinished := episode < episodes).any():
             active = copies.ready & unfinished
-            actions = blueprint.layout.actions.to_env(driver.act(copies.percept, active))
-            _, reward, terminated, truncated, _ = copies.step(actions, active, lambda: None)
+            chosen = driver.act(copies.percept, active)
+            _, reward, terminated, truncated, _ = copies.step(chosen, active, lambda: None)
             if not np.isfinite(reward).all():
                 raise EnvError(f"In evaluation the reward is {reward[~np.isfinite(reward)][0]}.")
             ended = (terminated | truncated) & active
             driver.observe(None, reward, terminated, ended, active)
             playing = episode[active]
-            returns[playing] += reward[active]
-            lengths[playing] += 1
-            episode += copies.count * ended
-    return Score(returns, lengths)
+            np.add.at(returns, playing, reward[active])
+            lengths[playing] += 1  # once, however many of a team's lanes name the episode
+            if driver.joined is not None:
+                np.add.at(members, playing, driver.joined[active])
+            episode += copies.count // seats * ended
+    return Score(returns / np.maximum(members, 1), lengths)

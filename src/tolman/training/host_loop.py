@@ -24,19 +24,19 @@ class HostLoop:
     def advance(self, until: int) -> Trace:
         """Steps until the count reaches `until`, an episode ends, or a moment has passed."""
         copies, driver, clock = self._copies, self._driver, self._engine.clock
-        to_env = copies.layout.actions.to_env
         deadline = time.monotonic() + _LONGEST_STRETCH
         steps = []
         while True:
-            active = within_budget(copies.ready, self._total - clock.steps)
+            active = within_budget(copies.ready, self._total - clock.steps, copies.layout.seats)
             epsilon = clock.epsilon
-            actions = to_env(driver.act(copies.percept, active))
-            percept, reward, terminated, truncated, lost = copies.step(actions, active, self._learn)
+            chosen = driver.act(copies.percept, active)
+            team = () if driver.joined is None else (driver.row.alive.copy(), driver.joined)
+            percept, reward, terminated, truncated, lost = copies.step(chosen, active, self._learn)
             ended = (terminated | truncated) & active
             terminated = terminated if lost is None else terminated | lost
             driver.observe(percept, reward, terminated, ended, active)
             value = driver.value.copy()
-            steps.append((clock.steps, epsilon, self._learnt, active, value, reward, ended))
+            steps.append((clock.steps, epsilon, self._learnt, active, value, reward, ended, *team))
             if clock.steps >= until or ended.any() or time.monotonic() > deadline:
                 return Trace(*(np.array(column) for column in zip(*steps, strict=True)))
 

@@ -11,7 +11,8 @@ from typing import Any
 from tolman.agent.agent import Agent, load
 from tolman.agent.blueprint import for_source
 from tolman.agent.loops import Loops
-from tolman.envs.source import Source, names_code
+from tolman.envs.names import names_code
+from tolman.envs.source import Source
 from tolman.errors import EnvError, SettingError, StorageError
 from tolman.networks.encoder import UserNetwork
 from tolman.settings.run_config import RunConfig
@@ -59,13 +60,14 @@ def train(
             given = ", ".join(settings or ["preset"])
             raise SettingError(f"An agent keeps its settings: with `agent`, leave out {given}.")
         else:
-            source.check_fits(agent._blueprint.layout, agent._blueprint.atari)
+            _move_into(agent, source)
         further = agent._blueprint.budget if steps is None else read_count("steps", steps)
         config = RunConfig(
             env=source.name,
             preset=agent.preset,
             steps=agent.steps + further,
             seed=seed,
+            situation=str(agent._blueprint.situation),
             env_args=source.env_args,
             settings=agent.settings.model_dump(),
         )
@@ -101,7 +103,7 @@ def resume(
             raise StorageError(f"{run.last} was replaced by `save`. Use train(env, agent=...).")
         with Source(*environment_of(config, env)) as source:
             agent = load(run.last, network=network)
-            source.check_fits(agent._blueprint.layout, agent._blueprint.atari)
+            _move_into(agent, source)
             total = read_count("steps", config.steps if steps is None else steps)
             if total < agent.steps:
                 raise SettingError(
@@ -141,6 +143,12 @@ def train_seeds(
             if agent.steps < total:
                 Supervisor(agent, source, total, seed, None, None).run()
     return agents
+
+
+def _move_into(agent: Agent, source: Source) -> None:
+    source.check_fits(agent._blueprint.layout, agent._blueprint.atari)
+    if (engine := agent._engine.for_team(source.team_in_training)) is not agent._engine:
+        agent._adopt(Loops(engine))
 
 
 def _takes_stored_args(env: Any, config: RunConfig) -> bool:

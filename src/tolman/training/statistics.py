@@ -23,13 +23,14 @@ class Episodes:
 
     def __init__(self, copies: int, count: int, value_name: str) -> None:
         self.count, self._value_name = count, value_name
-        self._open = np.zeros((5, copies))  # sums of reward, steps, value, loss and updates
+        self._open = np.zeros((6, copies))  # sums of reward, steps, value, loss, updates, members
         self._first_value = np.zeros(copies)
 
     def add(self, trace: Trace) -> Iterator[dict[str, Any]]:
         each = np.empty((len(trace.step), *self._open.shape))
         each[:, 0], each[:, 1], each[:, 2] = trace.reward, 1, trace.value
         each[:, 3], each[:, 4] = trace.statistics[:, 0, :1], trace.statistics[:, 0, -1:]
+        each[:, 5] = 0 if trace.joined is None else trace.joined
         each = np.where(trace.active[:, None], each, 0)
         since = np.zeros(len(self._first_value), int)
 
@@ -42,14 +43,14 @@ class Episodes:
 
         for index, copy in np.argwhere(trace.ended).tolist():
             extend(copy, index + 1)
-            total, length, value, loss, updates = self._open[:, copy].tolist()
+            total, length, value, loss, updates, members = self._open[:, copy].tolist()
             self._open[:, copy] = 0
             self.count += 1
             yield {
                 "kind": "episode",
                 "step": int(trace.step[index]),
                 "episode": self.count,
-                "return": total,
+                "return": total / max(members, 1),
                 "length": int(length),
                 "epsilon": float(trace.epsilon[index]),
                 "loss": loss / updates if updates else None,

@@ -95,7 +95,9 @@ class Supervisor:
             life_loss=settings.life_loss,
         )
         copies = stack.enter_context(making)
-        return HostLoop(self._agent._loops, copies, self._total), copies.count
+        return HostLoop(
+            self._agent._loops, copies, self._total
+        ), copies.count // copies.layout.seats
 
     def _supervise(self, loop: HostLoop | CompiledLoop, count: int) -> None:
         clock, settings = self._engine.clock, self._engine.settings
@@ -114,7 +116,7 @@ class Supervisor:
             if not is_watched:
                 continue
             interval.add(trace)
-            for record in episodes.add(trace):
+            for record in episodes.add(trace.by_team(self._engine.system.layout.seats)):
                 self._emit(record)
             self._progress["episodes"] = episodes.count
             if clock.steps >= log_at:

@@ -8,7 +8,7 @@ from tolman.experience import Tensor
 
 
 class Trace(NamedTuple):
-    """T steps of B copies."""
+    """T steps of B lanes."""
 
     step: Tensor  # int64 [T]: the agent's count after each
     epsilon: Tensor  # [T]
@@ -17,6 +17,19 @@ class Trace(NamedTuple):
     value: Tensor  # [T, B]: the best Q, or V, where the step began
     reward: Tensor  # [T, B]
     ended: Tensor  # bool [T, B]
+    alive: Tensor = None  # bool [T, B]: the members of a team that acted
+    joined: Tensor = None  # [T, B]: those that did for the first time
+
+    def by_team(self, seats: int) -> "Trace":
+        """With one lane for each copy: its members' mean value, and the sum of their rewards."""
+        if self.alive is None:
+            return self
+        active, value, reward, ended, alive, joined = (
+            column.reshape(len(column), -1, seats) for column in self[3:]
+        )
+        value = (value * alive).sum(2) / np.maximum(alive.sum(2), 1)
+        columns = active[..., 0], value, reward.sum(2), ended[..., 0], None, joined.sum(2)
+        return Trace(*self[:3], *columns)
 
 
 def env_seeds(count: int, *entropy: int) -> list[int]:
@@ -24,6 +37,7 @@ def env_seeds(count: int, *entropy: int) -> list[int]:
     return [int(word) >> 2 for word in np.random.SeedSequence(entropy).generate_state(count)]
 
 
-def within_budget(ready: Tensor, steps_left: int) -> Tensor:
-    """The copies that take the next step, so that the count lands on the budget exactly."""
-    return ready if steps_left >= len(ready) else ready & (ready.cumsum() <= steps_left)
+def within_budget(ready: Tensor, steps_left: int, seats: int) -> Tensor:
+    """The lanes that take the next step, so that the count lands on the budget exactly."""
+    left = steps_left * seats
+    return ready if left >= len(ready) else ready & (ready.cumsum() <= left)

@@ -1,9 +1,9 @@
 """Presets: one TOML file each, beside this one.
 
 A file has a `description`, an `algorithm`, a default budget of `steps`, optionally the kind of
-observation that it `needs` and a preset that it `extends`, and tables of settings, applied in this
-order where they fit: `settings`, `images`, `atari`, `continuous` and `recurrent`. A count may be
-`{share, min, max}`: a share of the budget.
+observation that it `needs`, whether it is `only_for_teams` and a preset that it `extends`, and
+tables of settings, applied in this order where they fit: `settings`, `team`, `images`, `atari`,
+`continuous` and `recurrent`. A count may be `{share, min, max}`: a share of the budget.
 """
 
 import tomllib
@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 from tolman.errors import SettingError, suggestion
 from tolman.settings.families import FAMILIES, PolicySettings, check_names
 from tolman.settings.schema import Settings
-from tolman.settings.values import read_flag, validate
+from tolman.settings.values import validate
 
 Inputs = Literal["vectors", "images", "atari"]
 
@@ -29,6 +29,7 @@ class Situation(NamedTuple):
     inputs: Inputs = "vectors"
     continuous: bool = False
     recurrent: bool = False
+    team: bool = False
 
     def __str__(self) -> str:
         return " ".join([*(flag for flag in self._fields[1:] if getattr(self, flag)), self.inputs])
@@ -41,7 +42,9 @@ class Preset:
     algorithm: str
     steps: int
     needs: Literal["any", "vectors", "images"] = "any"
+    only_for_teams: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
+    team: dict[str, Any] = field(default_factory=dict)
     images: dict[str, Any] = field(default_factory=dict)
     atari: dict[str, Any] = field(default_factory=dict)
     continuous: dict[str, Any] = field(default_factory=dict)
@@ -58,7 +61,9 @@ class Preset:
         inputs = {"any": every, "vectors": every[:1], "images": every[1:]}[self.needs]
         continuous = {"q_learning": [False], "ddpg": [True]}.get(self.algorithm, [False, True])
         recurrent = [False] if self.algorithm == "ddpg" else [False, True]
-        return [Situation(*parts) for parts in product(inputs, continuous, recurrent)]
+        team = [False, True][self.only_for_teams : 1 + (self.family is PolicySettings)]
+        found = (Situation(*parts) for parts in product(inputs, continuous, recurrent, team))
+        return [each for each in found if not (each.team and each.inputs == "atari")]
 
     def resolve(self, situation: Situation, steps: int, overrides: Mapping[str, Any]) -> Settings:
         """The complete settings for a situation and a budget."""
@@ -66,6 +71,7 @@ class Preset:
         check_names(overrides, self.family)
         values = {
             **self.settings,
+            **(self.team if situation.team else {}),
             **(self.images if situation.inputs != "vectors" else {}),
             **(_ATARI_FRAMES | self.atari if situation.inputs == "atari" else {}),
             **(self.continuous if situation.continuous else {}),
@@ -78,11 +84,18 @@ class Preset:
         if self.family is PolicySettings and "train_every" not in overrides:
             draft = validate(PolicySettings, values | {"train_every": 2**31 - 1})
             least = draft.num_envs * (1 if draft.critic == "none" else draft.n_step)
-            values["train_every"] = max(values.get("train_every", 1), least)
-        return validate(self.family, values)
+            values["train_every"] = max(round(values.get("train_every", 1) / least), 1) * least
+        settings = validate(self.family, values)
+        if situation.team and settings.action_repeat > 1:
+            raise SettingError("A team cannot use action_repeat, since members join and leave.")
+        if getattr(settings, "communication_rounds", 0) and not situation.team:
+            raise SettingError("communication_rounds needs a team: a PettingZoo environment.")
+        return settings
 
     def _check_suits(self, situation: Situation) -> None:
-        if situation.continuous not in {known.continuous for known in self.situations}:
+        if situation.team not in {known.team for known in self.situations}:
+            cause = "cannot train a team" if situation.team else "is for teams (PettingZoo)"
+        elif situation.continuous not in {known.continuous for known in self.situations}:
             kinds = "Discrete or MultiDiscrete", "continuous (a Box)"
             wanted, given = kinds if situation.continuous else kinds[::-1]
             cause = f"is for actions that are {wanted}, but these are {given}"
@@ -97,11 +110,9 @@ class Preset:
         )
 
 
-def situation_of(inputs: Inputs, continuous: bool, overrides: Mapping[str, Any]) -> Situation:
-    return Situation(inputs, continuous, read_flag("recurrent", overrides.get("recurrent", False)))
-
-
 def default_preset(situation: Situation) -> str:
+    if situation.team:
+        return "commnet"
     if situation.continuous:
         return "ppo" if situation.recurrent else "td3"
     return "dqn" if situation.inputs == "vectors" else "atari-fast"

@@ -1,0 +1,135 @@
+"""Team environments written in JAX, and their adapter to PettingZoo."""
+
+from typing import Any, ClassVar
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from pettingzoo import ParallelEnv
+
+from tolman.envs.compiled import CompiledEnv, HostCalls, mask_info, to_host
+from tolman.errors import EnvError
+
+_MOST_EMPTY_EPISODES = 1000
+
+
+class CompiledTeam(CompiledEnv):
+    """A `CompiledEnv` for a team of `size` seats.
+
+    The spaces are one member's. Observations, actions and masks have the seats as their first axis.
+    The reward is one for each seat, or one for all. `terminated` is the whole episode's.
+    """
+
+    size: int
+    member_name = "member"
+    """Members are named after this, and numbered as they join."""
+    max_members: int | None = None
+    """The most that can take part in one episode, if a seat can be filled again."""
+
+    def alive(self, state: Any) -> Array:
+        """bool [size]. A member that leaves has terminated; a seat that fills has a new member."""
+        return jnp.ones(self.size, bool)
+
+    def info(self, state: Any) -> dict[str, Array]:
+        """Numbers for each member's `info` under PettingZoo."""
+        return {}
+
+    def to_pettingzoo(self, render_mode: str | None = None) -> Any:
+        return PettingZooAdapter(self, render_mode)
+
+    def to_gymnasium(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+        raise EnvError("Gymnasium has no teams. Use `to_pettingzoo`.")
+
+
+class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
+    """To PettingZoo an empty team ends the episode, so steps with nobody are passed over."""
+
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 8}
+
+    def __init__(self, compiled: CompiledTeam, render_mode: str | None = None) -> None:
+        self.compiled, self.render_mode = compiled, render_mode
+        count = compiled.max_members or compiled.size
+        self.possible_agents = [f"{compiled.member_name}_{number}" for number in range(count)]
+        self.agents: list[str] = []
+        self._calls = HostCalls(compiled, _describe)
+        self._rng = np.random.default_rng()
+        self._seats: dict[str, int] = {}
+        self._joined = 0
+
+    def observation_space(self, agent: str) -> gymnasium.Space[Any]:
+        return self.compiled.observation_space
+
+    def action_space(self, agent: str) -> gymnasium.Space[Any]:
+        return self.compiled.action_space
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], ...]:
+        self._rng = self._rng if seed is None else np.random.default_rng(seed)
+        self._seats, self._joined = {}, 0
+        for _ in range(_MOST_EMPTY_EPISODES):
+            observation, told = jax.device_get(self._calls.reset(self._rng))
+            observation, told, is_over = self._wait_for_members(observation, told, False)
+            if not is_over:
+                self._admit(told[0])
+                return self._show(observation, told)
+        raise EnvError(f"Nobody was alive in any of {_MOST_EMPTY_EPISODES} episodes.")
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        joint = self._no_actions()
+        for name, seat in self._seats.items():
+            joint[seat] = actions[name]
+        observation, reward, over, told = jax.device_get(self._calls.step(joint, self._rng))
+        reward = np.broadcast_to(reward, self.compiled.size)
+        rewards = {name: float(reward[seat]) for name, seat in self._seats.items()}
+        left = {name: bool(over or not told[0][seat]) for name, seat in self._seats.items()}
+        observations, infos = self._show(observation, told)
+
+        self._seats = {name: seat for name, seat in self._seats.items() if not left[name]}
+        observation, told, is_over = self._wait_for_members(observation, told, over)
+        self._seats = {} if is_over else self._seats
+        self._admit(told[0] & (not is_over))
+        staying, their_infos = self._show(observation, told)
+        nothing = dict.fromkeys(self._seats, False)
+        return (
+            observations | staying,
+            dict.fromkeys(self._seats, 0.0) | rewards,
+            nothing | left,
+            nothing | {name: is_over and not has_left for name, has_left in left.items()},
+            infos | their_infos,
+        )
+
+    def render(self) -> Any:
+        return self._calls.render() if self.render_mode else None
+
+    def _no_actions(self) -> np.ndarray[Any, Any]:
+        space = self.compiled.action_space
+        return np.zeros((self.compiled.size, *(space.shape or ())), space.dtype)
+
+    def _wait_for_members(self, observation: Any, told: Any, over: Any) -> tuple[Any, Any, bool]:
+        while not (over or self._calls.is_late or told[0].any()):
+            step = self._calls.step(self._no_actions(), self._rng)
+            observation, _, over, told = jax.device_get(step)
+        return observation, told, bool(over or self._calls.is_late)
+
+    def _admit(self, alive: np.ndarray[Any, Any]) -> None:
+        for seat in sorted({*np.flatnonzero(alive).tolist()} - {*self._seats.values()}):
+            if self._joined == len(self.possible_agents):
+                raise EnvError(f"More than {self._joined} members took part: raise `max_members`.")
+            self._seats[self.possible_agents[self._joined]] = seat
+            self._joined += 1
+        self.agents = list(self._seats)
+
+    def _show(self, observation: Any, told: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        _, mask, info = told
+        observations, infos = {}, {}
+        for name, seat in self._seats.items():
+            own = jax.tree.map(lambda part, seat=seat: part[seat], observation)
+            observations[name] = to_host(own, self.compiled.observation_space)
+            infos[name] = {key: value.tolist() for key, value in info.items()}
+            infos[name] |= mask_info(None if mask is None else mask[seat])
+        return observations, infos
+
+
+def _describe(team: Any, state: Any) -> tuple[Array, Array | None, dict[str, Array]]:
+    return team.alive(state), team.action_mask(state), team.info(state)

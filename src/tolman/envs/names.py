@@ -1,0 +1,72 @@
+"""Finds what the name of an environment stands for."""
+
+import importlib
+import importlib.util
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import pettingzoo
+
+from tolman.envs.parallel import TURN_BASED
+from tolman.errors import EnvError, suggestion
+
+_VERSIONED = re.compile(r".*-v\d+|.*/.*_v\d+")
+
+
+def names_code(name: str) -> bool:
+    """Whether making this environment would import something that the name chooses."""
+    return ":" in name
+
+
+def find(name: str) -> Any:
+    """A Gymnasium `EnvSpec`, a factory, or whatever else a module has under that name."""
+    if not names_code(name):
+        return _registered(name)
+    where, _, what = name.rpartition(":")
+    module = _import(where)
+    if _VERSIONED.fullmatch(what):
+        return _registered(what)
+    if not hasattr(module, what):
+        raise EnvError(f"{where} has no '{what}'.{suggestion(what, vars(module))}")
+    found = getattr(module, what)
+    return getattr(found, "parallel_env", found)  # PettingZoo has a module for each environment
+
+
+def _registered(name: str) -> Any:
+    if name.endswith(".py"):
+        raise EnvError(f"Name the function or class that makes the environment: {name}:factory.")
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    team_id = re.sub(r"_v(?=\d+$)", "-v", name)  # PettingZoo takes either spelling
+    if team_id in pettingzoo.parallel_registry:
+        return pettingzoo.parallel_registry[team_id].make
+    if team_id in pettingzoo.aec_registry:
+        raise EnvError(f"{name} {TURN_BASED}")
+    known = [*gymnasium.registry, *pettingzoo.parallel_registry]
+    raise EnvError(
+        f"Unknown environment '{name}'.{suggestion(name, known)} For one that a package "
+        "registers, write module:Id-v0; for your own, file.py:factory."
+    )
+
+
+def _import(where: str) -> Any:
+    path = Path(where).expanduser().resolve()
+    is_file = where.endswith(".py")
+    if is_file and not path.is_file():
+        raise EnvError(f"There is no file {where}.")
+    # As under `python file.py`, the user's neighbouring modules can be imported.
+    folder = str(path.parent if is_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
+    try:
+        if not is_file:
+            return importlib.import_module(where)
+        spec: Any = importlib.util.spec_from_file_location(f"_tolman_user_{path.stem}", path)
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except (ImportError, SyntaxError) as error:
+        raise EnvError(f"Cannot import {where}: {error}.") from error
+    return module
