@@ -81,7 +81,7 @@ def test_the_enemys_script_wins_half_against_itself():
         return task.info(jax.lax.scan(turn, task.reset(key), length=60)[0][0])
 
     outcome = jax.jit(jax.vmap(battle))(jax.random.split(KEY, 1000))
-    assert_allclose([outcome["won"].mean(), outcome["lost"].mean()], 0.48, atol=0.05)
+    assert_allclose([outcome["won"].mean(), outcome["lost"].mean()], 0.47, atol=0.05)
 
 
 class Relay(tolman.CompiledTeam):

@@ -96,6 +96,14 @@ def test_returns_are_each_members_own():
     assert_array_equal(lesson.rollout.end_heard[:3, 0].T, [[1, 1, 1], [0, 0, 0], [1, 0, 0]])
 
 
+def test_team_spirit_shares_advantages_among_those_who_acted():
+    agent = tolman.Agent(LINE, TWO, members=list("abc"), **RAW, gae_lambda=0, team_spirit=0.2)
+    judge = jax.jit(agent._engine.system.algorithm.judge)
+    _, lesson = judge(agent._engine.get_learner(), played(agent))
+    assert_allclose(lesson.advantage[0, 0, :2], [2, 10])
+    assert_allclose(lesson.target[0, 0, :2], [1, 11])
+
+
 def test_the_trainer_records_what_the_users_loop_does():
     settings = RAW | {"steps": 5}
     trained, own = tolman.train(Shifts, **settings), team()
@@ -132,7 +140,7 @@ def test_each_members_memory_is_its_own():
 
 
 def test_the_loss_sees_the_values_that_acting_saw():
-    agent, env, seen = team(recurrent=True), Shifts(), []
+    agent, env, seen = team(recurrent=True, team_spirit=0), Shifts(), []
     agent._engine.clock.next_round = 10**6
     obs, _ = env.reset()
     for _ in range(6):
@@ -150,13 +158,13 @@ def test_the_loss_sees_the_values_that_acting_saw():
 
 
 def test_a_frozen_team_takes_newcomers_and_keeps_its_memory():
-    small, wide = (team(names, recurrent=True, frozen=True) for names in ("a", "abc"))
+    small, wide = (team(names, recurrent=True, frozen=True) for names in ("ab", "abc"))
     for agent in (small, wide):
         agent.act({"a": [2]})
         agent.act({"a": [1], "b": [4], "c": [0]})
     obs = {"a": [0], "c": [0]}
     assert small.values(obs) == pytest.approx(wide.values(obs), rel=1e-4)
-    assert small.members == ["a"]
+    assert small.members == ["a", "b"]
     small.learning = True
     with pytest.raises(tolman.EnvError, match="'c' is not one of the team's members"):
         small.act(obs)

@@ -122,6 +122,9 @@ class PolicyGradient(Algorithm):
         ends = rollout.terminated, rollout.first
         advantage = advantages(rollout.reward, value, next_value, *ends, settings.gamma, lambda_)
         returns = advantage + value
+        if rollout.heard is not None:
+            together = jnp.where(valid, advantage, 0).sum(2) / jnp.maximum(valid.sum(2), 1)
+            advantage += settings.team_spirit * (together[..., None] - advantage)
         learner = self._follow_returns(learner, returns.ravel(), now.value, valid.ravel(), share)
         offset, unit = self._unit(learner)
         unit = jnp.where(unit > 0, unit, 1)

@@ -1,5 +1,6 @@
 """Team environments written in JAX, and their adapter to PettingZoo."""
 
+from copy import deepcopy
 from typing import Any, ClassVar
 
 import gymnasium
@@ -53,16 +54,17 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
         count = compiled.max_members or compiled.size
         self.possible_agents = [f"{compiled.member_name}_{number}" for number in range(count)]
         self.agents: list[str] = []
+        self._spaces = deepcopy((compiled.observation_space, compiled.action_space))  # to seed
         self._calls = HostCalls(compiled, _describe)
         self._rng = np.random.default_rng()
         self._seats: dict[str, int] = {}
         self._joined = 0
 
     def observation_space(self, agent: str) -> gymnasium.Space[Any]:
-        return self.compiled.observation_space
+        return self._spaces[0]
 
     def action_space(self, agent: str) -> gymnasium.Space[Any]:
-        return self.compiled.action_space
+        return self._spaces[1]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], ...]:
         self._rng = self._rng if seed is None else np.random.default_rng(seed)

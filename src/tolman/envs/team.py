@@ -115,8 +115,7 @@ class Roster:
                     self._writers[seat].write(percept, lane, observations[name], masks.get(name))
                 except EnvError as error:
                     raise EnvError(f"Member {name!r}: {error}") from None
-            if not alive[seat]:
-                percept.mask[lane] = self._layout.actions.all_legal
+        percept.mask[self.lanes(copy)][~alive] = self._layout.actions.all_legal
         percept.alive[self.lanes(copy)] = alive
 
     def among(self, names: Iterable[Any]) -> Tensor:

@@ -174,6 +174,11 @@ class PolicySettings(Settings):
         description="Teams: this many dense layers, from the second on, also receive the mean "
         "output of the layer before over the other living members. `hidden` is lengthened to fit.",
     )
+    team_spirit: Fraction = Field(
+        0.0,
+        description="Teams: the share of a member's advantage that is replaced by the mean of all "
+        "who acted with it. With 0 each seeks its own return, and with 1 the team's.",
+    )
     initial_std: float = Field(
         0.6,
         gt=0,

@@ -35,6 +35,8 @@ class Battle(NamedTuple):
 class Skirmish(CompiledTeam):
     """Actions 0 to 4 attack that enemy, walking up to it if need be; 5 to 12 move.
 
+    An attack on a dead enemy goes to the nearest one.
+
     A unit sees its own health, shield, cooldown, range and side, and the bearing, the distance and
     those five of each other unit: first its allies, then the enemies; zeros for the dead. All are
     paid the damage dealt less the damage taken, as a share of one side's strength, and 1 for a win.
@@ -59,7 +61,10 @@ class Skirmish(CompiledTeam):
         living, nearest = state.health > 0, _nearest_foes(state)
         target = jnp.concatenate([_UNITS + action.clip(0, _UNITS - 1), nearest[_UNITS:]])
         moves = jnp.concatenate([action >= _UNITS, jnp.zeros(_UNITS, bool)])
-        attacks = living & ~moves & living[target]
+        target, attacks = (
+            jnp.where(living[target], target, nearest),
+            living & ~moves & living[nearest],
+        )
         towards = state.position[target] - state.position
         distance = jnp.linalg.norm(towards, axis=1)
         fires = attacks & (distance <= _RANGE) & (state.cooldown == 0)
@@ -85,10 +90,6 @@ class Skirmish(CompiledTeam):
 
     def alive(self, state: Battle) -> Array:
         return state.health[:_UNITS] > 0
-
-    def action_mask(self, state: Battle) -> Array:
-        legal = jnp.concatenate([state.health[_UNITS:] > 0, jnp.ones(len(_DIRECTIONS), bool)])
-        return jnp.tile(legal, (_UNITS, 1))
 
     def info(self, state: Battle) -> dict[str, Array]:
         ours, theirs = _standing(state)

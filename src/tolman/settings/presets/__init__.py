@@ -2,8 +2,8 @@
 
 A file has a `description`, an `algorithm`, a default budget of `steps`, optionally the kind of
 observation that it `needs`, whether it is `only_for_teams` and a preset that it `extends`, and
-tables of settings, applied in this order where they fit: `settings`, `team`, `images`, `atari`,
-`continuous` and `recurrent`. A count may be `{share, min, max}`: a share of the budget.
+tables of settings, applied in this order where they fit: `settings`, `images`, `atari`, `continuous`
+and `recurrent`. A count may be `{share, min, max}`: a share of the budget.
 """
 
 import tomllib
@@ -44,7 +44,6 @@ class Preset:
     needs: Literal["any", "vectors", "images"] = "any"
     only_for_teams: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
-    team: dict[str, Any] = field(default_factory=dict)
     images: dict[str, Any] = field(default_factory=dict)
     atari: dict[str, Any] = field(default_factory=dict)
     continuous: dict[str, Any] = field(default_factory=dict)
@@ -71,7 +70,6 @@ class Preset:
         check_names(overrides, self.family)
         values = {
             **self.settings,
-            **(self.team if situation.team else {}),
             **(self.images if situation.inputs != "vectors" else {}),
             **(_ATARI_FRAMES | self.atari if situation.inputs == "atari" else {}),
             **(self.continuous if situation.continuous else {}),
