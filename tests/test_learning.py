@@ -40,6 +40,7 @@ def test_values_are_right_at_any_scale(unit, scale, offset):
     assert_allclose(agent.values(env.show(0)), [unit, 0.9 * later.max()], atol=0.3 * abs(unit))
 
 
+@pytest.mark.slow
 def test_rainbow_learns_the_values_too():
     agent = tolman.train(
         lambda: Table(fork(100)), preset="rainbow", n_step=1, atoms=11, hidden=16, **DEFAULTS

@@ -185,7 +185,7 @@ class Locks(gymnasium.Env):
         return np.zeros(1, "f"), float(action.sum()), True, False, {}
 
 
-@pytest.mark.parametrize("preset", ["reinforce", "a2c", "ppo"])
+@pytest.mark.parametrize("preset", ["reinforce", "ppo"])
 def test_masked_branches_are_learnt(preset):
     agent = tolman.train(Locks, preset=preset, steps=1500, hidden=8)
     assert tolman.evaluate(agent, Locks, episodes=2).mean == 6

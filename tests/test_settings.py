@@ -75,7 +75,7 @@ def test_a_listed_preset_is_a_config_for_the_same_settings(name):
 def test_a_rollout_grows_to_hold_its_returns():
     assert resolve("ppo", n_step=128, num_envs=8).train_every == 1024
     assert resolve("ppo", n_step=128, num_envs=8, train_every=64).train_every == 64
-    assert resolve("ppo", steps=10**6, n_step=5).train_every == 512
+    assert resolve("ppo", steps=10**6, n_step=5).train_every == 6 * 5 * 16
 
 
 @pytest.mark.parametrize(
@@ -113,10 +113,6 @@ def test_a_complete_config_knows_what_the_user_chose(preset, situation, chosen):
     settings = find_preset(preset).resolve(situation, 500, chosen).model_dump()
     config = RunConfig(preset=preset, steps=500, situation=str(situation), settings=settings)
     assert config.chosen_settings() == chosen
-
-
-def test_a_rollout_holds_whole_returns_of_n_steps():
-    assert resolve("a2c", "vectors", 500_000, n_step=5).train_every % (5 * 16) == 0
 
 
 def test_arguments_that_toml_lacks_come_back_as_they_were(tmp_path):

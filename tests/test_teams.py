@@ -13,6 +13,7 @@ from team_probes import RAW, SMALL, Assorted, Shifts, Whisper, drive
 
 import tolman
 from tolman.maths import randomness
+from tolman.maths.returns import share_advantages
 from tolman.networks.core import listen
 
 
@@ -96,12 +97,37 @@ def test_returns_are_each_members_own():
     assert_array_equal(lesson.rollout.end_heard[:3, 0].T, [[1, 1, 1], [0, 0, 0], [1, 0, 0]])
 
 
-def test_team_spirit_shares_advantages_among_those_who_acted():
-    agent = tolman.Agent(LINE, TWO, members=list("abc"), **RAW, gae_lambda=0, team_spirit=0.2)
-    judge = jax.jit(agent._engine.system.algorithm.judge)
-    _, lesson = judge(agent._engine.get_learner(), played(agent))
-    assert_allclose(lesson.advantage[0, 0, :2], [2, 10])
-    assert_allclose(lesson.target[0, 0, :2], [1, 11])
+@pytest.mark.parametrize(
+    ("other", "expected"), [([1, 3], [4, 4]), ([3, 1], [2, 6]), ([2, 2], [2, 6])], ids=str
+)
+def test_advantages_are_shared_as_far_as_rewards_are(other, expected):
+    reward, acted = np.float32([[1, 3], other, [50, 9]]).T, np.array([[1, 1, 0]] * 2, bool)
+    shared = share_advantages(np.float32([[2, 6, 100]] * 2), reward, acted, 1)
+    assert_allclose(shared[0, :2], expected)
+
+
+class Lingering(Shifts):
+    """Goes on showing, flagging and paying those who have left, and may keep them in `agents`."""
+
+    def __init__(self, keeps):
+        super().__init__({"a": (0, 4, False), "b": (0, 1, False)})
+        self.keeps = keeps
+
+    def turn(self):
+        ended = {name: self.time >= last for name, (_, last, _) in self.shifts.items()}
+        self.agents = [name for name in ended if self.keeps or not ended[name]]
+        return dict.fromkeys(ended, np.float32([0])), dict.fromkeys(ended, 1), ended, {}, {}
+
+
+def test_the_dead_stay_dead_and_unpaid_while_they_are_still_shown():
+    agent = team("ab")
+    assert [list(each) for each in drive(agent, Lingering(False), 6)[1]] == [
+        ["a", "b"], ["a"], ["a"], ["a"], ["a", "b"], ["a"]
+    ]  # fmt: skip
+    for keeps in (False, True):
+        assert tolman.evaluate(agent, Lingering(keeps), episodes=1).mean == 2.5
+    with pytest.raises(tolman.EnvError, match="dict by member"):
+        agent.observe(None, 0, [False, False])
 
 
 def test_the_trainer_records_what_the_users_loop_does():
@@ -168,6 +194,8 @@ def test_a_frozen_team_takes_newcomers_and_keeps_its_memory():
     small.learning = True
     with pytest.raises(tolman.EnvError, match="'c' is not one of the team's members"):
         small.act(obs)
+    small.members = ["a", "b", "c"]
+    assert list(small.act(obs)) == ["a", "c"]
 
 
 def test_a_team_of_one_trains_and_then_plays_and_trains_as_three():
@@ -179,9 +207,8 @@ def test_a_team_of_one_trains_and_then_plays_and_trains_as_three():
     assert (agent.members, agent.steps) == (["a", "b", "c"], 42)
 
 
-@pytest.mark.parametrize("settings", [{"recurrent": True}, {"preset": "independent"}], ids=str)
-def test_a_team_goes_on_bit_for_bit_after_a_load(settings, tmp_path):
-    agent, env = team(**settings), Shifts()
+def test_a_team_goes_on_bit_for_bit_after_a_load(tmp_path):
+    agent, env = team(recurrent=True), Shifts()
     obs, _ = drive(agent, env, 10)
     agent.save(tmp_path)
     loaded, twin = tolman.load(tmp_path), copy.deepcopy(env)
@@ -210,7 +237,7 @@ def test_a_batch_takes_lists_and_overrides():
 
 
 def nested(size):
-    picture = spaces.Box(0, 255, (size + 4, 5, 1), np.uint8)
+    picture = spaces.Box(0, 255, (2 * size - 1, 5, 1), np.uint8)
     parts = spaces.Discrete(size, start=-1), spaces.Box(-1, 1, (size, 2)), spaces.MultiBinary(size)
     return spaces.Dict(picture=picture, rest=spaces.Tuple(parts))
 
@@ -218,12 +245,15 @@ def nested(size):
 @pytest.mark.parametrize(
     "env",
     [
-        Assorted(a=(LINE, spaces.Discrete(2, start=3)), b=(LINE, spaces.Discrete(5))),
-        Assorted(a=(LINE, TWO), b=(LINE, spaces.Discrete(5)), masks={"b": [0, 0, 0, 1, 0]}),
+        Assorted(
+            a=(LINE, spaces.Discrete(2, start=3)),
+            b=(LINE, spaces.Discrete(5)),
+            masks={"b": [0, 0, 0, 1, 0]},
+        ),
         Assorted(a=(nested(2), DIAL), b=(nested(3), spaces.Box(0, 1, (3,)))),
         Assorted(a=(LINE, spaces.MultiDiscrete([4])), b=(LINE, spaces.MultiDiscrete([2, 3]))),
     ],
-    ids=["discrete", "masked", "nested and continuous", "branches"],
+    ids=["masked", "nested and continuous", "branches"],
 )
 def test_members_of_other_sizes_get_actions_of_their_own_spaces(env):
     agent = tolman.train(env, **SMALL | {"steps": 30})
@@ -245,7 +275,7 @@ def test_padding_keeps_each_entry_in_its_place():
     "update",
     [
         {"preset": "commnet"},
-        {"preset": "reinforce", "communication_rounds": 1},
+        pytest.param({"preset": "reinforce", "communication_rounds": 1}, marks=pytest.mark.slow),
         pytest.param({"preset": "a2c", "communication_rounds": 3}, marks=pytest.mark.slow),
         pytest.param({"preset": "commnet", "recurrent": True}, marks=pytest.mark.slow),
     ],

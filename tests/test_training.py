@@ -260,7 +260,7 @@ def test_a_cap_truncates_training_episodes():
         ({"env": "nowhere.py:make"}, "no file nowhere.py"),
         ({"env": "no_such_module:make"}, "Cannot import no_such_module"),
         ({"env": "probes:Countr"}, "Did you mean 'Counter'"),
-        ({"env": dict}, "not a Gymnasium environment"),
+        ({"env": dict}, "not a Gymnasium or PettingZoo environment"),
         ({"env": "probes:Table"}, "missing 1 required"),
         ({"agent": "path"}, "tolman.load"),
         ({"env": "ALE/Pong-v5", "stacked": False}, "conflicts"),

@@ -1,6 +1,7 @@
 """Process-wide tuning. Importing Tolman does none of this; the command line does all of it."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -8,6 +9,7 @@ import platformdirs
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for `mallopt`
 _CACHE_BYTES = 2**28
+_OBJECTS_PER_COLLECTION = 20_000
 _SMALL_UPDATE = 10**7  # weights × batch size
 
 _may_size_thread_pool = False
@@ -17,11 +19,12 @@ def tune_process(*, cache: bool = True) -> None:
     """Makes this process as fast as the command line. Call it before anything uses JAX.
 
     JAX's CPU calls become synchronous, and use one thread if the first agent is small. glibc keeps
-    large freed blocks. With `cache`, compiled code is kept in the user's cache folder, or in
-    `JAX_COMPILATION_CACHE_DIR`.
+    large freed blocks, and Python collects garbage less often. With `cache`, compiled code is kept
+    in the user's cache folder, or in `JAX_COMPILATION_CACHE_DIR`.
     """
     global _may_size_thread_pool
     _may_size_thread_pool = "PJRT_NPROC" not in os.environ
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)  # importing and tracing make very many
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each update maps its scratch memory afresh, and pays for every page again.
         for option, value in ((_TRIM_THRESHOLD, 2**30), (_MMAP_THRESHOLD, 2**28), (_ARENA_MAX, 1)):

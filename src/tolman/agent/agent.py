@@ -99,6 +99,21 @@ class Agent:
         """A team's names. Frozen, it also plays for others."""
         return None if self._blueprint.team is None else self._blueprint.team.names
 
+    @members.setter
+    def members(self, names: Iterable[Name]) -> None:
+        if (team := self._blueprint.team) is None:
+            raise UsageError("Only an agent that was made as a team has members.")
+        known = {member.name: member for member in team.members}
+        new = Team.of(names, self.observation_space, self.action_space).members
+        self._regroup(Team(tuple(known.get(member.name, member) for member in new)))
+
+    def _regroup(self, team: Team | None) -> None:
+        """The weights and the schedules go on. Open episodes and the unfinished rollout do not."""
+        if (engine := self._engine.for_team(team)) is not self._engine:
+            learning = self.learning
+            self._adopt(Loops(engine))
+            self.learning = learning
+
     @property
     def observation_space(self) -> gymnasium.Space[Any]:
         return self._blueprint.observation_space

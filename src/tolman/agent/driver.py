@@ -36,7 +36,10 @@ class Driver:
         self.unrecorded = np.zeros(count, bool)  # `latest` is news from `observe`
         self.repeats_left = np.zeros(count, np.int32)
         self.value = np.zeros(count, np.float32)  # at the last choice
-        self.joined: Tensor = None  # the members whose first choice that was
+        self.joined: Tensor = None  # the members whose first choice in the episode that was
+        self._took_part = np.zeros(count, bool)
+        # The members whose end `observe` has just told of. The user's dicts may still show them.
+        self.departed: Tensor = np.zeros(count, bool) if self._layout.is_team else None
 
     @property
     def actor(self) -> Actor:
@@ -84,8 +87,6 @@ class Driver:
         if percept is not None:
             copy_percept(percept, self.latest, _index_of(active))
             self.unrecorded |= active
-        elif row.alive is not None:
-            row.alive[terminated] = False
         self.awaiting &= ~active
         if np.count_nonzero(ended):
             self.end_episodes(ended)
@@ -110,6 +111,8 @@ class Driver:
         row.first[which] = True
         row.reward[which] = 0
         row.terminated[which] = self.awaiting[which] = self.unrecorded[which] = False
+        if self.departed is not None:
+            self.departed[which] = self._took_part[which] = False
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -118,6 +121,7 @@ class Driver:
             "awaiting": self.awaiting,
             "unrecorded": self.unrecorded,
             "repeats_left": self.repeats_left,
+            "departed": self.departed,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -150,7 +154,8 @@ class Driver:
         self.value[copies] = choice[:, -2]
         row.explored[copies] = choice[:, -1]
         if row.alive is not None:
-            self.joined = row.first & row.alive & choosing
+            self.joined = row.alive & choosing & ~self._took_part
+            self._took_part |= self.joined
         row.first[copies] = False if row.alive is None else ~row.alive[copies]
         row.reward[copies] = row.terminated[copies] = 0
         if not _all(np.isfinite(self.value)):

@@ -135,7 +135,8 @@ class Engine:
         return outputs, activations
 
     def _learn_across_devices(self, memory: Memory, plan: Tensor) -> Tensor:
-        programs, totals, updates = self.programs, self.system.no_statistics, self.system.updates
+        programs, updates = self.programs, self.system.updates
+        totals: Tensor = self.system.no_statistics
         key = self.programs.learner.unpack(self.learner).key
         for update in range(int(plan[0]) * updates):
             batch, receipt = jax.device_get(programs.draw(memory, np.array(key), plan[2]))

@@ -30,6 +30,7 @@ def save(loops: Loops, folder: Path, *, replay: bool, run: Mapping[str, Any] | N
     if not all(np.isfinite(weight).all() for weight in weights):
         raise diverged(engine.clock.steps)
     writer = CheckpointWriter(folder)
+    spaces = blueprint.observation_space, blueprint.action_space
     manifest = {
         "preset": blueprint.preset,
         "algorithm": next(k for k, kind in FAMILIES.items() if type(blueprint.settings) is kind),
@@ -45,7 +46,7 @@ def save(loops: Loops, folder: Path, *, replay: bool, run: Mapping[str, Any] | N
         "observation_space": describe(blueprint.observation_space),
         "action_space": describe(blueprint.action_space),
         "atari": blueprint.atari,
-        "members": None if blueprint.team is None else describe_team(blueprint.team),
+        "members": None if blueprint.team is None else describe_team(blueprint.team, *spaces),
         "settings": blueprint.settings.model_dump(),
         "state": writer.add("state", _by_name(state)),
         "replay": _save_replay(engine, writer) if replay else None,

@@ -56,7 +56,7 @@ class System:
         self.is_on_policy = isinstance(settings, PolicySettings)
         """Then a round that is due comes before the next choice, not after it."""
         self.updates = settings.updates if isinstance(settings, ReplaySettings) else 1
-        self.no_statistics = np.float32([[0], [-np.inf]]).repeat(
+        self.no_statistics = np.array([[0], [-np.inf]], np.float32).repeat(
             len(self.algorithm.statistics) + 1, 1
         )
         """Over no updates: the sums of their means, and their maxima. The last column counts."""
@@ -69,7 +69,7 @@ class System:
             np.zeros((*lead, *actions.all_legal.shape), bool),
             actions.blank(*lead),
             np.zeros(lead, np.float32),
-            *(np.zeros(lead, bool) for _ in range(3)),
+            **{flag: np.zeros(lead, bool) for flag in ("explored", "terminated", "first")},
             alive=np.zeros(lead, bool) if self.layout.is_team else None,
         )
 

@@ -35,7 +35,7 @@ class TeamCalls:
         loops, roster = self._route(known)
         count = len(columns[0]) * roster.size
         percept, driver = self._latest(loops, count), loops.current(count)
-        reward, (lost, ended) = np.zeros(count), np.zeros((2, count), bool)
+        reward, (lost, ended, flagged) = np.zeros(count), np.zeros((3, count), bool)
         taken = None
         if driver is not None and any(action is not None for action in columns[-1]):
             taken = driver.row.action.copy()
@@ -44,13 +44,16 @@ class TeamCalls:
             acted = percept.alive[lanes].copy()
             reward[lanes] = roster.rewards(rewards, acted)
             terminated, truncated = map(roster.flags, ends)
-            alive = (acted if obs is None else roster.among(obs)) & ~terminated & ~truncated
+            flagged[lanes] = terminated | truncated
+            alive = (acted if obs is None else roster.among(obs)) & ~flagged[lanes]
             lost[lanes], ended[lanes] = ~acted | terminated | ~(alive | truncated), not alive.any()
             if obs is not None:
                 roster.write(percept, copy, obs, _by_member("mask", masks), alive, ~lost[lanes])
             if taken is not None:
                 roster.override(taken[lanes], _by_member("action", actions))
         loops.observe(percept if known else None, reward, lost, ended, np.ones(count, bool), taken)
+        if driver is not None:
+            driver.departed[:] = flagged & ~ended
 
     def values(self, obs: Any) -> dict[Name, float]:
         loops, roster = self._route([obs])
@@ -84,7 +87,7 @@ class TeamCalls:
         """A step's dict still shows those who have just left, as `observe` was told."""
         count = len(obs) * roster.size
         percept, driver = self._latest(loops, count), loops.current(count)
-        gone = ~percept.alive & (False if driver is None else ~driver.row.first)
+        gone = np.zeros(count, bool) if driver is None else driver.departed
         for copy, (shown, mask) in enumerate(zip(obs, masks, strict=True)):
             alive = roster.among(shown) & ~gone[roster.lanes(copy)]
             roster.write(percept, copy, shown, _by_member("mask", mask), alive, alive)

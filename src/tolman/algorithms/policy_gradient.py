@@ -18,7 +18,7 @@ from tolman.experience import Context, Observation, Rollout, Tensor
 from tolman.maths import randomness
 from tolman.maths.losses import policy_loss
 from tolman.maths.packing import Packed
-from tolman.maths.returns import advantages
+from tolman.maths.returns import advantages, share_advantages
 from tolman.networks.encoder import UserNetwork
 from tolman.networks.inputs import Inputs
 from tolman.networks.policy_network import PolicyNetwork, PolicyOutput
@@ -97,7 +97,7 @@ class PolicyGradient(Algorithm):
             return self.apply(learner, gradient, learning_rate), totals
 
         steps = settings.epochs * count
-        nothing = np.float32([[0], [-np.inf]]).repeat(len(self.statistics), 1)
+        nothing = np.array([[0], [-np.inf]], np.float32).repeat(len(self.statistics), 1)
         learner, totals = jax.lax.fori_loop(0, steps * has_steps, step, (learner, nothing))
         return learner._replace(key=randomness.advance(key)), batch.weight, totals
 
@@ -123,8 +123,7 @@ class PolicyGradient(Algorithm):
         advantage = advantages(rollout.reward, value, next_value, *ends, settings.gamma, lambda_)
         returns = advantage + value
         if rollout.heard is not None:
-            together = jnp.where(valid, advantage, 0).sum(2) / jnp.maximum(valid.sum(2), 1)
-            advantage += settings.team_spirit * (together[..., None] - advantage)
+            advantage = share_advantages(advantage, rollout.reward, valid, settings.team_spirit)
         learner = self._follow_returns(learner, returns.ravel(), now.value, valid.ravel(), share)
         offset, unit = self._unit(learner)
         unit = jnp.where(unit > 0, unit, 1)

@@ -65,12 +65,12 @@ class HostCalls:
     def is_late(self) -> bool:
         return self._age == self._compiled.max_episode_steps
 
-    def reset(self, rng: np.random.Generator) -> list[Any]:
+    def reset(self, rng: np.random.Generator) -> Any:
         self._state, *results = self._reset(_key(rng))
         self._age = 0
         return results
 
-    def step(self, action: Any, rng: np.random.Generator) -> list[Any]:
+    def step(self, action: Any, rng: np.random.Generator) -> Any:
         self._state, *results = self._step(self._state, action, _key(rng))
         self._age += 1
         return results

@@ -56,10 +56,10 @@ def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
     raise SpaceError(f"Not the description of a space: {str(description)[:200]}")
 
 
-def describe_team(team: Team) -> list[dict[str, Any]]:
+def describe_team(team: Team, *shared: spaces.Space[Any]) -> list[dict[str, Any]]:
     """A member's spaces are left out where they are the network's."""
     return [
-        {"name": name} | ({} if tuple(own) == team.spaces else {"spaces": [*map(describe, own)]})
+        {"name": name} | ({} if tuple(own) == shared else {"spaces": [*map(describe, own)]})
         for name, *own in team.members
     ]
 

@@ -27,7 +27,15 @@ class _Leaf(NamedTuple):
 class Layout:
     """Where each leaf of an observation space goes."""
 
-    def __init__(self, space: spaces.Space[Any], actions: Actions, team_size: int = 0) -> None:
+    def __init__(
+        self,
+        space: spaces.Space[Any],
+        actions: Actions,
+        team_size: int = 0,
+        like: "Layout | None" = None,
+    ) -> None:
+        """With `like`, a Box is of the same kind as there, whatever its own size and bounds."""
+        self._kinds = {} if like is None else {f.name: f.kind for f, _, _ in like._leaves}
         self.space, self.actions, self.is_team = space, actions, bool(team_size)
         self.seats = team_size or 1
         """The lanes that one copy of the environment takes."""
@@ -157,11 +165,13 @@ class Layout:
                     f"{_MOST_CATEGORIES:,}). Describe it as a Box or as several smaller spaces."
                 )
             return self._add(name, "category", space, get, tuple(sizes.tolist()), space.start)
-        if isinstance(space, spaces.Box) and _is_image(space):
-            return self._add_image(name, space, get)
-        if isinstance(space, spaces.Box | spaces.MultiBinary):
-            is_binary = isinstance(space, spaces.MultiBinary) or _is_binary(space)
-            return self._add(name, "binary" if is_binary else "real", space, get)
+        if isinstance(space, spaces.MultiBinary):
+            return self._add(name, "binary", space, get)
+        if isinstance(space, spaces.Box):
+            own = "image" if _is_image(space) else "binary" if _is_binary(space) else "real"
+            if (kind := self._kinds.get(name, own)) == "image":
+                return self._add_image(name, space, get)
+            return self._add(name, "binary" if kind == "binary" else "real", space, get)
         raise SpaceError(
             f"{name} is a {type(space).__name__} space, which is not of a fixed size. Tolman takes "
             "Box, Discrete, MultiDiscrete and MultiBinary, nested in Dict, Tuple and OneOf."

@@ -25,7 +25,7 @@ def widest(each: Sequence[spaces.Space[Any]]) -> spaces.Space[Any]:
             shape = tuple(np.max([space.shape for space in every], axis=0).astype(int).tolist())
             low = min(space.low.min(initial=0) for space in every)
             high = max(space.high.max(initial=0) for space in every)
-            return spaces.Box(low, high, shape, first.dtype.type)  # type: ignore[union-attr]
+            return spaces.Box(low, high, shape, first.dtype.type)
         case spaces.Discrete():
             return spaces.Discrete(max(space.n for space in every), start=first.start)
         case spaces.MultiBinary():

@@ -55,7 +55,9 @@ class TeamCopies(Copies):
         for copy in np.flatnonzero(active[:: roster.size]).tolist():
             env, lanes = self._envs[copy], roster.lanes(copy)
             acted = self.percept.alive[lanes].copy()
-            result = env.step(roster.to_env(chosen[lanes], acted))
+            # Some environments keep members in `agents` after their end, and want their actions.
+            actions = roster.to_env(chosen[lanes] * acted[:, None], roster.among(env.agents))
+            result = env.step(actions)
             if not (isinstance(result, tuple) and len(result) == 5 and _is_dict(result[0])):
                 raise EnvError(
                     "`step` must return (observations, rewards, terminations, truncations, infos), "
@@ -64,12 +66,9 @@ class TeamCopies(Copies):
             observations, reward, terminations, truncations, infos = result
             rewards[lanes] = roster.rewards(reward, acted)
             terminated, truncated = roster.flags(terminations), roster.flags(truncations)
-            alive = roster.among(env.agents)
+            alive = roster.among(env.agents) & ~terminated & ~truncated
             self._ages[copy] += 1
-            # Some environments end an episode without emptying `agents`.
-            is_over = not (alive & ~terminated & ~truncated).any()
-            alive &= not is_over
-            ended[lanes] = is_over or self._ages[copy] == self._limit
+            ended[lanes] = not alive.any() or self._ages[copy] == self._limit
             lost[lanes] = acted & (terminated | (~alive & ~truncated))
             leaving = acted & ~lost[lanes]
             roster.write(self.percept, copy, observations, _masks(infos), alive, leaving)

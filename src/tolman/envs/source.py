@@ -62,8 +62,11 @@ class Source:
             )
         self.compiled = compiled = _compiled_inside(self._example)
         if compiled is not None:
-            adapter = PettingZooAdapter if isinstance(compiled, CompiledTeam) else GymnasiumAdapter
-            self._make = partial(adapter, compiled)
+            self._make = (
+                compiled.to_pettingzoo
+                if isinstance(compiled, CompiledTeam)
+                else compiled.to_gymnasium
+            )
             self._example = self._make()
         if isinstance(self._example, ParallelEnv | AECEnv):
             refuse_turns(self._example)

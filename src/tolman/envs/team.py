@@ -15,7 +15,7 @@ from tolman.envs.actions import Actions
 from tolman.envs.copies import read_reward
 from tolman.envs.layout import Layout
 from tolman.envs.padding import Padding, widest
-from tolman.errors import EnvError, SettingError, SpaceError, suggestion
+from tolman.errors import EnvError, SettingError, SpaceError
 from tolman.experience import Percept, Tensor
 
 Name = str | int
@@ -83,7 +83,11 @@ class Roster:
         subset = layout.actions.subset
         for _, observations, actions in team.members:
             is_padded = (observations, actions) != (layout.space, layout.actions.space)
-            own = Layout(observations, Actions.of(actions, subset)) if is_padded else layout
+            own = (
+                Layout(observations, Actions.of(actions, subset), like=layout)
+                if is_padded
+                else layout
+            )
             self._writers.append(Padding(own, layout) if is_padded else layout)
             self._actions.append(own.actions)
 
@@ -92,8 +96,10 @@ class Roster:
 
     def seat(self, name: Any) -> int:
         if name not in self.seats:
-            hint = suggestion(str(name), map(str, self.seats))
-            raise EnvError(f"{name!r} is not one of the team's members, {list(self.seats)}.{hint}")
+            raise EnvError(
+                f"{name!r} is not one of the team's members, {list(self.seats)}. They are an "
+                "environment's `possible_agents`; to change an agent's, set its `members`."
+            )
         return self.seats[name]
 
     def write(
@@ -127,18 +133,20 @@ class Roster:
     def flags(self, given: Any) -> Tensor:
         """bool [size], from one flag for all or a dict. Keys that name no member are ignored."""
         if not isinstance(given, Mapping):
+            if np.ndim(given):
+                raise EnvError(f"A team's flags are a dict by member, or one for all: {given!r}.")
             return np.full(self.size, bool(given))
         return self.among(name for name in self.seats if given.get(name))
 
     def rewards(self, given: Any, acted: Tensor) -> Tensor:
-        """float64 [size], from a dict, or from one number for all who `acted` [size]."""
+        """float64 [size], for those who `acted` [size]: from a dict, or one number for all."""
         if not isinstance(given, Mapping):
             return np.where(acted, read_reward(given), 0.0)
         rewards = np.zeros(self.size)
-        for name, seat in self.seats.items():
-            if acted[seat] and name not in given:
+        for name, seat in (pair for pair in self.seats.items() if acted[pair[1]]):
+            if name not in given:
                 raise EnvError(f"Member {name!r} has acted, but has no reward among {list(given)}.")
-            rewards[seat] = read_reward(given.get(name, 0))
+            rewards[seat] = read_reward(given[name])
         return rewards
 
     def to_env(self, chosen: Tensor, alive: Tensor) -> dict[Name, Any]:

@@ -24,10 +24,12 @@ class Moments(NamedTuple):
 
         `counts` [N] says which entries to take, if not all.
         """
-        where = None if counts is None else jnp.expand_dims(counts, range(1, batch.ndim))
-        shift = (batch - self.mean).mean(0, where=where)
+        among: dict[str, Tensor] = {}
+        if counts is not None:
+            among["where"] = jnp.expand_dims(counts, range(1, batch.ndim))
+        shift = (batch - self.mean).mean(0, **among)
         mean = self.mean + share * shift
-        spread = jnp.square(batch - self.mean - shift).mean(0, where=where)
+        spread = jnp.square(batch - self.mean - shift).mean(0, **among)
         spread += (1 - share) * jnp.square(shift)
         return Moments(mean, (1 - share) * self.variance + share * spread)
 

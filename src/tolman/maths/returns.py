@@ -45,6 +45,21 @@ def advantages(
     return jax.lax.scan(step, jnp.zeros_like(errors[0]), steps, reverse=True)[1]
 
 
+def share_advantages(advantage: Array, reward: Array, acted: Array, most: float) -> Array:
+    """Moves each member's advantage towards its team's mean; all arrays are [..., members].
+
+    It moves by `most` times the correlation of teammates' rewards: all the way if they are shared,
+    and not at all if they are independent or opposed.
+    """
+    count = acted.sum(-1, keepdims=True)
+    centred = jnp.where(acted & (count > 1), reward - reward.mean(where=acted), 0)
+    of_others = (centred.sum(-1, keepdims=True) - centred) / jnp.maximum(count - 1, 1)
+    variance = jnp.square(centred).sum()
+    agreement = jnp.where(variance > 0, (centred * of_others).sum() / variance, 0).clip(0, 1)
+    mean = jnp.where(acted, advantage, 0).sum(-1, keepdims=True) / jnp.maximum(count, 1)
+    return advantage + most * agreement * (mean - advantage)
+
+
 def best_action(values: Array, mask: Tensor) -> Array:
     """The index of the largest legal entry on the last axis."""
     return jnp.where(mask, values, -jnp.inf).argmax(-1)

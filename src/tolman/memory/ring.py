@@ -82,7 +82,7 @@ class Ring(ABC):
     def _note(self, ledger: Ledger, row: Row, present: Array) -> Ledger:
         """Notes a row that is about to be written at the cursors."""
 
-    def _read(self, memory: Memory, slot: Array, lane: Array) -> Row:
+    def _read(self, memory: Memory, slot: Array, lane: Tensor) -> Row:
         """Whole rows; the compiler drops the arrays that the caller leaves unused."""
         slot, lane = jnp.broadcast_arrays(slot % self.length, lane)
 

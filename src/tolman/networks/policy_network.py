@@ -72,7 +72,8 @@ class PolicyNetwork(eqx.Module):
             policy = Gaussian(output, self.log_std)
         if self.value_encoder is not None:
             x, more, seen = self.value_encoder(fields, part(slice(size, None)))
-            carries = None if carries is None else jnp.concatenate([carries, more], axis=2)
+            if carries is not None and more is not None:
+                carries = jnp.concatenate([carries, more], axis=2)
             activations |= {f"value_encoder.{name}": values for name, values in seen.items()}
         value = jnp.zeros(len(mask)) if self.value_head is None else self.value_head(x, None)[0]
         return PolicyOutput(policy, value, carries, activations)

@@ -176,8 +176,8 @@ class PolicySettings(Settings):
     )
     team_spirit: Fraction = Field(
         0.0,
-        description="Teams: the share of a member's advantage that is replaced by the mean of all "
-        "who acted with it. With 0 each seeks its own return, and with 1 the team's.",
+        description="Teams: this share of a member's advantage, times the correlation of "
+        "teammates' rewards, is replaced by the mean of all who acted with it.",
     )
     initial_std: float = Field(
         0.6,

@@ -147,8 +147,7 @@ def train_seeds(
 
 def _move_into(agent: Agent, source: Source) -> None:
     source.check_fits(agent._blueprint.layout, agent._blueprint.atari)
-    if (engine := agent._engine.for_team(source.team_in_training)) is not agent._engine:
-        agent._adopt(Loops(engine))
+    agent._regroup(source.team_in_training)
 
 
 def _takes_stored_args(env: Any, config: RunConfig) -> bool:

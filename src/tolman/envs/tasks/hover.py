@@ -12,19 +12,21 @@ from jax import Array
 from tolman.envs.compiled import CompiledEnv
 
 _SECONDS, _GRAVITY, _DRAG = 0.02, 9.81, 0.2  # a step; m/s²; per second
-_INERTIA = np.float32([1.0, 1.0, 1.8])  # about the roll, pitch and yaw axes; only the ratios matter
+_INERTIA = np.array(
+    [1.0, 1.0, 1.8], np.float32
+)  # about the roll, pitch and yaw axes; only the ratios matter
 _FULL_DEMAND = math.radians(15)
 _FARTHEST, _FASTEST, _STEEPEST = 0.5, 1.0, math.radians(30)
 _WORST_COST = _FARTHEST**2 + _FASTEST**2
 _STEPS = 6000
 
 # The inner PID loops: gains for height, roll, pitch and yaw, as accelerations.
-_PROPORTIONAL = np.float32([16, 225, 225, 36])
-_INTEGRAL = np.float32([8, 50, 50, 10])
-_DERIVATIVE = np.float32([8, 24, 24, 12])
+_PROPORTIONAL = np.array([16, 225, 225, 36], np.float32)
+_INTEGRAL = np.array([8, 50, 50, 10], np.float32)
+_DERIVATIVE = np.array([8, 24, 24, 12], np.float32)
 
 # Gusts are accelerations along and about each axis, which fade over a second.
-_GUSTS = np.float32([0.3, 0.3, 0.15, 0.5, 0.5, 0.2])
+_GUSTS = np.array([0.3, 0.3, 0.15, 0.5, 0.5, 0.2], np.float32)
 _GUST_KEPT = math.exp(-_SECONDS)
 
 
@@ -73,7 +75,7 @@ class Hover(CompiledEnv):
             [forward * cos_y - sideways * sin_y, forward * sin_y + sideways * cos_y, cos_r * cos_p]
         )
         thrust = jnp.clip((_GRAVITY + control[0]) / up[2], 0, 2 * _GRAVITY)
-        weight = np.float32([0, 0, _GRAVITY])
+        weight = np.array([0, 0, _GRAVITY], np.float32)
         velocity += _SECONDS * (thrust * up - weight - _DRAG * velocity + push)
         position += _SECONDS * velocity
         rates += _SECONDS * (control[1:] - jnp.cross(rates, _INERTIA * rates) / _INERTIA + twist)

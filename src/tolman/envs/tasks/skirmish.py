@@ -17,9 +17,9 @@ _ARENA, _START, _SCATTER = 8.0, 3.5, 1.5  # from the centre to a wall, and to a 
 _WIN_BONUS = 1.0
 
 _ANGLES = np.arange(8) * np.pi / 4
-_DIRECTIONS = np.float32([np.cos(_ANGLES), np.sin(_ANGLES)]).T
-_SIDE = np.float32([1, -1]).repeat(_UNITS)
-_OTHERS = np.int32([[j for j in range(2 * _UNITS) if j != i] for i in range(_UNITS)])
+_DIRECTIONS = np.array([np.cos(_ANGLES), np.sin(_ANGLES)], np.float32).T
+_SIDE = np.array([1, -1], np.float32).repeat(_UNITS)
+_OTHERS = np.array([[j for j in range(2 * _UNITS) if j != i] for i in range(_UNITS)], np.int32)
 
 
 class Battle(NamedTuple):
@@ -52,7 +52,7 @@ class Skirmish(CompiledTeam):
 
     def reset(self, key: Array) -> tuple[Battle, Array]:
         scatter = jax.random.uniform(key, (2 * _UNITS, 2), minval=-_SCATTER, maxval=_SCATTER)
-        position = scatter - _SIDE[:, None] * np.float32([_START, 0])
+        position = scatter - _SIDE[:, None] * np.array([_START, 0], np.float32)
         each = jnp.ones(2 * _UNITS)
         state = Battle(position, _HEALTH * each, _SHIELD * each, 0 * each, -each.astype(np.int32))
         return state, _observe(state)

@@ -12,7 +12,9 @@ from jax import Array
 from tolman.envs.compiled_team import CompiledTeam
 
 _AGE_COST, _COLLISION_COST = 0.01, 10.0
-_COLOURS = np.uint8([(240, 200, 60), (70, 150, 240), (90, 200, 120), (200, 130, 230)])  # by entry
+_COLOURS = np.array(
+    [(240, 200, 60), (70, 150, 240), (90, 200, 120), (200, 130, 230)], np.uint8
+)  # by entry
 Cell = tuple[int, int]
 
 
@@ -75,9 +77,11 @@ class TrafficJunction(CompiledTeam):
         if self.size < 1:
             raise ValueError("size must be at least 1")
         routes = [route for entry in chosen.routes for route in entry]
-        self._lengths = np.int32([len(route) for route in routes])
+        self._lengths = np.array([len(route) for route in routes], np.int32)
         longest, shortest = int(self._lengths.max()), int(self._lengths.min())
-        self._cells = np.int32([route + route[-1:] * (longest - len(route)) for route in routes])
+        self._cells = np.array(
+            [route + route[-1:] * (longest - len(route)) for route in routes], np.int32
+        )
         self.max_members = self.size * math.ceil(chosen.steps / (shortest + 1))
         parts: dict[str, spaces.Space[Any]] = {
             "route": spaces.Discrete(len(routes)),
@@ -132,7 +136,7 @@ class TrafficJunction(CompiledTeam):
     def _places(self, state: Traffic) -> Array:
         return jnp.asarray(self._cells)[state.route, state.progress]
 
-    def _cars_at(self, state: Traffic, cells: Any) -> Array:
+    def _cars_at(self, state: Traffic, cells: Any) -> Any:
         """The number of cars on each of `cells` [..., 2]."""
         return ((cells[..., None, :] == self._places(state)).all(-1) & state.driving).sum(-1)
 

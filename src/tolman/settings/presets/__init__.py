@@ -2,8 +2,8 @@
 
 A file has a `description`, an `algorithm`, a default budget of `steps`, optionally the kind of
 observation that it `needs`, whether it is `only_for_teams` and a preset that it `extends`, and
-tables of settings, applied in this order where they fit: `settings`, `images`, `atari`, `continuous`
-and `recurrent`. A count may be `{share, min, max}`: a share of the budget.
+tables of settings, applied in this order where they fit: `settings`, `images`, `atari`,
+`continuous` and `recurrent`. A count may be `{share, min, max}`: a share of the budget.
 """
 
 import tomllib
