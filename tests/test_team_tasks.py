@@ -119,9 +119,9 @@ def test_the_compiled_loop_and_pettingzoo_agree():
 
 @pytest.mark.slow
 def test_pullers_who_talk_beat_chance():
-    task = {"env": "tolman/Levers-v0", "env_args": {"size": 3, "levers": 3, "identities": 12}}
-    scores = [
-        tolman.evaluate(tolman.train(**task, preset=preset, steps=60_000), **task, episodes=400)
+    task = "tolman/Levers-v0"
+    talking, silent = (
+        tolman.evaluate(tolman.train(task, preset=preset), task, episodes=1000).mean
         for preset in ("commnet", "independent")
-    ]
-    assert scores[0].mean > 0.9 > 0.7 > scores[1].mean
+    )
+    assert talking > 0.9 > 0.65 > silent
