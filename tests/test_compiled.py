@@ -119,7 +119,7 @@ def test_no_step_copies_the_replay(program):
     driver, memory = agent._loops.recorder, engine.memory
     if program == "act":
         lowered = engine.programs.act.lower(
-            engine.learner, driver._actor, memory, driver._sent, True
+            engine.learner, None, driver._actor, memory, driver._sent, True
         )
     elif program == "learn":
         lowered = engine.programs.learn.lower(engine.learner, *memory, np.ones(3, np.float32))

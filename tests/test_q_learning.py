@@ -164,7 +164,7 @@ def test_a_held_action_ends_with_its_episode_or_its_legality():
 
 
 def test_noisy_weights_differ_by_copy_and_rest_without_a_key():
-    layer = layers.Dense(4, 2, 0, True, np.random.default_rng(0))
+    layer = layers.Dense(4, 2, layers.Init(0), True, np.random.default_rng(0))
     x = np.ones((4, 2), np.float32)
     assert not layer(x, None).any()
     assert len(np.unique(layer(x, KEY))) == 4

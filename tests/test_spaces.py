@@ -34,7 +34,8 @@ def encoded(space, observation, **settings):
     system.layout.write(percept, 0, observation, None)
     row = system.blank_row(percept.observation)._replace(first=np.ones(1, bool))
     actor = system.actor(1, None, exploring=False)
-    fields = jax.jit(lambda: system.inputs(system.inputs.init(), system.look(actor, row)))()
+    inputs = system.inputs
+    fields = jax.jit(lambda: inputs(inputs.init(), inputs.look(actor.past, row)))()
     return [np.array(field[0]) for field in fields]
 
 

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import gymnasium
 import numpy as np
+from numpy.typing import NDArray
 
-from tolman.agent import saving
+from tolman.agent import minibatches, saving
 from tolman.agent.batch import Batch
 from tolman.agent.blueprint import Blueprint, for_spaces
 from tolman.agent.loops import Loops
@@ -185,6 +186,36 @@ class Agent:
         values = [q[:size] for q, size in branches]
         return values[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else values
 
+    def features(self, obs: Any) -> NDArray[np.float32]:
+        """The vector that an agent with a frozen `encoder` stores for `obs`. Nothing changes.
+
+        It holds the fields that the encoder does not take, then the encoder's features.
+        """
+        if self._blueprint.front is None or self._team is not None:
+            raise UsageError("Only a single agent with a frozen `encoder` has features.")
+        percept = self._layout.empty(1)
+        self._layout.write(percept, 0, obs, None)
+        return np.asarray(self._loops.features(percept)[0])
+
+    def learn(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        *,
+        next_mask: Any = None,
+    ) -> float:
+        """One update on N transitions from a memory of your own. Gives its loss.
+
+        Each argument leads with N, as a vector environment's do; with a `history`, observations
+        lead with [N, history]. With an `encoder`, they may be what `features` gave instead.
+        """
+        if not self.learning:
+            raise UsageError("A frozen agent does not learn. Set agent.learning = True first.")
+        return minibatches.learn(self._engine, obs, action, reward, next_obs, terminated, next_mask)
+
     def save(self, path: str | PathLike[str], *, replay: bool = True) -> None:
         """Writes the agent to the folder `path`. Saving there again writes only what is new."""
         folder = RunFolder(Path(path))
@@ -202,10 +233,11 @@ def load(
     best: bool = False,
     replay: bool = True,
     network: UserNetwork | None = None,
+    encoder: UserNetwork | None = None,
 ) -> Agent:
     """Opens a saved agent, or the last agent of a run folder (with `best`, its best).
 
-    `replay=False` leaves the replay on disk. An agent with your own `network` needs it again.
+    `replay=False` leaves the replay on disk. Your own `network` or `encoder` is needed again.
     """
     folder = RunFolder(Path(path)).checkpoint(best=best)
-    return Agent._around(saving.load(folder, replay=replay, network=network))
+    return Agent._around(saving.load(folder, replay=replay, network=network, encoder=encoder))

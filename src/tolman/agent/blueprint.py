@@ -1,19 +1,21 @@
 """Everything that is fixed when an agent is made."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from tolman.agent import transfer
 from tolman.envs.actions import Actions
 from tolman.envs.layout import Layout
 from tolman.envs.source import Source
 from tolman.envs.team import Roster, Team
 from tolman.errors import SettingError
 from tolman.networks.encoder import UserNetwork
+from tolman.networks.front import FrontPlan
 from tolman.settings.presets import Situation, default_preset, find_preset
 from tolman.settings.schema import Settings
 from tolman.settings.values import read_count, read_flag
@@ -30,6 +32,7 @@ class Blueprint:
     network: UserNetwork | None = None
     atari: dict[str, Any] | None = None  # the emulator's preprocessing
     team: Team | None = None
+    front: FrontPlan | None = None
 
     @cached_property
     def layout(self) -> Layout:
@@ -58,7 +61,7 @@ def for_spaces(
     observation_space, action_space = spaces
     situation = _situation_of(Layout(observation_space, Actions.of(action_space)), team)
     plan = _plan(situation, preset, steps, seed, overrides)
-    return Blueprint(observation_space, action_space, **plan, team=team)
+    return _with_front(Blueprint(observation_space, action_space, **plan, team=team), overrides)
 
 
 def for_source(
@@ -73,8 +76,10 @@ def for_source(
                 raise SettingError(
                     f"{name}={overrides[name]} conflicts with the emulator's {value}."
                 )
-        preprocessing = source.atari.preprocessing(plan["settings"])
-        return Blueprint(*source.spaces(preprocessing), **plan, atari=preprocessing)
+        front = plan["front"]  # an earlier agent's encoder needs the frames that it knows
+        preprocessing = source.atari.preprocessing(front.settings if front else plan["settings"])
+        blueprint = Blueprint(*source.spaces(preprocessing), **plan, atari=preprocessing)
+        return _with_front(blueprint, overrides)
     if (count := source.fixed_count) is not None:
         if read_count("num_envs", overrides.get("num_envs", count)) != count:
             raise SettingError(
@@ -83,6 +88,16 @@ def for_source(
             )
         overrides = {**overrides, "num_envs": count}
     return for_spaces(source.spaces(None), source.team_in_training, preset, steps, seed, overrides)
+
+
+def _with_front(blueprint: Blueprint, overrides: Mapping[str, Any]) -> Blueprint:
+    settings, layout, given = blueprint.settings, blueprint.layout, overrides.get("encoder")
+    if blueprint.front is not None or not settings.encoder:
+        return blueprint
+    if given is None and not transfer.pictures(layout, settings):  # a preset's, and of no use here
+        return replace(blueprint, settings=settings.model_copy(update={"encoder": ""}))
+    custom = given if callable(given) else None
+    return replace(blueprint, front=transfer.new_front(layout, settings, custom))
 
 
 def _situation_of(layout: Layout, team: Team | None) -> Situation:
@@ -101,20 +116,29 @@ def _plan(
     situation = situation._replace(recurrent=is_recurrent)
     preset = find_preset(default_preset(situation) if name is None else name)
     budget = preset.steps if steps is None else read_count("steps", steps)
-    overrides = {
-        key: value for key, value in overrides.items() if (key, value) != ("network", None)
-    }
-    network = overrides.get("network")
-    if network == "custom":
-        raise SettingError("network='custom' stands for your own module: pass that, from Python.")
-    if isinstance(network, type):
-        raise SettingError(f"network takes an instance of {network.__name__}, not the class.")
-    if callable(network):
-        overrides["network"] = "custom"
+    values, modules = dict(overrides), {}
+    for key in ("network", "encoder"):
+        given = values.pop(key, None)
+        if given == "custom":
+            raise SettingError(f"{key}='custom' stands for your own module: pass that, in Python.")
+        if isinstance(given, type):
+            raise SettingError(f"{key} takes an instance of {given.__name__}, not the class.")
+        if callable(given):
+            modules[key], given = given, "custom"
+        values |= {} if given is None else {key: given}
+    settings = preset.resolve(situation, budget, values)
+    if settings.pretrained and "network" not in values:
+        settings = transfer.with_its_network(settings)
+    if preset.needs_expert and not (settings.predictor or settings.encoder):
+        raise SettingError(
+            f"Preset '{preset.name}' needs an expert. Set predictor=FOLDER, which `tolman record` "
+            "and `tolman fit-predictor` make; or encoder=RUN, to learn without the extra reward."
+        )
     return {
         "preset": preset.name,
         "budget": budget,
         "seed": read_count("seed", seed, minimum=0),
-        "settings": preset.resolve(situation, budget, overrides),
-        "network": network if callable(network) else None,
+        "settings": settings,
+        "network": modules.get("network"),
+        "front": transfer.stored_front(settings),
     }

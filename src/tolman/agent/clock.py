@@ -24,12 +24,18 @@ class Clock:
         self.next_round += rounds * self._settings.train_every
         return rounds
 
+    def skip_round(self) -> None:
+        """Moves the schedules on by a round that the caller has run, on data of their own."""
+        self.steps += self._settings.train_every
+        self.next_round += self._settings.train_every
+
     @property
     def epsilon(self) -> float:
         settings = self._settings
         if not isinstance(settings, ReplaySettings):
             return 0.0
-        if self.steps < settings.warmup:
+        window = 0 if settings.past_actions == "none" else settings.history - 1
+        if self.steps < max(settings.warmup, window):
             return 1.0
         if isinstance(settings, QSettings) and settings.exploration == "noisy":
             return 0.0
@@ -38,8 +44,9 @@ class Clock:
 
     @property
     def learning_rate(self) -> float:
-        share = _between(1, self._settings.learning_rate_end, self._annealed)
-        return self._settings.learning_rate * share
+        settings = self._settings
+        share = _between(1, settings.learning_rate_end, self._annealed)
+        return settings.learning_rate * share / (1 + settings.learning_rate_decay * self.steps)
 
     @property
     def importance_exponent(self) -> float:

@@ -37,6 +37,7 @@ class Driver:
         self.repeats_left = np.zeros(count, np.int32)
         self.value = np.zeros(count, np.float32)  # at the last choice
         self.joined: Tensor = None  # the members whose first choice in the episode that was
+        self.earned: Tensor = None  # from a predictor, by the episodes that have just ended
         self._took_part = np.zeros(count, bool)
         # The members whose end `observe` has just told of. The user's dicts may still show them.
         self.departed: Tensor = np.zeros(count, bool) if self._layout.is_team else None
@@ -107,7 +108,7 @@ class Driver:
             seats = self._layout.seats
             self._arrival.present[:] = final.reshape(-1, seats).any(1).repeat(seats)
             self._engine.use_lanes(self.count)
-            self._engine.record(self._actor, self._sent)
+            self.earned = self._engine.record(self._actor, self._sent)
         row.first[which] = True
         row.reward[which] = 0
         row.terminated[which] = self.awaiting[which] = self.unrecorded[which] = False

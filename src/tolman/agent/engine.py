@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import psutil
 
+from tolman.agent import transfer
 from tolman.agent.blueprint import Blueprint
 from tolman.agent.clock import Clock
 from tolman.agent.programs import programs_for
@@ -34,6 +35,9 @@ class Engine:
         self.clock = Clock(self.settings)
         self.learner: Packed
         self.set_learner(self.system.algorithm.init(np.random.default_rng([blueprint.seed, 0])))
+        front, plan = self.system.front, blueprint.front
+        self.frozen = jax.device_put(front.arrays(plan.tensors)) if front and plan else None
+        self.saved_frozen = ""  # the file that holds those arrays
         self.memory: Memory | None = None  # made on first use, in as many lanes as that needs
         self.memory_host: Any = None  # the CPU, if the memory does not fit beside the learner
         self.saved_pieces: dict[tuple[range, int], str] = {}  # files, by `pieces.spans`
@@ -54,6 +58,15 @@ class Engine:
 
     def set_learner(self, learner: Learner) -> None:
         self.learner = to_device(self.programs.learner.pack(learner))
+
+    def pretrain(self) -> None:
+        """Gives the networks and their targets the weights that `pretrained` names."""
+        learner = self.get_learner()
+        for name, network in self.system.algorithm.networks.items():
+            model = learner.models[name]
+            transfer.pretrain(network.packing.unpack(model.weights), self.settings)
+            learner.models[name] = model._replace(target=model.target and model.weights)
+        self.set_learner(learner)
 
     def check_room(self, ring: Ring) -> Any:
         """Raises unless `ring` fits. Gives the CPU device if it has to stay there, else None."""
@@ -94,20 +107,24 @@ class Engine:
         learns_first = self.system.is_on_policy and self.clock.steps >= self.clock.next_round
         if recording and self.memory_host is None and not learns_first:
             actor, self.memory, choice = self.programs.act(
-                self.learner, actor, self.memory, arrival, True
+                self.learner, self.frozen, actor, self.memory, arrival, True
             )
             return actor, np.asarray(choice)
         if recording:
             self.record(actor, arrival)
             self._unreported = self.learn() if learns_first else None
-        actor, _, choice = self.programs.act(self.learner, actor, None, arrival, recording)
+        actor, _, choice = self.programs.act(
+            self.learner, self.frozen, actor, None, arrival, recording
+        )
         return actor, np.asarray(choice)
 
-    def record(self, actor: Packed, arrival: Packed) -> None:
+    def record(self, actor: Packed, arrival: Packed) -> Tensor:
+        """Gives what each episode has earned from a predictor; None without one."""
         # The call may outlive this one, and the caller will write to these arrays again.
         copied = Packed(tuple(array.copy() for array in arrival.arrays))
         actor = actor if self.memory_host is None else jax.device_get(actor)
-        self.memory = self.programs.record(self.memory, actor, copied)
+        self.memory, earned = self.programs.record(self.frozen, self.memory, actor, copied)
+        return earned
 
     def learn(self) -> Tensor:
         """Starts the updates that are due, and gives their statistics."""

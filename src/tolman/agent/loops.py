@@ -5,8 +5,9 @@ import numpy as np
 from tolman.agent.blueprint import Blueprint
 from tolman.agent.driver import Driver
 from tolman.agent.engine import Engine
+from tolman.agent.system import Actor
 from tolman.errors import UsageError
-from tolman.experience import Percept, Tensor
+from tolman.experience import Percept, Row, Tensor
 from tolman.maths import randomness
 
 
@@ -25,6 +26,8 @@ class Loops:
     def fresh(blueprint: Blueprint) -> "Loops":
         engine = Engine(blueprint)
         engine.check_room(engine.system.ring(blueprint.layout.seats))
+        if blueprint.settings.pretrained:
+            engine.pretrain()
         return Loops(engine)
 
     def new_driver(self, count: int, *, recording: bool) -> Driver:
@@ -107,11 +110,22 @@ class Loops:
 
     def values(self, percept: Percept) -> Tensor:
         """[B, ...], as the algorithm gives them."""
+        engine = self.engine
+        return np.array(engine.programs.values(engine.learner, engine.frozen, *self._next(percept)))
+
+    def features(self, percept: Percept) -> Tensor:
+        """[B, width], as the front gives them."""
+        actor, row = self._next(percept)
+        stacks = self.engine.programs.prepare(self.engine.frozen, actor.watch, row)
+        return np.array(stacks.vector)[:, 0]
+
+    def _next(self, percept: Percept) -> tuple[Actor, Row]:
+        """What an `act` would start from."""
         engine, count = self.engine, len(percept.mask)
         engine.system.layout.check(percept, engine.clock.steps)
         driver = self.current(count) or self.new_driver(count, recording=False)
         row = driver.row._replace(observation=percept.observation, alive=percept.alive)
-        return np.array(engine.programs.values(engine.learner, driver.actor, row))
+        return driver.actor, row
 
     def reset(self) -> None:
         """Frozen, it leaves the recorder to be closed on thawing: a trainer may be using it."""

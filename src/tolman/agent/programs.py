@@ -16,18 +16,21 @@ from jax import Array
 
 from tolman.agent.blueprint import Blueprint
 from tolman.agent.system import Actor, System
+from tolman.agent.transfer import describe_front
 from tolman.algorithms.base import Learner
 from tolman.envs.descriptions import describe
-from tolman.experience import Row, Tensor
+from tolman.experience import Observation, Row, Tensor
 from tolman.maths import randomness
 from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed, Packing
+from tolman.maths.trees import select
 from tolman.memory.ring import Ledger, Memory
+from tolman.networks.front import Frozen, Watch
 from tolman.process import size_thread_pool
 
 _KEPT_PROGRAMS = 16
 _HOST_SETTINGS = {  # those that no program reads
-    *("warmup", "learning_rate", "learning_rate_end", "anneal_steps"),
+    *("warmup", "learning_rate", "learning_rate_end", "learning_rate_decay", "anneal_steps"),
     *("epsilon_start", "epsilon_end", "epsilon_steps"),
     *("num_envs", "max_episode_steps", "log_every", "eval_every", "eval_episodes"),
 }
@@ -52,10 +55,11 @@ class Programs:
         row = system.blank_row(jax.tree.map(lambda a: a[0], system.layout.empty(1).observation))
         self.arrival = Packing(Arrival(row, np.False_, np.float32(0)), largest=1024)
 
-        self.act = jit(self._act, static_argnames="exploring", donate_argnums=(1, 2))
-        self.record = jit(self._record, donate_argnums=0)
+        self.act = jit(self._act, static_argnames="exploring", donate_argnums=(2, 3))
+        self.record = jit(self._record, donate_argnums=1)
         self.learn = jit(self._learn, donate_argnums=(0, 2))
         self.values = jit(self._values)
+        self.prepare = jit(self._prepare)
         self.inspect = jit(self._inspect)
         # The parts of `learn`, for a replay that is on another device than the learner.
         self.draw = jit(self._draw)
@@ -67,27 +71,37 @@ class Programs:
         return Packing(actor, largest=1024)
 
     def _act(
-        self, learner: Packed, actor: Packed, memory: Memory | None, sent: Packed, exploring: bool
+        self,
+        learner: Packed,
+        frozen: Frozen | None,
+        actor: Packed,
+        memory: Memory | None,
+        sent: Packed,
+        exploring: bool,
     ) -> tuple[Packed, Memory | None, Array]:
         """Records the arrival if given a memory. The result is a `Choice`, as columns."""
-        row, present, epsilon = self.arrival.unpack(sent)
+        system, (row, present, epsilon) = self.system, self.arrival.unpack(sent)
         packing = self.actor_packing(len(present), exploring=exploring)
-        state, choice = self.system.choose(
-            self.learner.unpack(learner),
-            packing.unpack(actor),
-            row,
-            present,
-            epsilon,
-            exploring=exploring,
+        before = packing.unpack(actor)
+        watch, row = system.perceive(frozen, before.watch, row)
+        before = before._replace(watch=select(present, watch, before.watch))
+        after, choice = system.choose(
+            self.learner.unpack(learner), before, row, present, epsilon, exploring=exploring
         )
-        memory = None if memory is None else self._record(memory, actor, sent)
+        if memory is not None:
+            memory = system.record(system.ring(len(present)), memory, before, row, present)
         columns = [part.astype(np.float32) for part in choice]
-        return packing.pack(state), memory, jnp.column_stack(columns)
+        return packing.pack(after), memory, jnp.column_stack(columns)
 
-    def _record(self, memory: Memory, actor: Packed, sent: Packed) -> Memory:
-        row, present, _ = self.arrival.unpack(sent)
+    def _record(
+        self, frozen: Frozen | None, memory: Memory, actor: Packed, sent: Packed
+    ) -> tuple[Memory, Tensor]:
+        """Also gives what each episode has earned from a predictor, if there is one."""
+        system, (row, present, _) = self.system, self.arrival.unpack(sent)
         state = self.actor_packing(len(present), exploring=True).unpack(actor)
-        return self.system.record(self.system.ring(len(present)), memory, state, row, present)
+        watch, row = system.perceive(frozen, state.watch, row)
+        memory = system.record(system.ring(len(present)), memory, state, row, present)
+        return memory, watch and watch.earned
 
     def _learn(
         self, learner: Packed, rows: Packed, ledger: Ledger, plan: Array
@@ -103,8 +117,12 @@ class Programs:
         )
         return self.learner.pack(state), ledger, statistics
 
-    def _values(self, learner: Packed, actor: Actor, row: Row) -> Array:
-        stacks, context = self.system.look(actor, row), self.system.context(actor, row)
+    def _prepare(self, frozen: Frozen | None, watch: Watch | None, row: Row) -> Observation:
+        return self.system.inputs.prepare(self.system.perceive(frozen, watch, row)[1])
+
+    def _values(self, learner: Packed, frozen: Frozen | None, actor: Actor, row: Row) -> Array:
+        _, row = self.system.perceive(frozen, actor.watch, row)
+        stacks, context = self.system.inputs.look(actor.past, row), self.system.context(actor, row)
         return self.system.algorithm.values(self.learner.unpack(learner), stacks, context)
 
     def _inspect(self, learner: Packed, batch: Any) -> tuple[dict[str, Array], ...]:
@@ -134,11 +152,13 @@ _recent: OrderedDict[str, Programs] = OrderedDict()
 
 def programs_for(blueprint: Blueprint) -> Programs:
     """Agents that differ only in their seeds and schedules share their compiled code."""
-    if blueprint.network is not None:
+    front = blueprint.front
+    if blueprint.network is not None or (front and front.custom is not None):
         return Programs(blueprint)
     spaces = [describe(blueprint.observation_space), describe(blueprint.action_space)]
     settings = blueprint.settings.model_dump(exclude=_HOST_SETTINGS)
-    key = json.dumps([spaces, settings, blueprint.team and blueprint.team.size], default=str)
+    others = blueprint.team and blueprint.team.size, front and describe_front(front, "")
+    key = json.dumps([spaces, settings, others], default=str)
     _recent[key] = programs = _recent.pop(key, None) or Programs(blueprint)
     if len(_recent) > _KEPT_PROGRAMS:
         _recent.popitem(last=False)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tolman.agent import transfer
 from tolman.agent.blueprint import Blueprint
 from tolman.agent.driver import diverged
 from tolman.agent.engine import Engine
@@ -15,11 +16,12 @@ from tolman.envs.descriptions import describe, describe_team, rebuild, rebuild_t
 from tolman.errors import SettingError, SpaceError, StorageError
 from tolman.experience import Row, Tensor
 from tolman.maths.packing import Packed
+from tolman.maths.trees import MisfitError, by_name, from_names
 from tolman.memory import pieces
 from tolman.networks.encoder import UserNetwork
 from tolman.settings.families import FAMILIES
 from tolman.settings.values import validate
-from tolman.storage.checkpoint import CheckpointWriter, read_manifest, read_tensors
+from tolman.storage.checkpoint import CheckpointWriter, read_manifest, read_tensors, restoring
 
 
 def save(loops: Loops, folder: Path, *, replay: bool, run: Mapping[str, Any] | None = None) -> None:
@@ -48,35 +50,46 @@ def save(loops: Loops, folder: Path, *, replay: bool, run: Mapping[str, Any] | N
         "atari": blueprint.atari,
         "members": None if blueprint.team is None else describe_team(blueprint.team, *spaces),
         "settings": blueprint.settings.model_dump(),
-        "state": writer.add("state", _by_name(state)),
+        "encoder": _save_front(engine, writer),
+        "state": writer.add("state", by_name(state)),
         "replay": _save_replay(engine, writer) if replay else None,
         "run": run,
     }
-    writer.commit(manifest)
+    writer.commit("agent", manifest)
 
 
-def load(folder: Path, *, replay: bool, network: UserNetwork | None) -> Loops:
+def load(
+    folder: Path, *, replay: bool, network: UserNetwork | None, encoder: UserNetwork | None
+) -> Loops:
     manifest = read_manifest(folder)
-    try:
-        return _restore(folder, manifest, replay, network)
-    except (LookupError, TypeError, ValueError, AttributeError, SpaceError) as error:
-        raise StorageError(f"{folder} is damaged: {type(error).__name__}: {error}.") from error
+    with restoring(folder):
+        for name, module in {"network": network, "encoder": encoder}.items():
+            if (manifest["settings"][name] == "custom") != (module is not None):
+                raise SettingError(
+                    f"The {name} of {folder} is your own, which a file cannot hold. Pass the same "
+                    f"kind of module again: tolman.load(path, {name}=...)."
+                    if module is None
+                    else f"{folder} has no {name} of your own, so `{name}` must be left out."
+                )
+        try:
+            return _restore(folder, manifest, replay, network, encoder)
+        except SpaceError as error:
+            raise ValueError(error) from error
 
 
 def _restore(
-    folder: Path, manifest: dict[str, Any], replay: bool, network: UserNetwork | None
+    folder: Path,
+    manifest: dict[str, Any],
+    replay: bool,
+    network: UserNetwork | None,
+    encoder: UserNetwork | None,
 ) -> Loops:
     settings = validate(FAMILIES[manifest["algorithm"]], manifest["settings"])
-    if (settings.network == "custom") != (network is not None):
-        raise SettingError(
-            f"{folder} has a network of your own, which a file cannot hold. Pass the same kind of "
-            "module again: tolman.load(path, network=...)."
-            if network is None
-            else f"{folder} has one of Tolman's networks, so `network` must be left out."
-        )
     spaces = rebuild(manifest["observation_space"]), rebuild(manifest["action_space"])
     fixed = {name: manifest[name] for name in ("preset", "budget", "seed", "atari")}
     team = None if manifest["members"] is None else rebuild_team(manifest["members"], *spaces)
+    if manifest["encoder"] is not None:
+        fixed["front"] = transfer.rebuild_front(folder, manifest["encoder"], encoder)
     engine = Engine(Blueprint(*spaces, settings=settings, network=network, team=team, **fixed))
     engine.clock.steps, engine.clock.next_round = manifest["steps"], manifest["next_round"]
     loops = Loops(engine)
@@ -131,6 +144,14 @@ def _convert(tree: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     return jax.tree.map(lambda node: change(node) if is_kind(node) else node, tree, is_leaf=is_kind)
 
 
+def _save_front(engine: Engine, writer: CheckpointWriter) -> dict[str, Any] | None:
+    if (plan := engine.blueprint.front) is None:
+        return None
+    if not writer.keep(engine.saved_frozen):
+        engine.saved_frozen = writer.add("encoder", by_name(engine.frozen))
+    return transfer.describe_front(plan, engine.saved_frozen)
+
+
 def _save_replay(engine: Engine, writer: CheckpointWriter) -> dict[str, Any] | None:
     memory = engine.memory
     if memory is None:
@@ -140,12 +161,12 @@ def _save_replay(engine: Engine, writer: CheckpointWriter) -> dict[str, Any] | N
     for span in pieces.spans(replay, memory.ledger):
         name = engine.saved_pieces.get(span)
         if name is None or not writer.keep(name):
-            name = writer.add("replay", _by_name(pieces.read(replay, memory, span[0])))
+            name = writer.add("replay", by_name(pieces.read(replay, memory, span[0])))
         files[span] = name
     engine.saved_pieces = files
     return {
         "lanes": replay.lanes,
-        "ledger": writer.add("replay", _by_name(jax.tree.map(np.array, memory.ledger))),
+        "ledger": writer.add("replay", by_name(jax.tree.map(np.array, memory.ledger))),
         "pieces": [
             {"start": slots.start, "stop": slots.stop, "writes": writes, "file": name}
             for (slots, writes), name in files.items()
@@ -170,20 +191,9 @@ def _load_replay(engine: Engine, folder: Path, saved: dict[str, Any]) -> None:
     engine.saved_pieces = files
 
 
-def _by_name(tree: Any) -> dict[str, Tensor]:
-    named = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in named}
-
-
 def _fill(template: Any, tensors: Mapping[str, Tensor], folder: Path) -> Any:
-    """A tree like `template`, with the saved arrays for its leaves."""
-    wanted = _by_name(template)
-    for name in sorted(wanted.keys() | tensors.keys()):
-        saved, needed = (
-            f"{arrays[name].dtype}{list(arrays[name].shape)}" if name in arrays else "absent"
-            for arrays in (tensors, wanted)
-        )
-        if saved != needed:
-            cause = "does not fit this network" if ".custom." in name else "is damaged"
-            raise StorageError(f"{folder} {cause}: {name} is {saved} there, and {needed} here.")
-    return jax.tree.unflatten(jax.tree.structure(template), [tensors[name] for name in wanted])
+    try:
+        return from_names(template, tensors)
+    except MisfitError as error:
+        cause = "does not fit this network" if ".custom." in str(error) else "is damaged"
+        raise StorageError(f"{folder} {cause}: {error}.") from None

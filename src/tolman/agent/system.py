@@ -10,14 +10,16 @@ from jax import Array
 from tolman.agent.blueprint import Blueprint
 from tolman.algorithms.base import Algorithm, Learner
 from tolman.algorithms.ddpg import DDPG
-from tolman.algorithms.exploration import Hold, drift, explore
+from tolman.algorithms.exploration import Hold, drift, explore, read_prior
 from tolman.algorithms.policy_gradient import PolicyGradient
 from tolman.algorithms.q_learning import QLearning
 from tolman.experience import Context, Observation, Row, Tensor
 from tolman.maths import randomness
+from tolman.maths.trees import select
 from tolman.memory.replay import Replay
 from tolman.memory.ring import Ledger, Memory, Ring
 from tolman.memory.rollouts import Rollouts
+from tolman.networks.front import Front, Frozen, Watch
 from tolman.networks.inputs import Inputs
 from tolman.settings.families import DDPGSettings, PolicySettings, QSettings, ReplaySettings
 
@@ -37,6 +39,7 @@ class Actor(NamedTuple):
     carry: Tensor  # [B, K]
     hold: Hold | None
     noise: Tensor  # [B, dimensions]
+    watch: Watch | None
     key: Tensor
 
 
@@ -50,7 +53,10 @@ class System:
     def __init__(self, blueprint: Blueprint) -> None:
         self.settings = settings = blueprint.settings
         self.layout = blueprint.layout
-        self.inputs = Inputs(self.layout.fields, self.layout.actions.controls, settings)
+        fields, controls, plan = self.layout.fields, self.layout.actions.controls, blueprint.front
+        self.front = None if plan is None else Front(fields, controls, plan, settings)
+        self.inputs = Inputs(self.front.fields if self.front else fields, controls, settings)
+        self._prior = read_prior(getattr(settings, "action_prior", ()), controls.branches)
         algorithm, self._ring = _PARTS[type(settings)]
         self.algorithm: Algorithm = algorithm(self.inputs, settings, blueprint.network)
         self.is_on_policy = isinstance(settings, PolicySettings)
@@ -81,30 +87,25 @@ class System:
 
     def actor(self, copies: int, key: Tensor, *, exploring: bool) -> Actor:
         settings, blank = self.settings, self.layout.actions.blank
-        past = hold = noise = None
-        if settings.history > 1:
-            past = self.inputs.stored(copies, settings.history - 1)
-            past = past._replace(images=()) if settings.stacked else past
+        past, hold, noise = self.inputs.blank_past(copies), None, None
         if exploring and isinstance(settings, QSettings | DDPGSettings):
             is_extended = settings.exploration == "extended"
             hold = Hold(blank(copies), np.zeros(copies, np.int32)) if is_extended else None
         if exploring and isinstance(settings, DDPGSettings) and settings.noise != "none":
             noise = blank(copies)
-        return Actor(past, self._blank_carry(copies), hold, noise, key)
+        watch = self.watch(copies, exploring)
+        return Actor(past, self._blank_carry(copies), hold, noise, watch, key)
 
-    def look(self, actor: Actor, row: Row) -> Observation:
-        """The stacks [B, history, ...] that end with `row`. An episode's first frame pads them."""
-        new = self.inputs.prepare(row.observation)
-        if actor.past is None:
-            return new
+    def watch(self, copies: int, exploring: bool) -> Watch | None:
+        return None if self.front is None else self.front.watch(copies, rewarding=exploring)
 
-        def extend(past: Array, frame: Array) -> Array:
-            return jnp.concatenate([select(row.first, frame, past), frame], axis=1)
-
-        if self.settings.stacked:
-            return new._replace(vector=extend(actor.past.vector, new.vector))
-        stacks: Observation = jax.tree.map(extend, actor.past, new)
-        return stacks
+    def perceive(
+        self, frozen: Frozen | None, watch: Watch | None, row: Row
+    ) -> tuple[Watch | None, Row]:
+        """`row` [B] once it has passed the front, if there is one. The rest take such rows."""
+        if self.front is None or frozen is None or watch is None:
+            return None, row
+        return self.front(frozen, watch, row)
 
     def context(self, actor: Actor, row: Row) -> Context | None:
         if actor.carry is None and row.alive is None:
@@ -123,8 +124,8 @@ class System:
         exploring: bool,
     ) -> tuple[Actor, Choice]:
         """Actions at `row` [B]. Only the copies that are `present` [B] remember it."""
-        settings, stacks = self.settings, self.look(actor, row)
-        past, _, hold, noise, key = actor
+        settings, stacks = self.settings, self.inputs.look(actor.past, row)
+        _, _, hold, noise, watch, key = actor
         own_key = randomness.fold(key, 0) if exploring else None
         own, value, carry = self.algorithm.act(
             learner, stacks, row.mask, self.context(actor, row), own_key
@@ -135,17 +136,17 @@ class System:
             own = (own + settings.noise_scale * noise).clip(-1, 1)
         action = own
         if not self.is_on_policy if exploring else settings.epsilon_frozen:
-            action, hold = explore(own, row.mask, row.first, epsilon, hold, randomness.fold(key, 1))
-        if past is not None:
-            kept = stacks._replace(images=stacks.images[: len(past.images)])
-            past = jax.tree.map(lambda stack: stack[:, 1:], kept)
+            action, hold = explore(
+                own, row.mask, row.first, epsilon, hold, randomness.fold(key, 1), self._prior
+            )
+        past = self.inputs.past_of(stacks)
         past, carry, hold, noise = select(present, (past, carry, hold, noise), actor[:4])
         choice = Choice(action, value, (action != own).any(1))
-        return Actor(past, carry, hold, noise, randomness.advance(key)), choice
+        return Actor(past, carry, hold, noise, watch, randomness.advance(key)), choice
 
     def record(self, ring: Ring, memory: Memory, actor: Actor, row: Row, present: Array) -> Memory:
         """`actor` has not yet seen `row`."""
-        newest = jax.tree.map(lambda stack: stack[:, -1], self.inputs.prepare(row.observation))
+        newest = jax.tree.map(lambda stack: stack[:, -1], self.inputs.prepare(row))
         return ring.add(memory, row._replace(observation=newest, carry=actor.carry), present)
 
     def draw(self, ring: Ring, memory: Memory, key: Array, beta: Array) -> tuple[Any, Array]:
@@ -195,12 +196,3 @@ class System:
 def accumulate(totals: Tensor, statistics: Array) -> Array:
     is_sum = np.array([[True], [False]])
     return jnp.where(is_sum, totals + statistics, jnp.maximum(totals, statistics))
-
-
-def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
-    """For each copy, one tree's arrays [B, ...] or the other's."""
-
-    def where(a: Array, b: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(1, b.ndim)), a, b)
-
-    return jax.tree.map(where, chosen, otherwise)

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tolman.errors import SettingError
 from tolman.experience import Tensor
 from tolman.maths import randomness
 from tolman.maths.returns import best_action, pick
 
 _LONGEST_HOLD = 100
+_PRIOR_TOLERANCE = 2e-3  # so that 0.333 will do for a third
 
 
 class Hold(NamedTuple):
@@ -21,16 +23,41 @@ class Hold(NamedTuple):
     remaining: Tensor  # int32 [B]
 
 
-def explore(
-    greedy: Array, mask: Array, first: Array, epsilon: Array, hold: Hold | None, key: Array
-) -> tuple[Array, Hold | None]:
-    """`greedy` [B, ...], or for each copy with chance `epsilon` a uniform random legal action.
+def read_prior(prior: tuple[float, ...], branches: tuple[int, ...]) -> Tensor:
+    """The setting `action_prior` as [branches, actions]; None if it is empty."""
+    if not prior:
+        return None
+    if len(prior) != sum(branches):
+        raise SettingError(
+            f"action_prior has {len(prior)} numbers, but the agent has {sum(branches)} actions."
+        )
+    table = np.zeros((len(branches), max(branches)), np.float32)
+    table[np.arange(max(branches)) < np.array(branches)[:, None]] = prior
+    for total in (total for total in table.sum(1) if abs(total - 1) > _PRIOR_TOLERANCE):
+        each = " for each entry of the action" * (len(branches) > 1)
+        raise SettingError(f"action_prior must sum to 1{each}, not to {total:.6g}.")
+    return table
 
-    With a `hold` it is temporally extended (Dabney, Ostrovski and Barreto, 2021).
+
+def explore(
+    greedy: Array,
+    mask: Array,
+    first: Array,
+    epsilon: Array,
+    hold: Hold | None,
+    key: Array,
+    prior: Tensor = None,
+) -> tuple[Array, Hold | None]:
+    """`greedy` [B, ...], or for each copy with chance `epsilon` a random legal action.
+
+    That is uniform, or follows a `prior`. With a `hold` it is temporally extended (Dabney,
+    Ostrovski and Barreto, 2021).
     """
     coin, duration = randomness.uniform(randomness.fold(key, 0), (2, len(greedy)))
     is_continuous = greedy.dtype.kind == "f"
     draw = randomness.uniform(randomness.fold(key, 1), (greedy if is_continuous else mask).shape)
+    if prior is not None:  # a race of exponential times; the floor lets a mask overrule a zero
+        draw = jnp.log(draw) / np.maximum(prior, 1e-30)
     random = 2 * draw - 1 if is_continuous else best_action(draw, mask)
     starts = coin < epsilon
     action = jnp.where(starts[:, None], random, greedy)

@@ -33,6 +33,7 @@ class Trainable(Generic[Network]):
         weights, self._static = eqx.partition(self.example, eqx.is_inexact_array)
         self.packing: Packing[Any] = Packing(weights)
         self._optimizer = Optimizer(settings)
+        self._l1, self._l2 = settings.l1_penalty, settings.l2_penalty
         flags = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), weights)
         for head in flags.value_heads:
             head.weight[:] = head.bias[:] = 1
@@ -56,7 +57,10 @@ class Trainable(Generic[Network]):
         self, model: Model, loss: Callable[[Network], tuple[Array, Extra]]
     ) -> tuple[Packed, Extra]:
         differentiate = jax.grad(lambda weights: loss(self._network(weights)), has_aux=True)
-        gradient, extra = differentiate(self.packing.unpack(model.weights))
+        weights = self.packing.unpack(model.weights)
+        gradient, extra = differentiate(weights)
+        if self._l1 or self._l2:
+            gradient = jax.tree.map(self._penalized, gradient, weights)
         return self.packing.pack(gradient), extra
 
     def apply(self, model: Model, gradient: Packed, learning_rate: Array, tau: float = 0) -> Model:
@@ -83,6 +87,10 @@ class Trainable(Generic[Network]):
             for packed in (model.weights, model.target)
         )
         return model._replace(weights=weights or model.weights, target=target)
+
+    def _penalized(self, gradient: Array, weight: Array) -> Array:
+        is_bias = weight.ndim < 2
+        return gradient if is_bias else gradient + self._l1 * jnp.sign(weight) + self._l2 * weight
 
     def _network(self, weights: Any) -> Network:
         network: Network = eqx.combine(weights, self._static)

@@ -69,10 +69,11 @@ def relane(old: Ring, memory: Memory, new: Ring) -> Memory:
             return places
         return places[np.logical_or.accumulate(rows.first[np.divmod(places, old.lanes)])]
 
-    runs = []
+    runs: list[Tensor] = []
     for lane in range(old.lanes):
         slots = np.arange(cursor[lane] - old.length * (laps[lane] > 0), cursor[lane]) % old.length
-        runs.append(standalone(slots * old.lanes + lane))
+        edges: Tensor = np.flatnonzero(slots % old.block == 0) if old.block and laps[lane] else []
+        runs += map(standalone, np.split(slots * old.lanes + lane, edges))
     seams = [run[0] for run in runs if len(run)]
     ledger = new.empty_ledger()
     packed = new.packing.zeros(new.length, new.lanes)

@@ -11,6 +11,8 @@ from tolman.memory.ring import Ledger, Memory, Ring
 from tolman.settings.families import QSettings, ReplaySettings
 
 _LEAST_ERROR = 1e-3  # so that a well-fitted transition still comes up again
+_WINDOWS_PER_BLOCK = 32  # random replacement loses `history` transitions at each block's edge
+_LEAST_BLOCKS = 8
 _SHARE_OF_WORST = 0.9  # in a sequence's error; the rest is the mean (Kapturowski et al., 2019)
 
 
@@ -18,6 +20,10 @@ class Replay(Ring):
     def __init__(self, row: Row, lanes: int, settings: ReplaySettings) -> None:
         length = max(-(-settings.replay_size // lanes), settings.window_rows)
         super().__init__(row, lanes, length, settings)
+        if settings.replacement == "random":
+            windows = min(length // (_LEAST_BLOCKS * settings.window_rows), _WINDOWS_PER_BLOCK)
+            self.block = max(windows, 1) * settings.window_rows
+            self.length = length // self.block * self.block
         self.settings = settings
         self._burn_in, self._run = 0, 1
         if isinstance(settings, QSettings) and settings.recurrent:
@@ -72,8 +78,7 @@ class Replay(Ring):
         """
         steps = np.arange(1, self.settings.n_step + 1, dtype=np.int32)[:, None]
         ahead = self._read(memory, slot + steps, lane)
-        written = (memory.ledger.clock[0, lane] - 1 - slot) % self.length
-        blocked = ahead.first | (steps > written)
+        blocked = ahead.first | (steps > self._following(memory.ledger.clock[0, lane], slot))
         if self.settings.n_step_cut:
             blocked |= ahead.explored & (steps > 1)
         limit = jnp.where(blocked, steps - 1, jnp.where(ahead.terminated, steps, len(steps)))
@@ -96,7 +101,7 @@ class Replay(Ring):
         They run across episodes. At the cursor they stop, and repeat the newest row with no weight.
         """
         steps = np.arange(self._burn_in + self._run + self.settings.n_step, dtype=np.int32)[:, None]
-        written = (memory.ledger.clock[0, lane] - 1 - slot) % self.length
+        written = self._following(memory.ledger.clock[0, lane], slot)
         slots, lanes = jnp.broadcast_arrays(slot + jnp.minimum(steps, written), lane)
         rows, stacks = (
             self._read(memory, slots, lane),
@@ -107,6 +112,16 @@ class Replay(Ring):
         context = Context(self._read(memory, slot, lane).carry, rows.first, rows.action)
         return batch._replace(start=stacks, end=stacks, context=context)
 
+    def _following(self, cursor: Array, slot: Array) -> Array:
+        """How many rows go on from `slot`. None do where its stack reaches into another block."""
+        written = (cursor - 1 - slot) % self.length
+        if not self.block:
+            return written
+        offset = slot % self.block
+        return jnp.where(
+            offset < self.history - 1, 0, jnp.minimum(written, self.block - 1 - offset)
+        )
+
     def _note(self, ledger: Ledger, row: Row, present: Array) -> Ledger:
         if not ledger.priorities:
             return ledger
@@ -115,7 +130,8 @@ class Replay(Ring):
         offsets = np.array([[-1], [0], [self.history - 1]], np.int32)
         lane = np.arange(self.lanes, dtype=np.int32)
         leaves = (ledger.clock[0] + offsets) % self.length * self.lanes + lane
-        new = jnp.where((offsets < 0) & ~row.first, ledger.top_priority, 0)
+        goes_on = ~row.first & (self._following(ledger.clock[0] + 1, ledger.clock[0] - 1) > 0)
+        new = jnp.where((offsets < 0) & goes_on, ledger.top_priority, 0)
         tree = priorities.assign(
             ledger.priorities, leaves.ravel(), new.ravel(), jnp.tile(present, 3)
         )

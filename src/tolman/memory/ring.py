@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from tolman.experience import Observation, Row, Tensor
+from tolman.maths import randomness
 from tolman.maths.packing import Packed, Packing
 from tolman.memory.priorities import SumTree
 from tolman.settings.schema import Settings
@@ -41,6 +42,8 @@ class Ring(ABC):
         """`row` is one example row, without leading axes."""
         self.packing = Packing(row, largest=256)
         self.lanes, self.length = lanes, length
+        self.block = 0
+        """If not 0, only rows within one block of so many slots follow each other."""
         self.history, self._stacked = settings.history, settings.stacked
 
     @property
@@ -63,8 +66,7 @@ class Ring(ABC):
             memory.rows,
             self.packing.pack(row),
         )
-        wraps = present & (cursor == self.length - 1)
-        clock = jnp.stack([jnp.where(wraps, 0, cursor + present), laps + wraps])
+        clock = self._advance(cursor, laps, present)
         return Memory(rows, self._note(memory.ledger, row, present)._replace(clock=clock))
 
     @abstractmethod
@@ -81,6 +83,15 @@ class Ring(ABC):
     @abstractmethod
     def _note(self, ledger: Ledger, row: Row, present: Array) -> Ledger:
         """Notes a row that is about to be written at the cursors."""
+
+    def _advance(self, cursor: Array, laps: Array, present: Array) -> Array:
+        """The clock once a row is written. In a full ring of blocks, each new block is a lap."""
+        wraps, start = present & (cursor == self.length - 1), jnp.zeros_like(cursor)
+        if self.block:
+            wraps |= present & (laps > 0) & ((cursor + 1) % self.block == 0)
+            keys = jnp.stack([laps, np.arange(self.lanes, dtype=np.int32)]).astype(np.uint32)
+            start = self.block * randomness.below(keys, self.length // self.block, (self.lanes,))
+        return jnp.stack([jnp.where(wraps, start, cursor + present), laps + wraps])
 
     def _read(self, memory: Memory, slot: Array, lane: Tensor) -> Row:
         """Whole rows; the compiler drops the arrays that the caller leaves unused."""

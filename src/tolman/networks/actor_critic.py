@@ -7,7 +7,7 @@ from jax import Array
 
 from tolman.networks.encoder import Activations, Encoder, UserNetwork
 from tolman.networks.inputs import Inputs
-from tolman.networks.layers import Dense
+from tolman.networks.layers import Dense, Init
 from tolman.settings.families import DDPGSettings
 
 
@@ -28,7 +28,7 @@ class Tower(eqx.Module):
     ) -> None:
         dimensions = inputs.controls.dimensions
         self.encoder = Encoder(inputs, settings, custom, rng, joined=dimensions * is_critic)
-        self.head = Dense(self.encoder.width, 1 if is_critic else dimensions, 0, False, rng)
+        self.head = Dense(self.encoder.width, 1 if is_critic else dimensions, Init(0), False, rng)
 
     @property
     def value_heads(self) -> list[Dense]:

@@ -10,7 +10,7 @@ from jax import Array
 
 from tolman.experience import Context, Controls, Tensor
 from tolman.networks.inputs import one_hot
-from tolman.networks.layers import Dense, product
+from tolman.networks.layers import Dense, Init, product
 
 _LONGEST_MEMORY = 100
 
@@ -19,7 +19,7 @@ class LSTM(eqx.Module):
     """Its carry is [N, 2 × width]: the outputs, then the cells."""
 
     entry: Dense
-    feedback: Tensor  # [4 × width, width]: the input, forget and output gates, then the candidate
+    feedback: Tensor  # [4 × width, width]
     controls: Controls = eqx.field(static=True)  # of the previous action; empty if it is not seen
 
     def __init__(
@@ -27,11 +27,11 @@ class LSTM(eqx.Module):
     ) -> None:
         self.controls = controls
         inputs += sum(controls.branches) + controls.dimensions
-        self.entry = Dense(inputs, 4 * width, 1, False, rng)
+        self.entry = Dense(inputs, 4 * width, Init(1), False, rng)
         # Cells start with memories of 2 to _LONGEST_MEMORY steps (Tallec and Ollivier, 2018).
         keeping = np.linspace(0, math.log(_LONGEST_MEMORY), width)
         self.entry.bias[: 2 * width] = np.concatenate([-keeping, keeping])
-        self.feedback = Dense(width, 4 * width, 1, False, rng).weight
+        self.feedback = Init(1).draw((4 * width, width), rng)
 
     @property
     def width(self) -> int:
@@ -51,18 +51,24 @@ class LSTM(eqx.Module):
         def step(carry: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
             entering, first = now
             output, cell = jnp.split(jnp.where(first, 0, carry), 2)
-            gates, candidate = jnp.split(
-                entering + product(self.feedback, output), [3 * self.width]
-            )
-            admit, keep, show = jnp.split(0.5 + 0.5 * jnp.tanh(0.5 * gates), 3)  # a sigmoid
-            cell = keep * cell + admit * jnp.tanh(candidate)
-            carry = jnp.concatenate([show * jnp.tanh(cell), cell])
+            carry = jnp.concatenate(lstm_step(entering + product(self.feedback, output), cell))
             return carry, carry
 
         entering = self.entry(x, None).reshape(-1, *context.first.shape).swapaxes(0, 1)
         _, carries = jax.lax.scan(step, context.carry.T, (entering, context.first))
         outputs = carries[:, : self.width].swapaxes(0, 1).reshape(self.width, -1)
         return outputs, carries.swapaxes(1, 2)
+
+
+def lstm_step(sums: Array, cell: Array | int) -> tuple[Array, Array]:
+    """The output and the cell [width, ...].
+
+    `sums` [4 × width, ...] are for the input, forget and output gates, then the candidate.
+    """
+    gates, candidate = jnp.split(sums, [len(sums) // 4 * 3])
+    admit, keep, show = jnp.split(0.5 + 0.5 * jnp.tanh(0.5 * gates), 3)  # a sigmoid
+    new = keep * cell + admit * jnp.tanh(candidate)
+    return show * jnp.tanh(new), new
 
 
 def listen(x: Array, heard: Array) -> Array:

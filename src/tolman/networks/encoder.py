@@ -14,9 +14,11 @@ from jax import Array
 from tolman.errors import SettingError
 from tolman.experience import Context, Controls
 from tolman.maths import randomness
+from tolman.networks.conv_lstm import ConvLSTM
 from tolman.networks.core import LSTM, listen
 from tolman.networks.inputs import Inputs
-from tolman.networks.layers import Conv, Dense, layer_norm
+from tolman.networks.layers import Conv, Dense, Init, layer_norm
+from tolman.networks.resnet import BLOCKS, ResNet
 from tolman.settings.schema import Settings
 
 UserNetwork = Callable[[Any], Any]
@@ -33,7 +35,8 @@ class Encoder(eqx.Module):
     """Convolutions on each image, or the user's network on everything; dense layers; a core."""
 
     custom: UserNetwork | None
-    convs: list[list[Conv]]  # for each field
+    image_nets: list[ResNet | ConvLSTM | None]  # for each field, before its convolutions
+    convs: list[list[Conv]]
     dense: list[Dense]
     core: LSTM | None
     after_core: list[Dense]
@@ -58,24 +61,23 @@ class Encoder(eqx.Module):
         The `rounds` dense layers after that one also hear the rest of the team.
         """
         self.custom, self.nesting, self.rounds = custom, inputs.nesting, rounds
-        self.convs, self.dense, self.core, self.after_core = [], [], None, []
+        self.image_nets, self.convs, self.dense, self.core, self.after_core = [], [], [], None, []
         shapes = inputs.shapes()
-        width = 0
-        for shape, is_image in zip(shapes, inputs.is_image, strict=True):
-            layers = []
-            if is_image and settings.network == "auto":
-                for conv in settings.convs or _convs_for(shape):
-                    layers.append(Conv(shape[-1], conv, settings.conv_init, rng))
-                    shape = (*layers[-1].output_size(shape[:2]), conv[0])
+        widths = []
+        for shape, frames in zip(shapes, inputs.frame_counts, strict=True):
+            net, layers, shape = _for_field(shape, frames, settings, rng)
+            self.image_nets.append(net)
             self.convs.append(layers)
-            width += math.prod(shape)
+            widths.append(math.prod(shape))
         if custom is not None:
-            width = _output_width(custom, self.nesting, shapes)
+            own = self.nesting.num_leaves
+            widths[:own] = [_output_width(custom, self.nesting, shapes[:own])]
+        width, init = sum(widths), Init(settings.dense_init, settings.init)
 
         def stack(layers: list[Dense], width: int, sizes: tuple[int, ...], rounds: int = 0) -> int:
             for depth, outputs in enumerate(sizes):
                 width *= 2 if 0 < depth <= rounds else 1
-                layers.append(Dense(width, outputs, settings.dense_init, noisy, rng))
+                layers.append(Dense(width, outputs, init, noisy, rng))
                 width = outputs
             return width
 
@@ -109,17 +111,21 @@ class Encoder(eqx.Module):
     ) -> Features:
         """`fields` and `joined` are [B, ...]. A key turns noisy weights on."""
         activations, batch = {}, len(fields[0])
+        parts, own = [], 0 if self.custom is None else self.nesting.num_leaves
         if self.custom is not None:
-            x = jax.vmap(self.custom, out_axes=-1)(jax.tree.unflatten(self.nesting, fields))
-            x = activations["custom"] = x.reshape(-1, batch)
-        else:
-            parts = []
-            for field, (x, layers) in enumerate(zip(fields, self.convs, strict=True)):
-                x = x.transpose(3, 1, 2, 0) if layers else jnp.moveaxis(x, 0, -1)
-                for depth, conv in enumerate(layers):
-                    x = activations[f"convs.{field}.{depth}"] = self._activate(conv(x))
-                parts.append(x.reshape(-1, batch))
-            x = jnp.concatenate(parts)
+            x = jax.vmap(self.custom, out_axes=-1)(jax.tree.unflatten(self.nesting, fields[:own]))
+            activations["custom"] = x.reshape(-1, batch)
+            parts.append(activations["custom"])
+        for field, x in enumerate(fields[own:], own):
+            net, layers = self.image_nets[field], self.convs[field]
+            is_flattened = net is None and not layers
+            x = jnp.moveaxis(x, 0, -1) if is_flattened else x.transpose(3, 1, 2, 0)
+            if net is not None:
+                x = activations[f"image_nets.{field}"] = net(x)
+            for depth, conv in enumerate(layers):
+                x = activations[f"convs.{field}.{depth}"] = self._activate(conv(x))
+            parts.append(x.reshape(-1, batch))
+        x = jnp.concatenate(parts)
 
         def through(name: str, layers: list[Dense], x: Array, earlier: int) -> Array:
             for depth, dense in enumerate(layers):
@@ -141,6 +147,26 @@ class Encoder(eqx.Module):
 
     def _activate(self, x: Array) -> Array:
         return jnp.asarray(jax.nn.relu(layer_norm(x) if self.normalized else x))
+
+
+def _for_field(
+    shape: tuple[int, ...], frames: int, settings: Settings, rng: np.random.Generator
+) -> tuple[ResNet | ConvLSTM | None, list[Conv], tuple[int, ...]]:
+    """The layers for a field of so many `frames` (0 if it is no image), and what they give."""
+    if not frames or settings.network in ("mlp", "custom"):
+        return None, [], shape
+    if settings.network in BLOCKS:
+        resnet = ResNet(shape[-1], settings, rng)
+        return resnet, [], resnet.output_shape(shape[:2])
+    convs, init = list(settings.convs or _convs_for(shape)), Init(settings.conv_init, settings.init)
+    lstm, layers = None, []
+    if settings.network == "convlstm":
+        lstm = ConvLSTM(shape[-1], frames, convs.pop(0), init, rng)
+        shape = lstm.output_shape(shape[:2])
+    for conv in convs:
+        layers.append(Conv(shape[-1], conv, init, rng))
+        shape = (*layers[-1].output_size(shape[:2]), conv[0])
+    return lstm, layers, shape
 
 
 def _convs_for(shape: tuple[int, ...]) -> list[tuple[int, int, int]]:

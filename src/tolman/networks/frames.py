@@ -43,7 +43,9 @@ class Frames:
         self._size = (min(height, limit[0]), min(width, limit[-1]))
         self._grey = settings.grey and channels in (3, 4)
 
-        channels = (1 if self._grey else channels) * (1 if settings.stacked else depth)
+        self.depth = 1 if settings.stacked else depth
+        """The frames that one kept image holds, joined on its channels."""
+        channels = (1 if self._grey else channels) * self.depth
         self.shape = (*self._size, channels)
         blends = self._grey or self._size != (height, width)
         has_fine_levels = field.dtype == "uint8" and field.bounds == (0, 255)

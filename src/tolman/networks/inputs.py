@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.experience import Controls, Field, Observation, Tensor
+from tolman.experience import Controls, Field, Observation, Row, Tensor
 from tolman.maths.compiling import materialize
 from tolman.maths.moments import Moments
+from tolman.maths.trees import select
 from tolman.networks.frames import Frames, join_channels
 from tolman.settings.schema import Settings
 
@@ -32,21 +33,64 @@ class Inputs:
         self.nesting = jax.tree.structure(fields)
         self.controls = controls
         self._normalize = settings.normalize
-        self._history = settings.history
+        self._history, self._stacked = settings.history, settings.stacked
         images = [field for field in self._fields if field.kind == "image"]
         self._frames = [Frames(field, settings) for field in images]
         self._width = sum(math.prod(f.shape) for f in self._fields if f.kind != "image")
-        self.is_image = [field.kind == "image" for field in self._fields]
+        self.frame_counts = [
+            self._history * self._frames[f.place].depth if isinstance(f.place, int) else 0
+            for f in self._fields
+        ]
+        """For each encoded field, the frames that it holds; 0 if it is no image."""
+        self._action_scale, self._action_columns = 0, slice(self._width, None)
+        if settings.past_actions != "none":
+            size = self._width + sum(math.prod(frames.shape) for frames in self._frames)
+            self._action_scale = size if settings.past_actions == "scaled" else 1
+            self._width += len(controls.branches) + controls.dimensions
+            self.frame_counts.append(0)
 
     def stored(self, *lead: int) -> Observation:
         """Zeros in the shapes and dtypes in which observations are kept."""
         images = tuple(np.zeros((*lead, *frames.shape), frames.dtype) for frames in self._frames)
         return Observation(np.zeros((*lead, self._width), np.float32), images)
 
-    def prepare(self, given: Observation) -> Observation:
-        """B observations from an environment, as stacks [B, K, ...] of what is kept."""
-        pairs = zip(self._frames, given.images, strict=True)
-        return Observation(given.vector[:, None], tuple(frames(image) for frames, image in pairs))
+    def prepare(self, row: Row) -> Observation:
+        """The observations of `row` [B], as stacks [B, K, ...] of what is kept.
+
+        With `past_actions`, each keeps the action that led to it: at a start, none.
+        """
+        vector, images = row.observation
+        if self._action_scale:
+            action = jnp.where(row.first[:, None], -bool(self.controls.branches), row.action)
+            action = action if self.controls.branches else action.clip(-1, 1)
+            vector = jnp.concatenate([vector, action.astype(np.float32)], axis=1)
+        pairs = zip(self._frames, images, strict=True)
+        return Observation(vector[:, None], tuple(frames(image) for frames, image in pairs))
+
+    def blank_past(self, copies: int) -> Observation | None:
+        return self.past_of(self.stored(copies, self._history))
+
+    def past_of(self, stacks: Observation) -> Observation | None:
+        """What the next stacks need of these: [B, history - 1, ...]."""
+        if self._history == 1:
+            return None
+        kept = stacks._replace(images=()) if self._stacked else stacks
+        past: Observation = jax.tree.map(lambda stack: stack[:, 1:], kept)
+        return past
+
+    def look(self, past: Observation | None, row: Row) -> Observation:
+        """The stacks [B, history, ...] that end with `row`. An episode's first frame pads them."""
+        new = self.prepare(row)
+        if past is None:
+            return new
+
+        def extend(past: Array, frame: Array) -> Array:
+            return jnp.concatenate([select(row.first, frame, past), frame], axis=1)
+
+        if self._stacked:
+            return new._replace(vector=extend(past.vector, new.vector))
+        stacks: Observation = jax.tree.map(extend, past, new)
+        return stacks
 
     def init(self) -> Normalizer:
         if not self._normalize:
@@ -74,7 +118,10 @@ class Inputs:
         )
 
     def __call__(self, normalizer: Normalizer, stacks: Observation) -> list[Array]:
-        """One float32 array [B, ...] for each field, with its history joined on the last axis."""
+        """One float32 array [B, ...] for each field, with its history joined on the last axis.
+
+        The actions between those observations, if they are seen, come last.
+        """
         raw = stacks.vector
         reals = raw if normalizer.vector is None else normalizer.vector.standardize(raw)
         encoded = []
@@ -92,6 +139,10 @@ class Inputs:
                 stack = (reals if field.kind == "real" else raw)[..., field.place]
                 stack = stack.reshape(*stack.shape[:2], *(field.shape or (1,)))
             encoded.append(join_channels(stack))
+        if self._action_scale:
+            actions, branches = raw[:, 1:, self._action_columns], self.controls.branches
+            actions = one_hot(actions, branches) if branches else actions
+            encoded.append(self._action_scale * join_channels(actions))
         return encoded
 
     def shapes(self) -> list[tuple[int, ...]]:

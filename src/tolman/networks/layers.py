@@ -6,7 +6,7 @@ Weights are made in NumPy, which needs no compilation.
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -22,9 +22,17 @@ _SMALL_BATCH = 128
 _NOISE = 0.5  # σ₀ of Fortunato et al. (2018)
 
 
-def _normal(rng: np.random.Generator, shape: tuple[int, ...], variance: float) -> Tensor:
-    fan_in = math.prod(shape[1:])
-    return rng.standard_normal(shape, np.float32) * np.float32(math.sqrt(variance / fan_in))
+class Init(NamedTuple):
+    """How weights start: with this variance, divided by their fan-in."""
+
+    variance: float
+    kind: Literal["normal", "uniform"] = "normal"
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
+        spread = np.float32(math.sqrt(self.variance / math.prod(shape[1:])))
+        if self.kind == "normal":
+            return rng.standard_normal(shape, np.float32) * spread
+        return (2 * rng.random(shape, np.float32) - 1) * (spread * math.sqrt(3))
 
 
 @jax.custom_vjp
@@ -52,9 +60,9 @@ class Dense(eqx.Module):
     bias_noise: Tensor | None
 
     def __init__(
-        self, inputs: int, outputs: int, variance: float, noisy: bool, rng: np.random.Generator
+        self, inputs: int, outputs: int, init: Init, noisy: bool, rng: np.random.Generator
     ) -> None:
-        self.weight = _normal(rng, (outputs, inputs), variance)
+        self.weight = init.draw((outputs, inputs), rng)
         self.bias = np.zeros(outputs, np.float32)
         spread = _NOISE / math.sqrt(inputs)
         self.weight_noise = np.full_like(self.weight, spread) if noisy else None
@@ -101,10 +109,10 @@ class Conv(eqx.Module):
     stride: int = eqx.field(static=True)
 
     def __init__(
-        self, inputs: int, shape: tuple[int, int, int], variance: float, rng: np.random.Generator
+        self, inputs: int, shape: tuple[int, int, int], init: Init, rng: np.random.Generator
     ) -> None:
         outputs, kernel, self.stride = shape
-        self.weight = _normal(rng, (outputs, inputs, kernel, kernel), variance)
+        self.weight = init.draw((outputs, inputs, kernel, kernel), rng)
         self.bias = np.zeros(outputs, np.float32)
 
     def output_size(self, size: Sequence[int]) -> list[int]:

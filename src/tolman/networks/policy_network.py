@@ -13,7 +13,7 @@ from tolman.experience import Context, Tensor
 from tolman.maths.distributions import Categorical, Gaussian
 from tolman.networks.encoder import Activations, Encoder, UserNetwork
 from tolman.networks.inputs import Inputs
-from tolman.networks.layers import Dense
+from tolman.networks.layers import Dense, Init
 from tolman.settings.families import PolicySettings
 
 
@@ -42,11 +42,12 @@ class PolicyNetwork(eqx.Module):
         encoder = partial(Encoder, inputs, settings, custom, rounds=settings.communication_rounds)
         self.encoder = encoder(rng)
         width, is_separate = self.encoder.width, settings.critic == "separate"
-        self.policy_head = Dense(width, dimensions or len(branches) * max(branches), 0, False, rng)
+        head = partial(Dense, width, init=Init(0), noisy=False, rng=rng)
+        self.policy_head = head(dimensions or len(branches) * max(branches))
         log_std = np.full(dimensions, math.log(settings.initial_std), np.float32)
         self.log_std = log_std if dimensions else None
         self.value_encoder = encoder(rng) if is_separate else None
-        self.value_head = None if settings.critic == "none" else Dense(width, 1, 0, False, rng)
+        self.value_head = None if settings.critic == "none" else head(1)
 
     @property
     def value_heads(self) -> list[Dense]:

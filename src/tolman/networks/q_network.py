@@ -11,7 +11,7 @@ from tolman.experience import Context
 from tolman.maths import randomness
 from tolman.networks.encoder import Activations, Encoder, UserNetwork
 from tolman.networks.inputs import Inputs
-from tolman.networks.layers import Dense
+from tolman.networks.layers import Dense, Init
 from tolman.settings.families import QSettings
 
 
@@ -50,7 +50,7 @@ class QNetwork(eqx.Module):
         self.encoder = Encoder(inputs, settings, custom, rng, noisy=noisy)
         width = self.encoder.width // (2 if self.streams else 1)
         outputs = (self.dueling + len(branches) * max(branches)) * self.atoms  # V comes first
-        self.head = Dense(width, outputs, 0, noisy, rng)
+        self.head = Dense(width, outputs, Init(settings.head_init, settings.init), noisy, rng)
 
     @property
     def value_heads(self) -> list[Dense]:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from tolman.errors import SettingError, suggestion
 from tolman.settings.schema import Settings
-from tolman.settings.values import Count, Fraction, Positive, Size
+from tolman.settings.values import Count, Fraction, Positive, Several, Size
 
 
 class ReplaySettings(Settings):
@@ -15,6 +15,9 @@ class ReplaySettings(Settings):
 
     # Replay
     replay_size: Size = Field(100_000, description="Rows in the replay memory.")
+    replacement: Literal["oldest", "random"] = Field(
+        "oldest", description="What a full memory overwrites: its oldest rows, or a random block."
+    )
     warmup: Count = Field(10_000, description="Steps of random play before learning starts.")
     updates: Size = Field(1, description="Updates in each round.")
     prioritized: bool = Field(False, description="Replay in proportion to the last error.")
@@ -71,6 +74,9 @@ class QSettings(ReplaySettings):
     dueling_streams: bool = Field(
         True, description="When dueling, V and A each have their own last dense layer."
     )
+    head_init: float = Field(
+        0.0, ge=0, description="The output layer starts with this variance, divided by its fan-in."
+    )
     distributional: bool = Field(
         False, description="Learn a categorical distribution of returns, by cross-entropy."
     )
@@ -88,6 +94,11 @@ class QSettings(ReplaySettings):
         "epsilon",
         description="ε-greedy; ε-greedy with each random action held for a heavy-tailed time; or "
         "noisy weights in place of ε.",
+    )
+    action_prior: Several[Fraction] = Field(
+        (),
+        description="The chance of each of the agent's actions, when one is random; empty for "
+        "uniform. For a MultiDiscrete, those of each entry in turn.",
     )
     sequence_length: Size = Field(
         16, description="When recurrent, a batch is made of sequences of this many steps."

@@ -8,7 +8,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tolman.settings.values import Count, Fraction, Integer, Positive, Several, Size, Strict
+from tolman.settings.values import Count, Fraction, Integer, Place, Positive, Several, Size, Strict
+
+Network = Literal["auto", "mlp", "convlstm", "resnet18", "resnet50", "resnet152", "custom"]
 
 
 class Settings(Strict):
@@ -23,6 +25,11 @@ class Settings(Strict):
         "stay raw and images are scaled to [0, 1] by their bounds.",
     )
     history: Size = Field(1, description="How many of the latest observations the network sees.")
+    past_actions: Literal["none", "plain", "scaled"] = Field(
+        "none",
+        description="It also sees the actions between those observations, one-hot if discrete; "
+        "`scaled` multiplies them by the number of entries in an observation.",
+    )
     stacked: bool = Field(
         False,
         description="Each image already is a stack of the last `history` frames, on its first "
@@ -46,10 +53,30 @@ class Settings(Strict):
     )
 
     # Network
-    network: Literal["auto", "mlp", "custom"] = Field(
+    network: Network = Field(
         "auto",
-        description="`auto` passes images through convolutions and `mlp` flattens them. In Python "
-        "also your own Equinox module, which is recorded as `custom`.",
+        description="What images pass through: `auto` is `convs`, and `mlp` flattens them. "
+        "`convlstm` makes the first of `convs` an LSTM over the history's frames. In Python also "
+        "your own Equinox module, which is recorded as `custom`.",
+    )
+    resnet_grid: Size = Field(
+        1, description="A ResNet's last map is averaged down to at most this many cells a side."
+    )
+    pretrained: Place = Field(
+        "",
+        description="Start from these weights: a ResNet of timm's, as timm/NAME or a safetensors "
+        "file; or a folder of a Q-network's .npy layers.",
+    )
+    encoder: Place = Field(
+        "",
+        description="A frozen encoder, whose features replace the images that it takes: a ResNet, "
+        "named as for `pretrained`, or the folder of a run or an agent. In Python also your own "
+        "function or module, which is recorded as `custom`.",
+    )
+    predictor: Place = Field(
+        "",
+        description="A folder made by `tolman fit-predictor`. Its expert is the frozen encoder, "
+        "and a step without a reward earns 1 if it was foreseen, else -1.",
     )
     convs: Several[tuple[Size, Size, Size]] = Field(
         (),
@@ -58,6 +85,7 @@ class Settings(Strict):
     )
     hidden: Several[Size] = Field((512,), description="Widths of the dense layers.")
     layer_norm: bool = Field(False, description="Layer normalisation before every ReLU.")
+    init: Literal["normal", "uniform"] = Field("normal", description="How the weights are drawn.")
     conv_init: float = Field(
         2.0, gt=0, description="Convolutions start with this variance, divided by their fan-in."
     )
@@ -95,6 +123,9 @@ class Settings(Strict):
     learning_rate_end: float = Field(
         1.0, gt=0, le=1, description="The last learning rate, as a share of the first."
     )
+    learning_rate_decay: float = Field(
+        0.0, ge=0, description="The learning rate is also divided by 1 + this × the steps so far."
+    )
     anneal_steps: Positive = Field(
         1_000_000,
         description="Steps over which the learning rate, and the importance exponent of "
@@ -106,6 +137,10 @@ class Settings(Strict):
     )
     optimizer_eps: float = Field(1e-8, gt=0, description="The ε of Adam or RMSprop.")
     max_grad_norm: float = Field(0.0, ge=0, description="Clip the gradient's norm; 0 for never.")
+    l1_penalty: float = Field(
+        0.0, ge=0, description="The loss gains this × |w| for each weight, but no bias."
+    )
+    l2_penalty: float = Field(0.0, ge=0, description="Likewise, this × w² / 2.")
 
     # The run
     num_envs: Size = Field(1, description="Copies of the environment that run side by side.")
@@ -123,9 +158,13 @@ class Settings(Strict):
     eval_episodes: Size = Field(10, description="Episodes in each of those evaluations.")
 
     @model_validator(mode="after")
-    def _check_lists(self) -> Self:
+    def _check_combinations(self) -> Self:
         if len(self.crop) not in (0, 4):
             raise ValueError("crop takes four numbers: top, bottom, left, right")
         if len(set(self.actions)) < len(self.actions):
             raise ValueError(f"actions={list(self.actions)} names an action twice")
+        if self.past_actions != "none" and self.history == 1:
+            raise ValueError("past_actions lie between observations, so history must be 2 or more")
+        if self.encoder and self.predictor:
+            raise ValueError("a predictor brings its expert's encoder: leave `encoder` out")
         return self

@@ -1,6 +1,7 @@
 """Reads values as people type them, and turns validation failures into plain messages."""
 
 import ast
+import os
 import re
 from collections.abc import Mapping
 from decimal import Decimal
@@ -29,11 +30,17 @@ def _to_sequence(value: Any) -> object:
     return (value,) if isinstance(value, Real) else value
 
 
+def _to_text(value: object) -> object:
+    """A folder may be given as a Path, or be called 2024."""
+    return str(value) if isinstance(value, os.PathLike) or type(value) is int else value
+
+
 Integer = Annotated[int, BeforeValidator(_to_count)]
 Count = Annotated[Integer, Field(ge=0, lt=2**63)]
 Positive = Annotated[Integer, Field(ge=1, lt=2**63)]
 Size = Annotated[Integer, Field(ge=1, lt=2**31)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Place = Annotated[str, BeforeValidator(_to_text)]
 Item = TypeVar("Item")
 Several = Annotated[tuple[Item, ...], BeforeValidator(_to_sequence)]
 

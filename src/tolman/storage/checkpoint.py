@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
@@ -21,7 +21,8 @@ from tolman.experience import Tensor
 
 FORMAT_VERSION = 1
 MANIFEST = "tolman.json"
-_FILE_NAME = re.compile(r"(?:state|replay)-([0-9a-f]{32})\.safetensors")
+Kind = Literal["agent", "recording", "predictor"]
+_FILE_NAME = re.compile(r"(?:state|replay|encoder|play)-([0-9a-f]{32})\.safetensors")
 
 
 @contextmanager
@@ -30,6 +31,15 @@ def explaining(action: str, path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(f"Cannot {action} {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def restoring(folder: Path) -> Iterator[None]:
+    """Around code that trusts a manifest's contents."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise StorageError(f"{folder} is damaged: {type(error).__name__}: {error}.") from error
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -53,7 +63,7 @@ class CheckpointWriter:
             folder.mkdir(parents=True, exist_ok=True)
 
     def add(self, kind: str, tensors: Mapping[str, Tensor]) -> str:
-        """Writes a `state` or `replay` file, and gives its name."""
+        """Writes a file of one of the kinds in `_FILE_NAME`, and gives its name."""
         # safetensors reads an array's memory as it lies, whatever its strides.
         data = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in tensors.items()})
         name = f"{kind}-{_checksum(data)}.safetensors"
@@ -67,8 +77,9 @@ class CheckpointWriter:
             self._files.add(name)
         return found
 
-    def commit(self, manifest: Mapping[str, Any]) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1, allow_nan=False)
+    def commit(self, kind: Kind, manifest: Mapping[str, Any]) -> None:
+        head = {"format_version": FORMAT_VERSION, "kind": kind}
+        text = json.dumps({**head, **manifest}, indent=1, allow_nan=False)
         write_atomically(self._folder / MANIFEST, text.encode())
         for file in self._folder.iterdir():
             name = file.name.removesuffix(".partial")
@@ -76,7 +87,8 @@ class CheckpointWriter:
                 file.unlink()
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path, kind: Kind | None = "agent") -> dict[str, Any]:
+    """Raises unless the folder holds this `kind` of thing, if one is given."""
     path = folder / MANIFEST
     with explaining("read", path):
         data = path.read_bytes()
@@ -90,6 +102,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             f"{folder} has format version {version}, and this Tolman reads version "
             f"{FORMAT_VERSION}. Upgrade Tolman."
         )
+    if kind not in (None, manifest.get("kind")):
+        raise StorageError(f"{folder} holds a saved {manifest.get('kind')}, not the {kind} needed.")
     return manifest
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import filelock
 
 from tolman.errors import StorageError
-from tolman.storage.checkpoint import MANIFEST, explaining
+from tolman.storage.checkpoint import MANIFEST, explaining, read_manifest
 
 
 class RunFolder:
@@ -30,6 +30,8 @@ class RunFolder:
                 )
 
     def check_holds_no_run(self) -> None:
+        if (self.path / MANIFEST).is_file():
+            read_manifest(self.path)  # an agent may replace an agent, but nothing else
         if (self.last / MANIFEST).is_file() and self.config.is_file():
             raise StorageError(f"{self.path} is a run's folder. Save to a folder of its own.")
 

@@ -12,7 +12,7 @@ from jax import Array
 from tolman.agent.driver import diverged
 from tolman.agent.engine import Engine
 from tolman.agent.loops import Loops
-from tolman.agent.system import Actor, select
+from tolman.agent.system import Actor
 from tolman.envs.batched import Batched
 from tolman.envs.compiled import CompiledEnv
 from tolman.errors import EnvError
@@ -20,6 +20,7 @@ from tolman.experience import Percept, Row, Tensor
 from tolman.maths import randomness
 from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed
+from tolman.maths.trees import select
 from tolman.memory.ring import Memory
 from tolman.training.trace import Trace, within_budget
 
@@ -79,7 +80,8 @@ class CompiledLoop:
     def suits(engine: Engine) -> bool:
         """Otherwise the host loop trains the environment, through its Gymnasium adapter."""
         engine.use_lanes(engine.settings.num_envs * engine.system.layout.seats)
-        return engine.settings.action_repeat == 1 and engine.memory_host is None
+        is_plain = engine.settings.action_repeat == 1 and engine.frozen is None
+        return is_plain and engine.memory_host is None
 
     def start(self, *seeds: int) -> None:
         keys = [randomness.make_key(seed, 3, self._engines[0].clock.steps) for seed in seeds]

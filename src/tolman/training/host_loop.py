@@ -38,7 +38,10 @@ class HostLoop:
             value = driver.value.copy()
             steps.append((clock.steps, epsilon, self._learnt, active, value, reward, ended, *team))
             if clock.steps >= until or ended.any() or time.monotonic() > deadline:
-                return Trace(*(np.array(column) for column in zip(*steps, strict=True)))
+                trace = Trace(*(np.array(column) for column in zip(*steps, strict=True)))
+                if driver.earned is None:
+                    return trace
+                return trace._replace(earned=trace.ended * np.array(driver.earned))
 
     def _learn(self) -> None:
         self._learnt = self._engine.learn()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tolman.agent.agent import Agent, load
-from tolman.agent.blueprint import for_source
+from tolman.agent.blueprint import Blueprint, for_source
 from tolman.agent.loops import Loops
 from tolman.envs.names import names_code
 from tolman.envs.source import Source
@@ -62,15 +62,7 @@ def train(
         else:
             _move_into(agent, source)
         further = agent._blueprint.budget if steps is None else read_count("steps", steps)
-        config = RunConfig(
-            env=source.name,
-            preset=agent.preset,
-            steps=agent.steps + further,
-            seed=seed,
-            situation=str(agent._blueprint.situation),
-            env_args=source.env_args,
-            settings=agent.settings.model_dump(),
-        )
+        config = config_of(agent._blueprint, source, agent.steps + further, seed)
 
         def claim_folder() -> None:
             if folder is not None:
@@ -89,10 +81,11 @@ def resume(
     env: Any = None,
     callback: Callback | None = None,
     network: UserNetwork | None = None,
+    encoder: UserNetwork | None = None,
 ) -> Agent:
     """Goes on from a run's last checkpoint, to its budget or to a new total of `steps`.
 
-    An environment or a network that is your own code must be passed again.
+    An environment, a network or an encoder that is your own code must be passed again.
     """
     run = RunFolder(Path(folder))
     run.check_is_run()
@@ -102,7 +95,7 @@ def resume(
         if progress is None:
             raise StorageError(f"{run.last} was replaced by `save`. Use train(env, agent=...).")
         with Source(*environment_of(config, env)) as source:
-            agent = load(run.last, network=network)
+            agent = load(run.last, network=network, encoder=encoder)
             _move_into(agent, source)
             total = read_count("steps", config.steps if steps is None else steps)
             if total < agent.steps:
@@ -143,6 +136,18 @@ def train_seeds(
             if agent.steps < total:
                 Supervisor(agent, source, total, seed, None, None).run()
     return agents
+
+
+def config_of(blueprint: Blueprint, source: Source, steps: int, seed: int) -> RunConfig:
+    return RunConfig(
+        env=source.name,
+        preset=blueprint.preset,
+        steps=steps,
+        seed=seed,
+        situation=str(blueprint.situation),
+        env_args=source.env_args,
+        settings=blueprint.settings.model_dump(),
+    )
 
 
 def _move_into(agent: Agent, source: Source) -> None:

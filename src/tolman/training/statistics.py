@@ -32,7 +32,7 @@ class Episodes:
         each[:, 3], each[:, 4] = trace.statistics[:, 0, :1], trace.statistics[:, 0, -1:]
         each[:, 5] = 0 if trace.joined is None else trace.joined
         each = np.where(trace.active[:, None], each, 0)
-        since = np.zeros(len(self._first_value), int)
+        since, earned = np.zeros(len(self._first_value), int), trace.earned
 
         def extend(copy: int, stop: int) -> None:
             stretch = each[since[copy] : stop, :, copy]
@@ -56,6 +56,7 @@ class Episodes:
                 "loss": loss / updates if updates else None,
                 f"{self._value_name}_first": float(self._first_value[copy]),
                 f"{self._value_name}_mean": value / length,
+                **({} if earned is None else {"imitation_return": float(earned[index, copy])}),
             }
         for copy in np.flatnonzero(self._open[1] == 0).tolist():
             extend(copy, len(each))

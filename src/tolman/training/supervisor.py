@@ -19,7 +19,7 @@ from tolman.training.host_loop import HostLoop
 from tolman.training.statistics import Episodes, Interval
 
 _SAVE_SECONDS = 60.0
-_NO_PROGRESS = {"episodes": 0, "seconds": 0.0, "best": None, "metrics_bytes": 0}
+NO_PROGRESS = {"episodes": 0, "seconds": 0.0, "best": None, "metrics_bytes": 0}
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Supervisor:
         """`progress` is what an earlier supervisor of this run saved."""
         self._agent, self._engine, self._source = agent, agent._engine, source
         self._total, self._seed, self._folder, self._callback = total, seed, folder, callback
-        self._progress: dict[str, Any] = dict(progress or _NO_PROGRESS)
+        self._progress: dict[str, Any] = dict(progress or NO_PROGRESS)
         self._started = time.monotonic() - self._progress["seconds"]
         self._saved_at = time.monotonic()
         self._log: MetricsLog | None = None

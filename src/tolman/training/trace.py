@@ -19,13 +19,14 @@ class Trace(NamedTuple):
     ended: Tensor  # bool [T, B]
     alive: Tensor = None  # bool [T, B]: the members of a team that acted
     joined: Tensor = None  # [T, B]: those that did for the first time
+    earned: Tensor = None  # [T, B]: where an episode ended, its rewards from a predictor
 
     def by_team(self, seats: int) -> "Trace":
         """With one lane for each copy: its members' mean value, and the sum of their rewards."""
         if self.alive is None:
             return self
         active, value, reward, ended, alive, joined = (
-            column.reshape(len(column), -1, seats) for column in self[3:]
+            column.reshape(len(column), -1, seats) for column in self[3:9]
         )
         value = (value * alive).sum(2) / np.maximum(alive.sum(2), 1)
         columns = active[..., 0], value, reward.sum(2), ended[..., 0], None, joined.sum(2)

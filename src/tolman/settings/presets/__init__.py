@@ -1,9 +1,9 @@
 """Presets: one TOML file each, beside this one.
 
 A file has a `description`, an `algorithm`, a default budget of `steps`, optionally the kind of
-observation that it `needs`, whether it is `only_for_teams` and a preset that it `extends`, and
-tables of settings, applied in this order where they fit: `settings`, `images`, `atari`,
-`continuous` and `recurrent`. A count may be `{share, min, max}`: a share of the budget.
+observation that it `needs`, whether it is `only_for_teams` or `needs_expert`, a preset that it
+`extends`, and tables of settings, applied in this order where they fit: `settings`, `images`,
+`atari`, `continuous` and `recurrent`. A count may be `{share, min, max}`: a share of the budget.
 """
 
 import tomllib
@@ -43,6 +43,7 @@ class Preset:
     steps: int
     needs: Literal["any", "vectors", "images"] = "any"
     only_for_teams: bool = False
+    needs_expert: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
     images: dict[str, Any] = field(default_factory=dict)
     atari: dict[str, Any] = field(default_factory=dict)
@@ -86,6 +87,8 @@ class Preset:
         settings = validate(self.family, values)
         if situation.team and settings.action_repeat > 1:
             raise SettingError("A team cannot use action_repeat, since members join and leave.")
+        if situation.team and settings.predictor:
+            raise SettingError("A predictor follows one expert, so a team cannot use it.")
         if getattr(settings, "communication_rounds", 0) and not situation.team:
             raise SettingError("communication_rounds needs a team: a PettingZoo environment.")
         return settings
@@ -129,6 +132,8 @@ def layered(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, 
         implied["target"] = "soft"
     if "target_every" in overrides:
         implied["target"] = "hard"
+    if overrides.get("predictor") or overrides.get("encoder"):
+        implied |= {"encoder": "", "predictor": ""}
     return {**base, **implied, **overrides}
 
 

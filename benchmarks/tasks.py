@@ -1,0 +1,69 @@
+"""Small tasks that each show one system at work. The command line takes them as module:factory."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Numbers(gymnasium.Env[Any, Any]):
+    """The demo of `brain`: three numbers from [k, k + 1), and 1 for action k. It never ends."""
+
+    observation_space = spaces.Box(1, 4, (3,), np.float32)
+    action_space = spaces.Discrete(3, start=1)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        return self._draw(), {}
+
+    def step(self, action: int) -> Any:
+        reward = float(action == self._k)
+        return self._draw(), reward, False, False, {}
+
+    def _draw(self) -> Any:
+        self._k = self.np_random.integers(1, 4)
+        return (self._k + self.np_random.random(3)).astype(np.float32)
+
+
+class Drift(gymnasium.Env[Any, Any]):
+    """A dot crosses a torus, and the fourth step pays 1 for naming its direction, of four.
+
+    Each frame shows it at a uniformly random place, so from any one frame the best is 0.25.
+    """
+
+    observation_space = spaces.Box(0, 255, (8, 8, 1), np.uint8)
+    action_space = spaces.Discrete(4)
+    _MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._start, self._direction = (
+            self.np_random.integers(8, size=2),
+            self.np_random.integers(4),
+        )
+        self._age = 0
+        return self._picture(), {}
+
+    def step(self, action: int) -> Any:
+        self._age += 1
+        ended = self._age == 4
+        return self._picture(), float(ended and action == self._direction), ended, False, {}
+
+    def _picture(self) -> Any:
+        picture = np.zeros((8, 8, 1), np.uint8)
+        picture[tuple((self._start + self._age * self._MOVES[self._direction]) % 8)] = 255
+        return picture
+
+
+def rendered_catch(size: int = 5) -> gymnasium.Env[Any, Any]:
+    """Catch as its RGB rendering, of 16 × `size` pixels a side."""
+    env = gymnasium.make("tolman/Catch-v0", size=size, render_mode="rgb_array")
+    return gymnasium.wrappers.AddRenderObservation(env)
+
+
+def breakout() -> gymnasium.Env[Any, Any]:
+    """MinAtar's, with its sticky actions and all six actions, as in its paper."""
+    from minatar.gym import BaseEnv
+
+    return gymnasium.wrappers.TimeLimit(BaseEnv("breakout"), 10_000)

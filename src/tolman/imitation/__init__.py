@@ -1,0 +1,1 @@
+"""Learning from watching an expert: importing one, recording it, and fitting its predictor."""
