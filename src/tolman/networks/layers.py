@@ -4,7 +4,7 @@ Weights are made in NumPy, which needs no compilation.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -124,13 +124,19 @@ class Conv(eqx.Module):
         size, kernel = x.shape[1:3], self.weight.shape[-1]
         needed = (np.array(self.output_size(size)) - 1) * self.stride + kernel
         x = jnp.pad(x, [(0, 0), *((0, int(extra)) for extra in needed - size), (0, 0)])
-        y: Array = lax.platform_dependent(
-            x,
-            self.weight,
-            cpu=partial(convolve_by_matmul, stride=self.stride),
-            default=partial(convolve_natively, stride=self.stride),
-        )
+        y = convolve(x, self.weight, self.stride, convolve_by_matmul)
         return y + jnp.expand_dims(self.bias, (1, 2, 3))
+
+
+def convolve(x: Array, weight: Array, stride: int, on_cpu: Callable[..., Array]) -> Array:
+    """Without padding. XLA's own convolution is slow on a CPU, and quick elsewhere."""
+    y: Array = lax.platform_dependent(
+        x,
+        weight,
+        cpu=partial(on_cpu, stride=stride),
+        default=partial(convolve_natively, stride=stride),
+    )
+    return y
 
 
 def convolve_natively(x: Array, weight: Array, stride: int) -> Array:
@@ -138,8 +144,23 @@ def convolve_natively(x: Array, weight: Array, stride: int) -> Array:
     return lax.conv_general_dilated(x, weight, (stride, stride), "VALID", dimension_numbers=layout)
 
 
+def shifted(x: Array, kernel: int, stride: int) -> list[Array]:
+    """What each position of a kernel sees of `x` [channels, H, W, B], row by row."""
+    height, width = (side - kernel + 1 for side in x.shape[1:3])
+    positions = np.ndindex(kernel, kernel)
+    return [x[:, i : i + height : stride, j : j + width : stride] for i, j in positions]
+
+
+def convolve_by_shifts(x: Array, weight: Array, stride: int) -> Array:
+    """One product over all patches: for many channels, where the weights outweigh the picture."""
+    patches = jnp.stack(shifted(x, weight.shape[-1], stride), axis=1)
+    matrix = weight.reshape(len(weight), -1)
+    y: Array = product(matrix, patches.reshape(matrix.shape[1], -1))
+    return y.reshape(len(weight), *patches.shape[2:])
+
+
 def convolve_by_matmul(x: Array, weight: Array, stride: int) -> Array:
-    """Copies out the patches and multiplies them, which XLA runs far faster on a CPU.
+    """Copies out the patches and multiplies them, a row at a time: for few channels.
 
     Columns are first sorted by their remainder modulo the stride. What one weight sees along an
     output row is then one run of memory, and a row's patches are few enough to stay in the cache.

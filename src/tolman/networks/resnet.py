@@ -8,7 +8,6 @@ normalises each picture by itself, and starts with every residual branch silent.
 import math
 from collections.abc import Mapping
 from functools import reduce
-from itertools import product
 from typing import Any
 
 import equinox as eqx
@@ -20,7 +19,7 @@ from jax import Array
 from tolman.errors import SettingError
 from tolman.experience import Tensor
 from tolman.maths.trees import by_name
-from tolman.networks.layers import Init, convolve_natively, layer_norm
+from tolman.networks.layers import Init, convolve, convolve_by_shifts, layer_norm, shifted
 from tolman.settings.schema import Settings
 
 BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3), "resnet152": (3, 8, 36, 3)}
@@ -40,7 +39,8 @@ class Unit(eqx.Module):
 
     def __call__(self, x: Array) -> Array:
         """[inputs, H, W, B] to [outputs, H / stride, W / stride, B], rounded up."""
-        y = convolve_natively(_padded(x, self.weight.shape[-1] // 2), self.weight, self.stride)
+        x = _padded(x, self.weight.shape[-1] // 2)
+        y = convolve(x, self.weight, self.stride, convolve_by_shifts)
         if self.normalized:
             y = layer_norm(y.reshape(-1, y.shape[-1])).reshape(y.shape)
         return y * jnp.expand_dims(self.gain, (1, 2, 3)) + jnp.expand_dims(self.bias, (1, 2, 3))
@@ -113,7 +113,7 @@ class ResNet(eqx.Module):
         if self.imagenet_scale:
             x = (x - _IMAGENET_MEAN) / _IMAGENET_STD
         x = jnp.broadcast_to(x, (self.stem.weight.shape[1], *x.shape[1:]))
-        x = _max_pool(jax.nn.relu(self.stem(x)))
+        x = reduce(jnp.maximum, shifted(_padded(jax.nn.relu(self.stem(x)), 1), 3, 2))
         for stage in self.stages:
             x = stage(x)
         down, across = (_averaging(side, self.grid) for side in x.shape[1:3])
@@ -122,13 +122,6 @@ class ResNet(eqx.Module):
 
 def _padded(x: Array, margin: int) -> Array:
     return jnp.pad(x, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
-
-
-def _max_pool(x: Array) -> Array:
-    """3×3 with stride 2, of values that are not negative."""
-    (height, width), x = x.shape[1:3], _padded(x, 1)
-    shifts = product(range(3), repeat=2)
-    return reduce(jnp.maximum, (x[:, i : i + height : 2, j : j + width : 2] for i, j in shifts))
 
 
 def _averaging(side: int, grid: int) -> Tensor:
