@@ -139,6 +139,24 @@ def evaluate(
 
 
 @app.command()
+def serve(
+    folder: Annotated[
+        Path | None,
+        Argument(metavar="[DIR]", help="Keep the agent here, and go on from one that is here."),
+    ] = None,
+) -> None:
+    """Let another program drive an agent, in JSON lines on stdin and stdout."""
+    from tolman.tools.serve.streams import private_stdout
+
+    with private_stdout() as replies:
+        tolman.tune_process()
+
+        from tolman.tools.serve import server
+
+        raise typer.Exit(server.serve(sys.stdin.buffer, replies, folder))
+
+
+@app.command()
 def presets(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="Show its settings.")] = None,
 ) -> None:

@@ -1,0 +1,118 @@
+"""Spaces as a client declares them: checked, completed with defaults, and limited in size."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import gymnasium
+import numpy as np
+from pydantic import Field
+
+from tolman.envs.descriptions import rebuild
+from tolman.tools.serve.messages import Declare, Fields, RequestError, Whole, read_tagged, show
+from tolman.tools.serve.values import Numbers, limits
+
+_LARGEST_OBSERVATION, _LARGEST_ACTION = 2**20, 2**16
+_MOST_SPACES, _DEEPEST, _MOST_AXES = 256, 8, 8
+
+Side = Annotated[Whole, Field(ge=1)]
+Start = Annotated[Whole, Field(ge=-(2**30), le=2**30)]
+Shape = Annotated[list[Side], Field(max_length=_MOST_AXES, fail_fast=True)]
+
+
+class Box(Fields):
+    shape: Shape
+    low: Any = None
+    high: Any = None
+    dtype: Literal["float32", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64"] = (
+        "float32"
+    )
+
+
+class Discrete(Fields):
+    n: Side
+    start: Start = 0
+
+
+class MultiDiscrete(Fields):
+    nvec: Annotated[list[Side], Field(min_length=1, fail_fast=True)]
+    start: Annotated[list[Start], Field(fail_fast=True)] | None = None
+
+
+class MultiBinary(Fields):
+    n: Side | Shape
+
+
+class Dict(Fields):
+    spaces: Annotated[dict[str, Any], Field(min_length=1)]
+
+
+class Tuple(Fields):
+    spaces: Annotated[list[Any], Field(min_length=1)]
+
+
+_TYPES = {kind.__name__: kind for kind in (Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple)}
+
+
+def declared_spaces(request: Declare) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+    observations = _Walk(_LARGEST_OBSERVATION).visit(request.observation_space, "observation_space")
+    actions = _Walk(_LARGEST_ACTION).visit(request.action_space, "action_space")
+    return rebuild(observations), rebuild(actions)
+
+
+class _Walk:
+    """Turns a declaration into a checkpoint's description, and counts before it allocates."""
+
+    def __init__(self, largest: int) -> None:
+        self._largest, self._size, self._spaces = largest, 0, 0
+
+    def visit(self, declaration: Any, where: str, depth: int = 1) -> dict[str, Any]:
+        self._spaces += 1
+        if depth > _DEEPEST or self._spaces > _MOST_SPACES:
+            raise RequestError(
+                f"{where} passes the limit of {_MOST_SPACES} spaces in {_DEEPEST} levels."
+            )
+        kind, space = read_tagged(declaration, "type", _TYPES, where)
+        details: dict[str, Any] = {}
+        match space:
+            case Box():
+                self._count(math.prod(space.shape), where)
+                details = _bounds(space, where)
+            case Discrete():
+                self._count(space.n, where)
+            case MultiDiscrete():
+                self._count(len(space.nvec) * max(space.nvec), where)  # branches are padded
+                if space.start is not None and len(space.start) != len(space.nvec):
+                    raise RequestError(f"{where} needs one 'start' for each entry of 'nvec'.")
+            case MultiBinary():
+                self._count(space.n if isinstance(space.n, int) else math.prod(space.n), where)
+            case Dict():
+                details["spaces"] = [
+                    (key, self.visit(part, f"{where}[{show(key)}]", depth + 1))
+                    for key, part in sorted(space.spaces.items())
+                ]
+            case Tuple():
+                details["spaces"] = [
+                    self.visit(part, f"{where}[{index}]", depth + 1)
+                    for index, part in enumerate(space.spaces)
+                ]
+        return {"type": kind, "dtype": "int64"} | dict(space) | details
+
+    def _count(self, size: int, where: str) -> None:
+        self._size += size
+        if self._size > self._largest:
+            raise RequestError(f"{where} passes the limit of {self._largest:,} on a space's size.")
+
+
+def _bounds(box: Box, where: str) -> dict[str, Any]:
+    """Null stands for no bound, also within an array."""
+    dtype, bounds = np.dtype(box.dtype), {}
+    widest = (-np.inf, np.inf) if dtype.kind == "f" else limits(dtype)
+    for name, given, default in zip(("low", "high"), (box.low, box.high), widest, strict=True):
+        cells = np.array(given, object)
+        is_open = np.equal(cells, np.array(None))
+        read = Numbers(f"{where}.{name}", tuple(box.shape) if cells.ndim else (), dtype)
+        bound = read(np.where(is_open, 0, cells).tolist())
+        bounds[name] = np.where(is_open.reshape(bound.shape), default, bound)
+    if np.any(bounds["low"] > bounds["high"]):
+        raise RequestError(f"{where} has a 'low' above its 'high'.")
+    return bounds

@@ -1,0 +1,81 @@
+"""An agent behind checks: a request reaches it only when all of the request is known to be good."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from tolman.agent.agent import Agent
+from tolman.agent.driver import diverged
+from tolman.envs.layout import MASK_KEY
+from tolman.tools.serve.messages import Act, Observe, RequestError, Values
+from tolman.tools.serve.values import mask_reader, reader_for
+
+
+class Served:
+    def __init__(self, agent: Agent) -> None:
+        if agent.members is not None:
+            raise RequestError("This agent is a team, and the protocol serves single agents.")
+        self.agent, self._actions = agent, agent._layout.actions
+        self._read_obs = reader_for(agent.observation_space, "obs")
+        self._read_action = reader_for(agent.action_space, "action")
+        self._read_mask = mask_reader(agent.action_space)
+        # An agent saved between `act` and `observe` may go on with that step, or give it up.
+        driver = agent._loops.current(1)
+        is_mid_step = driver is not None and driver.awaiting[0]
+        self._next: Literal["act", "observe", "either"] = "either" if is_mid_step else "act"
+
+    def act(self, request: Act) -> Any:
+        if self._next == "observe":
+            raise RequestError(
+                "The last action still needs its 'observe'. To give it up, send 'reset'.", "order"
+            )
+        obs, mask = self._percept(request.obs, request.mask)
+        action = self.agent.act(obs, mask=mask)
+        self._next = "observe" if self.agent.learning else "either"
+        return np.asarray(action).tolist()
+
+    def observe(self, request: Observe) -> None:
+        if self._next == "act":
+            raise RequestError("'observe' tells the outcome of an action: 'act' first.", "order")
+        obs = mask = action = None
+        if request.obs is not None:
+            obs, mask = self._percept(request.obs, request.mask, is_terminal=request.terminated)
+        elif request.mask is not None:
+            raise RequestError("'mask' belongs to an 'obs'. Send it with that, here or in 'act'.")
+        elif request.truncated and not request.terminated:
+            raise RequestError("A truncated episode needs its final observation, in 'obs'.")
+        if request.action is not None:
+            action = self._read_action(request.action)
+            self._actions.from_env(action.tolist(), 1)  # the setting `actions` may exclude it
+        ends = request.terminated, request.truncated
+        self.agent.observe(obs, request.reward, *ends, mask=mask, action=action)
+        self._next = "act"
+
+    def values(self, request: Values) -> Any:
+        found = self.agent.values(self._read_obs(request.obs))
+        branches = found if isinstance(found, list) else [np.asarray(found)]
+        if not all(np.isfinite(branch).all() for branch in branches):
+            raise diverged(self.agent.steps)
+        lists = [branch.tolist() for branch in branches]
+        return lists if isinstance(found, list) else lists[0]
+
+    def reset(self) -> None:
+        self.agent.reset()
+        self._next = "act"
+
+    def set_learning(self, learning: bool) -> None:
+        self.agent.learning = learning
+        if not learning and self._next == "observe":
+            self._next = "either"
+
+    def _percept(self, obs: Any, mask: Any, *, is_terminal: bool = False) -> tuple[Any, Any]:
+        obs = self._read_obs(obs)
+        if mask is not None:
+            mask = self._read_mask(mask)
+        elif isinstance(obs, dict):
+            mask = obs.get(MASK_KEY)
+        if mask is not None:
+            allowed = self._actions.read_mask(mask, ())
+            if not is_terminal and not allowed.any(-1).all():
+                raise RequestError("The mask allows no action.")
+        return obs, mask

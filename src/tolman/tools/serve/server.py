@@ -1,0 +1,77 @@
+"""Runs a session from its first line to its last save."""
+
+import json
+import logging
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tolman.errors import TolmanError
+from tolman.storage.checkpoint import explaining
+from tolman.storage.run_folder import RunFolder
+from tolman.tools.serve.session import Session
+from tolman.tools.serve.streams import Signals, lines_of
+
+_SAVE_SECONDS = 60.0
+
+
+def serve(requests: BinaryIO, replies: BinaryIO, folder: Path | None) -> int:
+    """Answers until the client or a signal ends it, saves, and gives the exit status."""
+    signals, turn = Signals(), threading.Lock()
+    with ExitStack() as stack:
+        session = Session(None if folder is None else stack.enter_context(_claimed(folder)))
+        stack.enter_context(signals.caught())
+        stack.callback(session.keep)
+        stack.enter_context(_keeping(session, turn))
+        with suppress(KeyboardInterrupt, OSError):  # a signal, or a client that has gone
+            try:
+                signals.is_waiting = True
+                for line in lines_of(requests):
+                    signals.is_waiting = False
+                    with turn:
+                        reply = json.dumps(session.answer(line), separators=(",", ":"))
+                    signals.is_waiting = True
+                    replies.write(f"{reply}\n".encode())
+                    replies.flush()
+                    if session.has_quit or signals.received:
+                        break
+            finally:
+                signals.is_waiting = False
+    return signals.received and 128 + signals.received
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[Path]:
+    """Finds out now whatever would stop the last save."""
+    home = RunFolder(folder)
+    with explaining("write to", home.path):
+        home.check_holds_no_run()
+        home.path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=home.path).close()
+    with home.locked():
+        yield home.path
+
+
+@contextmanager
+def _keeping(session: Session, turn: threading.Lock) -> Iterator[None]:
+    """Saves between requests, from a thread, so that it happens when the client is silent too."""
+    over = threading.Event()
+
+    def keep() -> None:
+        while not over.wait(_SAVE_SECONDS):
+            try:
+                with turn:
+                    session.keep()
+            except TolmanError as error:
+                logging.getLogger(__name__).warning("The agent was not saved. %s", error)
+
+    thread = threading.Thread(target=keep)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()

@@ -1,0 +1,178 @@
+"""Answers each request, and decides which agent is served and where it is kept."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from tolman.agent.agent import Agent, load
+from tolman.errors import DivergenceError, StorageError, TolmanError
+from tolman.settings.families import check_names
+from tolman.settings.values import validate
+from tolman.storage.checkpoint import MANIFEST
+from tolman.tools.serve import messages
+from tolman.tools.serve.declarations import declared_spaces
+from tolman.tools.serve.messages import Act, Declare, Observe, RequestError, Storage, Values
+from tolman.tools.serve.served import Served
+
+Reply = dict[str, Any]
+_LONGEST_MESSAGE = 1000
+
+
+class Session:
+    def __init__(self, home: Path | None = None) -> None:
+        """`home` is the folder in which the agent is kept."""
+        self._home = home
+        self._served: Served | None = None
+        self._is_kept = True
+        self.has_quit = False
+
+    @property
+    def served(self) -> Served:
+        if self._served is None:
+            raise RequestError("There is no agent yet: send 'declare' or 'load' first.", "order")
+        return self._served
+
+    def answer(self, line: bytes) -> Reply:
+        try:
+            return {"ok": True} | self._perform(*messages.read_request(line))
+        except Exception as error:  # whatever happens, the client gets a reply and keeps its agent
+            kind = _kind_of(error)
+            if kind == "internal":
+                logging.getLogger(__name__).exception("A request failed.")
+            message = str(error) if isinstance(error, TolmanError | OSError) else repr(error)
+            return {"ok": False, "error": kind, "message": message[:_LONGEST_MESSAGE]}
+
+    def keep(self) -> None:
+        """Saves the agent to its home, if it has one and has changed."""
+        if self._home is not None and not self._is_kept:
+            self.served.agent.save(self._home)
+            self._is_kept = True
+
+    def _perform(self, op: str, request: messages.Fields) -> Reply:
+        reply: Reply = {}
+        match op, request:
+            case _, Act() as act:
+                reply = {"action": self.served.act(act)}
+            case _, Observe() as observe:
+                self.served.observe(observe)
+            case _, Declare() as declare:
+                reply = self._declare(declare)
+            case "load", Storage() as storage:
+                reply = self._load(storage)
+            case "save", Storage() as storage:
+                self.served.agent.save(self._folder(storage), replay=storage.replay)
+            case "reset", _:
+                self.served.reset()
+            case "freeze" | "unfreeze", _:
+                self.served.set_learning(op == "unfreeze")
+            case _, Values() as values:
+                return {"values": self.served.values(values)}
+            case "status", _:
+                return self._status()
+            case "quit", _:
+                self.keep()
+                self.has_quit = True
+                return {}
+        self._is_kept = False
+        return reply
+
+    def _declare(self, request: Declare) -> Reply:
+        if self._served is not None:
+            raise RequestError("There is an agent already. Start a server for each.", "order")
+        spaces, settings = declared_spaces(request), request.settings or {}
+        check_names(settings)  # or `steps` or `members` among them would pass for an argument
+        if (earlier := self._earlier()) is None:
+            plan: Any = {
+                "preset": request.preset,
+                "steps": request.steps,
+                "seed": request.seed or 0,
+            }
+            self._served = Served(Agent(*spaces, **plan, **settings))
+        else:
+            served = Served(load(earlier))
+            remedy = "Declare it as it was, send 'load', or serve another folder."
+            _check_same(_declared(request, served.agent), served.agent, earlier, remedy)
+            # A new client starts a new episode, and expects to train.
+            served.set_learning(True)
+            served.reset()
+            self._served = served
+        return self._status() | {"resumed": earlier is not None}
+
+    def _load(self, request: Storage) -> Reply:
+        folder = self._folder(request)
+        is_home = self._home is not None and self._home.resolve() == folder.resolve()
+        if self._served is None and self._earlier() and not is_home:
+            raise RequestError(
+                f"{self._home} holds an agent, which the one from {folder} would overwrite. Go on "
+                "from it by 'load' without a path, or serve another folder.",
+                "conflict",
+            )
+        if is_home and not request.replay:
+            raise RequestError(
+                f"The next save to {folder} would lose its replay. Load it with its replay, or "
+                "start `tolman serve` without a folder.",
+                "conflict",
+            )
+        served = Served(load(folder, replay=request.replay))
+        if self._served is not None:
+            _check_same(_spaces(self._served.agent), served.agent, folder, "Start another server.")
+        self._served = served
+        return self._status()
+
+    def _status(self) -> Reply:
+        agent = self.served.agent
+        names = ("preset", "steps", "learning", "epsilon")
+        return {"protocol": messages.VERSION} | {name: getattr(agent, name) for name in names}
+
+    def _earlier(self) -> Path | None:
+        """The home, if it holds an agent."""
+        return self._home if self._home and (self._home / MANIFEST).exists() else None
+
+    def _folder(self, request: Storage) -> Path:
+        if request.path is not None:
+            try:
+                return Path(request.path).expanduser()
+            except RuntimeError as error:
+                raise StorageError(f"Cannot find {request.path}: {error}") from None
+        if self._home is None:
+            raise RequestError("The request needs a 'path', as `tolman serve` was given no folder.")
+        return self._home
+
+
+def _spaces(agent: Agent) -> dict[str, Any]:
+    return {"observation_space": agent.observation_space, "action_space": agent.action_space}
+
+
+def _declared(request: Declare, saved: Agent) -> dict[str, Any]:
+    """Only what the client has stated, since a later Tolman may have tuned the preset."""
+    stated = dict(zip(_spaces(saved), declared_spaces(request), strict=True))
+    stated |= request.model_dump(include={"preset", "steps", "seed"}, exclude_none=True)
+    if request.settings and request.preset in (None, saved.preset):
+        family = type(saved.settings)
+        check_names(request.settings, family)
+        settings = validate(family, dict(saved.settings) | request.settings)
+        stated |= {name: getattr(settings, name) for name in request.settings}
+    return stated
+
+
+def _check_same(wanted: dict[str, Any], agent: Agent, folder: Path, remedy: str) -> None:
+    plan = {"preset": agent.preset, "steps": agent._blueprint.budget, "seed": agent._blueprint.seed}
+    found = _spaces(agent) | plan | dict(agent.settings)
+    for name, value in wanted.items():
+        if found[name] != value:
+            raise RequestError(
+                f"The agent in {folder} has {name} {found[name]}, not {value}. {remedy}", "conflict"
+            )
+
+
+def _kind_of(error: Exception) -> messages.Kind:
+    match error:
+        case RequestError():
+            return error.kind
+        case StorageError() | OSError():
+            return "storage"
+        case DivergenceError():
+            return "diverged"
+        case TolmanError():
+            return "invalid"
+    return "internal"
