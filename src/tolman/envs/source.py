@@ -17,6 +17,7 @@ from tolman.envs.copies import Copies, ListCopies, VectorCopies
 from tolman.envs.layout import Layout
 from tolman.envs.names import find
 from tolman.envs.parallel import TeamCopies, refuse_turns, team_of
+from tolman.envs.tasks import HELD_OUT_ARGS
 from tolman.envs.team import Team
 from tolman.errors import EnvError, SettingError, SpaceError
 
@@ -26,7 +27,10 @@ _INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv, ParallelEnv, AECEnv)
 class Source:
     """Where copies of one environment come from. Use it in a `with` block."""
 
-    def __init__(self, env: Any, env_args: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, env: Any, env_args: Mapping[str, Any] | None = None, *, held_out: bool = False
+    ) -> None:
+        """With `held_out`, an id that keeps data from training gives it, unless told otherwise."""
         self.name = env if isinstance(env, str) else None
         self.env_args = dict(env_args or {})
         self.atari: AtariGame | None = None
@@ -47,7 +51,8 @@ class Source:
             if _is_native_atari(found, self.env_args):
                 self.atari = AtariGame(found.kwargs, self.env_args)
                 return
-            found = partial(gymnasium.make, found, disable_env_checker=True)
+            defaults = HELD_OUT_ARGS.get(found.id, {}) if held_out else {}
+            found = partial(gymnasium.make, found, disable_env_checker=True, **defaults)
         if isinstance(found, _INSTANCES):
             if self.env_args:
                 raise SettingError("env_args cannot apply to an environment that is already made.")
@@ -99,6 +104,17 @@ class Source:
             return not self.compiled.max_episode_steps
         # TimeLimit has this attribute. PettingZoo has no way to declare a limit.
         return self.team is not None or not self._example.has_wrapper_attr("_max_episode_steps")
+
+    @property
+    def baselines(self) -> dict[str, float]:
+        """The returns of simple policies, by name, where the environment declares them."""
+        declared = getattr(_bare(self._example), "baselines", None)
+        return dict(declared) if isinstance(declared, Mapping) else {}
+
+    @property
+    def episodes_are_identical(self) -> bool:
+        """Whether the environment declares that the same actions always give the same episode."""
+        return getattr(_bare(self._example), "episodes_are_identical", False) is True
 
     def spaces(
         self, preprocessing: Mapping[str, Any] | None
@@ -194,10 +210,15 @@ def _is_native_atari(spec: EnvSpec, env_args: Mapping[str, Any]) -> bool:
     return spec.entry_point == "ale_py.env:AtariEnv" and env_args.get("obs_type") != "ram"
 
 
-def _compiled_inside(env: Any) -> CompiledEnv | None:
-    """The compiled environment, unless a wrapper changes what it does."""
+def _bare(env: Any) -> Any:
+    """Without the wrappers that only check it. Any other may change what it does."""
     while isinstance(env, gymnasium.wrappers.OrderEnforcing | gymnasium.wrappers.PassiveEnvChecker):
         env = env.env
+    return env
+
+
+def _compiled_inside(env: Any) -> CompiledEnv | None:
+    env = _bare(env)
     if isinstance(env, GymnasiumAdapter | PettingZooAdapter):
         return env.compiled
     return env if isinstance(env, CompiledEnv) else None

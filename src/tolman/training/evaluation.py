@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class Score:
 
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
+    baselines: dict[str, float] = field(default_factory=dict)
+    """The returns of simple policies, by name, where the environment declares them."""
 
     @property
     def mean(self) -> float:
@@ -38,7 +40,9 @@ class Score:
         return float(self.returns.std())
 
     def __repr__(self) -> str:
-        return f"<tolman.Score {self.mean:.6g} ± {self.std:.3g} over {len(self.returns)} episodes>"
+        own = f"{self.mean:.6g} ± {self.std:.3g} over {len(self.returns)} episodes"
+        beside = "".join(f"; {name} {value:.6g}" for name, value in self.baselines.items())
+        return f"<tolman.Score {own}{beside}>"
 
 
 def evaluate(
@@ -52,11 +56,12 @@ def evaluate(
     """Plays `episodes` episodes with the agent frozen, and leaves the agent unchanged.
 
     If the environment declares no time limit, an episode is cut after 100,000 steps.
+    `tolman/Market-v0` gives its held-out period, unless `env_args` names a `period`.
     """
     if not isinstance(agent, Agent):
         raise UsageError(f"evaluate takes an Agent, not {agent!r}. `tolman.load` opens one.")
     episodes, seed = read_count("episodes", episodes), read_count("seed", seed, minimum=0)
-    with Source(env, env_args) as source:
+    with Source(env, env_args, held_out=True) as source:
         source.check_fits(agent._blueprint.layout, agent._blueprint.atari)
         score = play(agent._engine, source, episodes, (seed, 4), _ENDLESS)
         if source.needs_time_limit and (cut := np.count_nonzero(score.lengths == _ENDLESS)):
@@ -68,6 +73,11 @@ def play(
     engine: Engine, source: Source, episodes: int, entropy: tuple[int, ...], limit: int
 ) -> Score:
     """Each copy plays a number of episodes fixed beforehand, so short ones are not favoured."""
+    if episodes > 1 and source.episodes_are_identical and not engine.settings.epsilon_frozen:
+        one = play(engine, source, 1, entropy, limit)
+        return replace(
+            one, returns=one.returns.repeat(episodes), lengths=one.lengths.repeat(episodes)
+        )
     engine = engine.for_team(source.team)
     blueprint, seats = engine.blueprint, engine.blueprint.layout.seats
     count = math.ceil(episodes / math.ceil(episodes / _MOST_COPIES))
@@ -91,4 +101,4 @@ def play(
             if driver.joined is not None:
                 np.add.at(members, playing, driver.joined[active])
             episode += copies.count // seats * ended
-    return Score(returns / np.maximum(members, 1), lengths)
+    return Score(returns / np.maximum(members, 1), lengths, source.baselines)

@@ -1,4 +1,4 @@
-"""The built-in tasks: compiled environments, registered as `tolman/Name-v0`.
+"""The built-in tasks, registered as `tolman/Name-v0`. All but the market are compiled.
 
 Those for one agent are in Gymnasium's registry, and those for teams in PettingZoo's.
 """
@@ -9,8 +9,12 @@ from typing import Any
 import gymnasium
 import pettingzoo
 
-_TASKS = {"CartPole": "cart_pole", "Catch": "catch", "Hover": "hover"}
+_TASKS = {"CartPole": "cart_pole", "Catch": "catch", "Forage": "forage", "Hover": "hover"}
 _TEAM_TASKS = {"Levers": "levers", "Skirmish": "skirmish", "TrafficJunction": "traffic_junction"}
+_MARKET = "tolman/Market-v0"
+
+HELD_OUT_ARGS: dict[str, dict[str, Any]] = {_MARKET: {"period": "test"}}
+"""By id, the arguments that select what training never sees."""
 
 
 def make(task: str, render_mode: str | None = None, **options: Any) -> Any:
@@ -20,6 +24,7 @@ def make(task: str, render_mode: str | None = None, **options: Any) -> Any:
 
 
 def register() -> None:
+    gymnasium.register(_MARKET, f"{__name__}.market:Market")
     entry = f"{__name__}:make"
     for task in _TASKS:
         gymnasium.register(f"tolman/{task}-v0", entry, kwargs={"task": task})
