@@ -12,7 +12,7 @@ demo: $(VENV)/.tolman
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist worksteal
 
-test-slow: $(VENV)/.test
+test-slow: $(VENV)/.test $(VENV)/.slow
 	$(BIN)/pytest -n 2 -m slow
 
 lint: $(VENV)/.lint
@@ -31,7 +31,7 @@ $(VENV)/.tolman: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.tolman
+$(VENV)/.test $(VENV)/.slow $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.tolman
 	$(BIN)/python -m pip install --quiet --group $*
 	touch $@
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -20,8 +20,9 @@ class Task(NamedTuple):
     steps: int | None
     target: float | None
     preset: str | None = None
-    recurrent: bool = False
+    settings: Mapping[str, Any] = {}
     episodes: int = 100
+    seeds: int = 5
 
 
 TASKS = {
@@ -40,7 +41,13 @@ TASKS = {
         Task("LunarLanderContinuous-v3", 300_000, 200),
     ],
     "recurrence": [
-        Task(POSITION_ONLY, 100_000, 0.9 if recurrent else None, preset, recurrent)
+        Task(
+            POSITION_ONLY,
+            100_000,
+            0.9 if recurrent else None,
+            preset,
+            {"recurrent": True} if recurrent else {},
+        )
         for preset in ("dqn", "ppo")
         for recurrent in (True, False)
     ],
@@ -59,13 +66,13 @@ def learn(task: Task, seed: int) -> Result:
         if event.kind == "episode":
             curve.append((event.step, event.metrics["return"]))
 
-    settings = {"preset": task.preset, "recurrent": task.recurrent, "eval_every": 0}
+    settings = {"preset": task.preset, "eval_every": 0, **task.settings}
     agent = tolman.train(task.env, steps=task.steps, seed=seed, callback=note, **settings)
     score = tolman.evaluate(agent, task.env, episodes=task.episodes, seed=1000 + seed)
     result = {"seed": seed, "preset": agent.preset, "steps": agent.steps, "score": score.mean}
     if task.env == HOVER:
         result["lengths"] = score.lengths.tolist()
-    print(task.env, task.recurrent, result, file=sys.stderr, flush=True)
+    print(task.env, task.settings, result, file=sys.stderr, flush=True)
     return result | {"curve": thin(curve)}
 
 
@@ -83,7 +90,8 @@ def fly(pilot: Callable[[Any], Any], episodes: int = 10) -> Result:
 if __name__ == "__main__":
     tolman.tune_process(cache=False)
     section = sys.argv[1]
-    results: Result = {"tasks": [[learn(t, seed) for seed in range(5)] for t in TASKS[section]]}
+    runs = [[learn(task, seed) for seed in range(task.seeds)] for task in TASKS[section]]
+    results: Result = {"tasks": runs}
     if section == "hover":
         results["pilots"] = {name: fly(pilot) for name, pilot in PILOTS.items()}
     print(json.dumps(results))

@@ -9,13 +9,15 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
+from benchmarks import imitating, serving, trading
 from benchmarks.learning import TASKS
 from benchmarks.processes import ROOT, Result
 from benchmarks.sections import SB3, SBX
+from benchmarks.systems import GREEDY, OWN, SYSTEMS
 from benchmarks.teams import CONTESTS
 
 RESULTS = ROOT / "benchmarks" / "results"
-PAGE = ROOT / "docs" / "benchmarks.md"
+PAGE, PRESETS = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "presets.md"
 ATARI = {
     "pong": "Pong",
     "pong-sticky": "Pong, sticky actions",
@@ -102,7 +104,7 @@ def learning(results: Result) -> Iterator[Row]:
     yield "Task", "Preset", "Steps", "Target", "Median", "Final scores"
     for section in (name for name in TASKS if name != "hover"):
         for task, runs in zip(TASKS[section], results[section]["tasks"], strict=True):
-            preset = f"`{runs[0]['preset']}`{', recurrent' * task.recurrent}"
+            preset = f"`{runs[0]['preset']}`{', recurrent' * ('recurrent' in task.settings)}"
             target = "" if task.target is None else task.target
             middling = f"{middle(runs, 'score'):.4g}"
             yield _short(task.env), preset, f"{task.steps:,}", target, middling, scores(runs)
@@ -138,8 +140,53 @@ def teams(results: Result) -> Iterator[Row]:
             yield "" if index else contest.title, name, minutes, scores(runs), outcome
 
 
+def systems(results: Result) -> Iterator[Row]:
+    yield "Preset", "Task", "Steps", "Changed settings", "Random", "Final scores", "CPU minutes"
+    for section, tasks in SYSTEMS.items():
+        found = zip(tasks, results[section]["tasks"], results[section]["random"], strict=True)
+        for task, runs, random in found:
+            changed = [f"`{k}={v}`" for k, v in task.settings.items() if k not in GREEDY]
+            yield (
+                f"`{task.preset}`",
+                _short(task.env),
+                f"{runs[0]['steps']:,}",
+                "scaled down" if "convs" in task.settings else ", ".join(changed),
+                f"{random:.3g}",
+                scores(runs),
+                f"{middle(runs, 'cpu_seconds') / 60:.1f}",
+            )
+
+
+def deepest(results: Result) -> Iterator[Row]:
+    losses, updates = results["resnet"]["deepest_losses"], (1, 5, 10, 20, 30)
+    yield "Update", *updates
+    yield "Loss", *(f"{losses[update - 1]:.3f}" for update in updates)
+
+
+def headlines(results: Result) -> dict[str, str]:
+    """For each preset, the median final score on one of its tasks."""
+    found: dict[str, tuple[str, list[Result]]] = {
+        "atari-fast": ("Pong", results["pong"]["runs"]),
+        "trader": next(iter(results["trading"]["series"].items())),
+        **{name: ("Levers", runs) for name, runs in results["levers"]["teams"].items()},
+    }
+    for section, tasks in (TASKS | SYSTEMS).items():
+        for task, runs in zip(tasks, results[section]["tasks"], strict=True):
+            found.setdefault(runs[0]["preset"], (_short(task.env), runs))
+    steps = imitating.BUDGETS[-1]
+    apprentices = results["imitation"]["runs"]
+    found["imitation"] = (
+        "Catch",
+        [{"steps": steps, "score": r[f"with_{steps}"]} for r in apprentices],
+    )
+    return {
+        preset: f"{task}, {runs[0]['steps']:,} steps: {middle(runs, 'score'):.3g}"
+        for preset, (task, runs) in found.items()
+    }
+
+
 def _short(env: str) -> str:
-    return env.removeprefix("popgym:popgym-")
+    return env.removeprefix("popgym:popgym-").removeprefix(f"{OWN}:")
 
 
 def atari(results: Result) -> Iterator[Row]:
@@ -191,7 +238,7 @@ def draw_curves(results: Result) -> None:
     panels: dict[str, dict[str, list[Result]]] = dict(timed)
     for section, tasks in TASKS.items():
         for task, runs in zip(tasks, results[section]["tasks"], strict=True):
-            name = runs[0]["preset"] + ", recurrent" * task.recurrent
+            name = runs[0]["preset"] + ", recurrent" * ("recurrent" in task.settings)
             panels.setdefault(_short(task.env), {})[name] = runs
     panels |= {contest.title: results[name]["teams"] for name, contest in CONTESTS.items()}
     figure = Figure(figsize=(14, 3 * math.ceil(len(panels) / 4)), layout="constrained")
@@ -213,11 +260,19 @@ def draw_curves(results: Result) -> None:
 def write() -> None:
     results = {file.stem: json.loads(file.read_text()) for file in RESULTS.glob("*.json")}
     text = PAGE.read_text(encoding="utf-8")
-    tables = cartpole, ppo, throughput, calls, learning, hover, teams, atari, compiled, memory
-    for table in tables:
-        head, *rows = (f"| {' | '.join(map(str, row))} |" for row in table(results))
+    own = cartpole, ppo, throughput, calls, learning, hover, teams, atari, compiled, memory
+    tables = {table.__name__: table(results) for table in (*own, systems, deepest)}
+    for name, module in {"imitation": imitating, "trading": trading, "serve": serving}.items():
+        tables[name] = module.table(results[name])
+    for name, table in tables.items():
+        head, *rows = (f"| {' | '.join(map(str, row))} |" for row in table)
         body = "\n".join([head, "|---" * (head.count(" | ") + 1) + "|", *rows])
-        pattern = rf"(<!-- {table.__name__} -->\n).*?(<!-- end -->)"
+        pattern = rf"(<!-- {name} -->\n).*?(<!-- end -->)"
         text = re.sub(pattern, rf"\g<1>{body}\n\g<2>", text, count=1, flags=re.DOTALL)
     PAGE.write_text(text, encoding="utf-8")
+    text = PRESETS.read_text(encoding="utf-8")
+    for preset, headline in headlines(results).items():
+        row = rf"^(\| `{preset}` \|[^|]*\|[^|]*\|).*$"
+        text = re.sub(row, rf"\g<1> {headline} |", text, count=1, flags=re.MULTILINE)
+    PRESETS.write_text(text, encoding="utf-8")
     draw_curves(results)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from benchmarks.cases import tolman_arguments
 from benchmarks.learning import TASKS
 from benchmarks.processes import Result, best_threads, output_of, run_peer, run_tolman
+from benchmarks.systems import SYSTEMS
 from benchmarks.teams import CONTESTS
 
 SB3, SBX = "stable_baselines3", "sbx"
@@ -76,6 +77,10 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     "ddpg": lambda peers: same_settings(peers, "ddpg", [SB3]),
     **{name: learning("learning", name) for name in TASKS},
     **{name: learning("teams", name) for name in CONTESTS},
+    **{name: learning("systems", name) for name in SYSTEMS},
+    "imitation": learning("imitating", "imitation"),
+    "trading": learning("trading", "trading"),
+    "serve": learning("serving", "serve"),
     "compiled": lambda _: inside("compiled"),
     "memory": lambda _: inside("memory"),
     "pong": atari(["ALE/Pong-v5", *NO_STICKY], 3),

@@ -56,14 +56,23 @@ class Drift(gymnasium.Env[Any, Any]):
         return picture
 
 
-def rendered_catch(size: int = 5) -> gymnasium.Env[Any, Any]:
-    """Catch as its RGB rendering, of 16 × `size` pixels a side."""
-    env = gymnasium.make("tolman/Catch-v0", size=size, render_mode="rgb_array")
+def numbers() -> gymnasium.Env[Any, Any]:
+    """Cut into stretches of 100 steps, so that a return is a percentage."""
+    return gymnasium.wrappers.TimeLimit(Numbers(), 100)
+
+
+def small_catch() -> gymnasium.Env[Any, Any]:
+    return gymnasium.make("tolman/Catch-v0", size=6)
+
+
+def rendered_catch() -> gymnasium.Env[Any, Any]:
+    """Catch on 5×5 cells, as its RGB rendering of 80×80 pixels."""
+    env = gymnasium.make("tolman/Catch-v0", size=5, render_mode="rgb_array")
     return gymnasium.wrappers.AddRenderObservation(env)
 
 
-def breakout() -> gymnasium.Env[Any, Any]:
-    """MinAtar's, with its sticky actions and all six actions, as in its paper."""
+def minatar_breakout() -> gymnasium.Env[Any, Any]:
+    """With its sticky actions and all six actions, as in MinAtar's paper."""
     from minatar.gym import BaseEnv
 
     return gymnasium.wrappers.TimeLimit(BaseEnv("breakout"), 10_000)

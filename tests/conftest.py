@@ -1,4 +1,5 @@
 import os
+import sys
 
 # A second CPU device stands in for an accelerator's host. Compiling is most of the tests' time.
 os.environ["XLA_FLAGS"] = (
@@ -12,6 +13,7 @@ import hypothesis
 import pytest
 
 import tolman
+from tolman.cli.app import main
 
 tolman.tune_process(cache=False)
 hypothesis.settings.register_profile(
@@ -24,3 +26,20 @@ hypothesis.settings.load_profile("quick")
 def private_compilation_cache(tmp_path_factory):
     """For the commands that tests run, which would otherwise write to the user's cache."""
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs a command in a new folder. Gives its output, or with a `status` its error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tolman, "tune_process", lambda: None, raising=False)
+
+    def run(*words, status=0):
+        monkeypatch.setattr(sys, "argv", ["tolman", *words])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capsys.readouterr()
+        assert stopped.value.code == status, err
+        return err if status else out
+
+    return run

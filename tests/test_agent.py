@@ -203,3 +203,11 @@ def test_a_replay_too_large_for_the_accelerator_stays_on_the_host(monkeypatch, t
         learner, rows = agent._engine.learner.arrays[0], agent._engine.memory.rows.arrays[0]
         assert learner.devices() != rows.devices()
         np.testing.assert_allclose(agent.values([1]), together.values([1]), atol=1e-4)
+
+
+def test_rewards_and_real_observations_are_stored_as_they_are():
+    agent = tolman.Agent(LINE, TWO, **plain())
+    for obs, reward in [(0.25, 200), (-1e6, -0.5), (300.5, 0)]:
+        agent.act([obs])
+        agent.observe(None, reward)
+    assert stored_transitions(agent) == [(0.25, 200, -1e6, False), (-1e6, -0.5, 300.5, False)]

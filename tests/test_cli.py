@@ -6,25 +6,8 @@ import pytest
 from probes import assert_identical, whole_state
 
 import tolman
-from tolman.cli.app import main
 
 SMALL = ["--steps", "0.3k", "--set", "hidden=8", "--set", "batch_size=8"]
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tolman, "tune_process", lambda: None, raising=False)
-
-    def run(*words, status=0):
-        monkeypatch.setattr(sys, "argv", ["tolman", *words])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        out, err = capsys.readouterr()
-        assert stopped.value.code == status, err
-        return err if status else out
-
-    return run
 
 
 def test_train_reproduce_resume_and_eval(run, tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
-from probes import LINE, Noise, assert_identical, plain, play
+from probes import LINE, Noise, assert_identical, network_of, plain, play, scrambled
 
 import tolman
 from tolman.algorithms.exploration import Hold, explore
@@ -173,7 +173,8 @@ def test_noisy_weights_differ_by_copy_and_rest_without_a_key():
 @pytest.mark.parametrize(
     ("shape", "kernel", "stride"), [((3, 9, 13), 3, 2), ((1, 12, 8), 8, 4), ((2, 7, 7), 1, 3)]
 )
-def test_the_cpu_convolution_equals_the_native_one(shape, kernel, stride):
+@pytest.mark.parametrize("on_cpu", [layers.convolve_by_matmul, layers.convolve_by_shifts])
+def test_the_cpu_convolution_equals_the_native_one(shape, kernel, stride, on_cpu):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((*shape, 2), np.float32)
     weight = rng.standard_normal((5, shape[0], kernel, kernel), np.float32)
@@ -182,7 +183,7 @@ def test_the_cpu_convolution_equals_the_native_one(shape, kernel, stride):
         loss = lambda x, weight: (convolve(x, weight, stride) ** 2).sum()  # noqa: E731
         return convolve(x, weight, stride), *jax.jit(jax.grad(loss, (0, 1)))(x, weight)
 
-    ours, native = map(with_gradients, (layers.convolve_by_matmul, layers.convolve_natively))
+    ours, native = map(with_gradients, (on_cpu, layers.convolve_natively))
     for a, b in zip(ours, native, strict=True):
         assert_allclose(a, b, rtol=1e-3, atol=1e-3)
 
@@ -192,3 +193,19 @@ def test_layer_norm_and_its_gradient_equal_the_plain_formula():
     results = [jax.vjp(norm, x) for norm in (layers.layer_norm, lambda x: jax.nn.standardize(x, 0))]
     assert_allclose(results[0][0], results[1][0], atol=1e-4)
     assert_allclose(results[0][1](direction)[0], results[1][1](direction)[0], atol=1e-4)
+
+
+def test_the_target_network_is_a_whole_copy_that_sees_the_same_input():
+    pictures = spaces.Box(0, 255, (4, 4, 1), np.uint8)
+    agent = tolman.Agent(pictures, spaces.Discrete(3), **plain(gamma=0.5, target_every=10**6))
+    algorithm, learner = agent._engine.system.algorithm, scrambled(agent)
+    learner.models["q"] = learner.models["q"]._replace(target=learner.models["q"].weights)
+    picture = np.full((1, 1, 4, 4, 1), 200, np.uint8)
+    stack = Observation(np.zeros((1, 1, 0), np.float32), (picture,))
+    batch, update = window([5])._replace(start=stack, end=stack), jax.jit(algorithm.update)
+    expected = 5 + 0.5 * agent.values(picture[0, 0]).max()
+    for _ in range(3):
+        learner, _, statistics = update(learner, batch, 0.01)
+        assert statistics[0, 1] == pytest.approx(expected, rel=1e-5)
+    networks = (network_of(agent, learner, "q", part) for part in ("weights", "target"))
+    assert not any(jax.tree.leaves(jax.tree.map(np.array_equal, *networks)))

@@ -226,3 +226,25 @@ def test_errors_become_priorities_and_importance_weights():
     assert rare.mean() == pytest.approx(0.2, abs=0.05)
     assert_allclose(batch.weight, np.where(rare, 1, 0.25), rtol=1e-3)
     assert ledger.top_priority == pytest.approx(4, rel=1e-3)
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_random_replacement_keeps_some_old_rows_and_invents_no_window(prioritized):
+    rule = {"replacement": "random", "prioritized": prioritized, "history": 2, "n_step": 2}
+    settings = QSettings(replay_size=LANES * 40, batch_size=2000, **rule)
+    replay = Replay(make_row(0), LANES, settings)
+    steps = [[(False, t % 11 == lane, False, False) for lane in range(LANES)] for t in range(120)]
+    sample = jax.jit(lambda memory: replay.sample(memory, randomness.make_key(0), 1.0)[0])
+    for memory, lists in filling(replay.init(), jax.jit(replay.add), steps):
+        if len(lists[0]) % 3 == 0:
+            found = list(sampled_windows(sample(memory)))
+            rows = {int(r.action[0]): (lane, t) for lane in lists for t, r in enumerate(lane)}
+            for start, end, _, rewards, *_ in set(found):
+                lane, t = rows[start[-1]]
+                ahead = lane[t + 1 : t + 1 + len(rewards)]
+                assert start == naive_stack(lane, t, settings)
+                assert end == naive_stack(lane, t + len(rewards), settings)
+                assert [(row.reward, row.first) for row in ahead] == [(r, False) for r in rewards]
+    ages = 120 - np.array([rows[start[-1]][1] for start, *_ in set(found)])
+    assert len(ages) > 35
+    assert ages.min() < 5 < 60 < ages.max()

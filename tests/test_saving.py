@@ -23,7 +23,11 @@ def trained(steps=40):
 @pytest.mark.parametrize(
     ("preset", "changes"),
     [
-        *((name, {}) for name in preset_names() if not find_preset(name).only_for_teams),
+        *(
+            pytest.param(name, {}, marks=[pytest.mark.slow] * (name == "resnet"))
+            for name in preset_names()
+            if not find_preset(name).only_for_teams
+        ),
         ("dqn", {"recurrent": True, "lstm_size": 4, "sequence_length": 2, "prioritized": True}),
         ("ddpg", {"noise": "ou", "target_every": 7, "history": 2, "action_repeat": 2}),
     ],
@@ -36,6 +40,11 @@ def test_every_preset_trains_and_goes_on_bit_for_bit_after_a_load(preset, change
     small = {"batch_size": 4, "hidden": (8,), "num_envs": 1} | changes
     is_on_policy = find_preset(preset).algorithm == "policy_gradient"
     small |= {"n_step": 4, "train_every": 12} if is_on_policy else {"warmup": 8, "replay_size": 40}
+    if preset == "resnet":
+        small["network"] = "resnet18"
+    if find_preset(preset).needs_expert:
+        small["encoder"] = tmp_path / "expert"
+        tolman.Agent(observations, TWO, **plain()).save(small["encoder"])
     agent = tolman.Agent(observations, env.action_space, preset=preset, steps=100, **small)
     obs, _ = play(agent, env, 50)
     before = agent._engine.get_learner().models

@@ -60,7 +60,7 @@ class Trainable(Generic[Network]):
         weights = self.packing.unpack(model.weights)
         gradient, extra = differentiate(weights)
         if self._l1 or self._l2:
-            gradient = jax.tree.map(self._penalized, gradient, weights)
+            gradient = jax.tree.map_with_path(self._penalized, gradient, weights)
         return self.packing.pack(gradient), extra
 
     def apply(self, model: Model, gradient: Packed, learning_rate: Array, tau: float = 0) -> Model:
@@ -88,8 +88,8 @@ class Trainable(Generic[Network]):
         )
         return model._replace(weights=weights or model.weights, target=target)
 
-    def _penalized(self, gradient: Array, weight: Array) -> Array:
-        is_bias = weight.ndim < 2
+    def _penalized(self, path: tuple[Any, ...], gradient: Array, weight: Array) -> Array:
+        is_bias = weight.ndim < 2 or getattr(path[-1], "name", "") in ("bias", "gain")
         return gradient if is_bias else gradient + self._l1 * jnp.sign(weight) + self._l2 * weight
 
     def _network(self, weights: Any) -> Network:

@@ -12,6 +12,8 @@ import typer
 from typer import Argument, Option
 
 import tolman
+from tolman.cli import imitation
+from tolman.cli.options import ENV_HELP, EnvAgain, EnvArgs, Sets, stored_environment
 from tolman.errors import SettingError, TolmanError
 
 app = typer.Typer(
@@ -21,27 +23,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(imitation.app)
 
-_ENV_HELP = "A Gymnasium or PettingZoo id, module:Id-v0, file.py:factory or module:factory."
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run's folder.")]
-EnvAgain = Annotated[str | None, Option(help="The environment, if it is your own code.")]
-EnvArgs = Annotated[
-    list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the environment.")
-]
 
 
 @app.command()
 def train(
-    env: Annotated[str | None, Argument(metavar="ENV", help=_ENV_HELP)] = None,
+    env: Annotated[str | None, Argument(metavar="ENV", help=ENV_HELP)] = None,
     preset: Annotated[str | None, Option(help="By default, chosen from the spaces.")] = None,
     steps: Annotated[str | None, Option(help="The budget, such as 50k or 1M.")] = None,
     seed: Annotated[int | None, Option(help="Fixes the whole run.  [default: 0]")] = None,
     out: Annotated[Path | None, Option(help="The run's folder; by default under runs/.")] = None,
     config: Annotated[Path | None, Option(help="A TOML file; the other options win.")] = None,
-    set_: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A setting; `tolman presets NAME` lists them."),
-    ] = None,
+    set_: Sets = None,
     env_arg: EnvArgs = None,
 ) -> None:
     """Train an agent."""
@@ -56,7 +51,7 @@ def train(
     check_names(stored.settings | settings)
     env_args = stored.env_args | read_assignments(env_arg or [], "--env-arg")
     if env is None and (stored.env is None or ":" in stored.env):
-        raise SettingError(f"Name the environment: tolman train ENV. {_ENV_HELP}")
+        raise SettingError(f"Name the environment: tolman train ENV. {ENV_HELP}")
     env = env or str(stored.env)
     folder = out or _new_folder(env)
 
@@ -106,21 +101,8 @@ def evaluate(
     """Score an agent on fresh episodes."""
     from contextlib import redirect_stdout
 
-    from tolman.settings.run_config import RunConfig
-    from tolman.settings.values import read_assignments
-    from tolman.storage.run_folder import RunFolder
-
-    run = RunFolder(folder)
-    run.checkpoint(best=best)
-    if env is None and not run.config.is_file():
-        raise SettingError(f"{folder} does not record an environment. Name one with --env ENV.")
-    config = RunConfig.read(run.config) if run.config.is_file() else RunConfig()
     tolman.tune_process()
-
-    from tolman.training.runs import environment_of
-
-    name, env_args = environment_of(config, env)
-    env_args = env_args | read_assignments(env_arg or [], "--env-arg")
+    name, env_args = stored_environment(folder, env, env_arg)
     agent = tolman.load(folder, best=best, replay=False)
     with redirect_stdout(sys.stderr):  # what the environment prints is no part of the result
         score = tolman.evaluate(agent, name, episodes=episodes, seed=seed, env_args=env_args)
@@ -128,6 +110,7 @@ def evaluate(
         each: dict[str, Any] = {
             "returns": score.returns.tolist(),
             "lengths": score.lengths.tolist(),
+            "baselines": score.baselines,
         }
         print(json.dumps({"mean": score.mean, "std": score.std, "steps": agent.steps, **each}))
     else:
@@ -136,6 +119,8 @@ def evaluate(
             f"{score.returns.min():.6g}, max {score.returns.max():.6g}), "
             f"after {agent.steps:,} steps of training."
         )
+        for policy, value in score.baselines.items():
+            print(f"Beside it, {policy}: {value:.6g}.")
 
 
 @app.command()
