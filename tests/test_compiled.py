@@ -90,10 +90,11 @@ def test_nan_from_a_compiled_environment_is_named():
     "name", [name for name in gymnasium.registry if name.startswith("tolman/")]
 )
 def test_built_in_tasks_pass_gymnasiums_checker(name):
-    env = gymnasium.make(name, render_mode="rgb_array")
+    has_picture = name != "tolman/Market-v0"
+    env = gymnasium.make(name, render_mode="rgb_array" if has_picture else None)
     check_env(env.unwrapped)
     env.reset(seed=0)
-    assert env.render().std() > 0
+    assert not has_picture or env.render().std() > 0
 
 
 def test_cart_pole_moves_like_gymnasiums():

@@ -84,7 +84,7 @@ def test_an_earlier_run_is_an_encoder_and_is_not_needed_again(tmp_path):
     seen = network_of(earlier, learner, "q").encoder(inputs(learner.normalizer, stack)).activations
     assert_allclose(agent.features(SHOT)[17:], seen["convs.0.0"].ravel(), atol=1e-5)
 
-    obs, _ = play(agent, Noise(CAMERA), 21)
+    play(agent, Noise(CAMERA), 21)
     agent.save(tmp_path / "agent")
     loaded = tolman.load(tmp_path / "agent")
     for each in (agent, loaded):

@@ -57,7 +57,7 @@ def explore(
     is_continuous = greedy.dtype.kind == "f"
     draw = randomness.uniform(randomness.fold(key, 1), (greedy if is_continuous else mask).shape)
     if prior is not None:  # a race of exponential times; the floor lets a mask overrule a zero
-        draw = jnp.log(draw) / np.maximum(prior, 1e-30)
+        draw = jnp.log(draw) / jnp.maximum(prior, 1e-30)
     random = 2 * draw - 1 if is_continuous else best_action(draw, mask)
     starts = coin < epsilon
     action = jnp.where(starts[:, None], random, greedy)

@@ -87,7 +87,7 @@ class Session:
                 "steps": request.steps,
                 "seed": request.seed or 0,
             }
-            self._served = Served(Agent(*spaces, **plan, **settings))
+            self._served = Served(Agent(spaces[0], spaces[1], **plan, **settings))
         else:
             served = Served(load(earlier))
             remedy = "Declare it as it was, send 'load', or serve another folder."

@@ -133,7 +133,7 @@ def _dict_reader(space: spaces.Dict, name: str) -> Reader:
     return read
 
 
-def _tuple_reader(space: spaces.Tuple, name: str) -> Reader:
+def _tuple_reader(space: spaces.Tuple[Any], name: str) -> Reader:
     parts = [reader_for(part, f"{name}[{index}]") for index, part in enumerate(space.spaces)]
 
     def read(value: Any) -> tuple[Any, ...]:
