@@ -34,6 +34,12 @@ def test_the_window_holds_the_last_states_and_the_actions_between_them(past_acti
     assert_array_equal(agent._loops.recorder.actor.past.vector, acted_on.vector)
 
 
+def test_a_wide_state_does_not_blow_up_the_actions():
+    agent = tolman.Agent(spaces.Box(0, 1, (27,)), TWO, preset="brain")
+    inputs = agent._engine.system.inputs
+    assert inputs(inputs.init(), inputs.stored(1, 3))[1].max() == 4
+
+
 def test_it_acts_randomly_until_the_window_is_full():
     settings = plain(history=3, past_actions="plain", warmup=0, epsilon_start=0, epsilon_end=0)
     clock = tolman.Agent(LINE, TWO, **settings)._engine.clock

@@ -64,7 +64,7 @@ def test_an_action_turns_and_then_moves(action, turn):
 def test_what_is_eaten_pays_and_reappears_elsewhere():
     before = meadow(20 + 15j, food=[22.4 + 15j, 21 + 16.4j, 22.6 + 15j], poison=[21 + 14j])
     after, _, reward = step(before)
-    assert reward == 2 - 1
+    assert reward == 2 * 5 - 5
     (moved,) = np.nonzero(after.items != before.items)
     assert moved.tolist() == [0, 1, 20]
     assert (np.abs(after.items[moved] - after.position) > 2.5).all()
@@ -72,7 +72,7 @@ def test_what_is_eaten_pays_and_reappears_elsewhere():
 
 def test_it_bounces_off_a_wall():
     state, _, reward = step(meadow(29 + 15j, 0.5))
-    assert (state.position, reward) == (29 + 15j, np.float32(-0.05))
+    assert (state.position, reward) == (29 + 15j, np.float32(-0.25))
     assert state.heading == pytest.approx(math.pi - 0.5, abs=1e-5)
 
 
@@ -102,7 +102,7 @@ def test_blind_play_passes_no_wall_and_earns_nothing(chances):
         assert (np.abs(y[:, 1:][changes_side] - 15) > 7).all()
         assert np.hypot(x - wall, np.maximum(np.abs(y - 15) - 7, 0)).min() > 0.799
     assert 0 <= obs.min() < obs.max() <= 1
-    assert -4 < rewards.sum(1).mean() < 1
+    assert -20 < rewards.sum(1).mean() < 5
 
 
 def test_it_is_a_gymnasium_environment_with_a_picture():
@@ -118,4 +118,4 @@ def test_it_is_a_gymnasium_environment_with_a_picture():
 @pytest.mark.slow
 def test_dqn_learns_it():
     agent = tolman.train(TASK, preset="dqn", steps=50_000)
-    assert tolman.evaluate(agent, TASK, episodes=20).mean > 30
+    assert tolman.evaluate(agent, TASK, episodes=20).mean > 150

@@ -17,6 +17,7 @@ from tolman.settings.schema import Settings
 
 _IMAGES_PER_UPDATE = 4  # pixels are many, so a few images a batch estimate their moments well
 _PIXEL_POOLING = 0.5  # a pixel that seldom changes stands out, but not without bound
+_LARGEST_ACTION_SCALE = 4  # much larger inputs make SGD diverge, or kill the first layer's units
 
 
 class Normalizer(NamedTuple):
@@ -45,7 +46,8 @@ class Inputs:
         self._action_scale, self._action_columns = 0, slice(self._width, None)
         if settings.past_actions != "none":
             size = self._width + sum(math.prod(frames.shape) for frames in self._frames)
-            self._action_scale = size if settings.past_actions == "scaled" else 1
+            is_scaled = settings.past_actions == "scaled"
+            self._action_scale = min(size, _LARGEST_ACTION_SCALE) if is_scaled else 1
             self._width += len(controls.branches) + controls.dimensions
             self.frame_counts.append(0)
 

@@ -28,7 +28,7 @@ class Settings(Strict):
     past_actions: Literal["none", "plain", "scaled"] = Field(
         "none",
         description="It also sees the actions between those observations, one-hot if discrete; "
-        "`scaled` multiplies them by the number of entries in an observation.",
+        "`scaled` multiplies them by the number of entries in an observation, up to 4.",
     )
     stacked: bool = Field(
         False,

@@ -24,7 +24,7 @@ _SIGHT = 8.0
 _EYES = np.exp(0.25j * np.arange(4, -5, -1)).astype(np.complex64)  # from left to right
 _TURNS = np.array([0, 0.25, -0.25, 0.7, -0.7], np.float32)  # radians, to the left
 _IS_FOOD = np.arange(40) < 20  # as much poison as food, so that blind play earns nothing
-_BUMP = 0.05
+_MEAL, _BUMP = 5.0, 0.25
 _COLOURS = np.array([(70, 70, 70), (60, 160, 60), (200, 60, 60)], np.uint8)  # wall, food, poison
 _PIXELS = 12  # to a step
 
@@ -40,7 +40,7 @@ class Forage(CompiledEnv):
 
     That of the nearest thing in its line is 1 - distance / 8, and the others are 0. An action turns
     the creature (not at all; gently left, right; sharply left, right) and moves it one step. Food
-    pays 1 and poison -1, and both reappear elsewhere. It bounces off a wall, which costs 0.05.
+    pays 5 and poison -5, and both reappear elsewhere. It bounces off a wall, which costs 0.25.
     """
 
     max_episode_steps = 500
@@ -66,7 +66,7 @@ class Forage(CompiledEnv):
         position = jnp.where(bumped, state.position, state.position + direction)
 
         eaten = jnp.abs(state.items - position) < _BODY + _ITEM
-        reward = (eaten * jnp.where(_IS_FOOD, 1.0, -1.0)).sum() - _BUMP * bumped
+        reward = (eaten * jnp.where(_IS_FOOD, _MEAL, -_MEAL)).sum() - _BUMP * bumped
         state = Meadow(position, heading, jnp.where(eaten, _scatter(key, position), state.items))
         return state, _look(state).ravel(), reward, jnp.array(False)
 
