@@ -17,6 +17,7 @@ GREEDY = {"epsilon_frozen": 0}
 # The classic agents for Atari, with their horizons and convolutions scaled down to Catch.
 SCALED = GREEDY | {"convs": [(16, 3, 1)], "warmup": 500, "epsilon_steps": 5000}
 SCALED |= {"replay_size": 10_000}
+SHALLOW = {"network": "resnet18", "frame_size": 32, "train_every": 8, "learning_rate": 3e-4}
 
 
 def three(env: str, steps: int | None, preset: str, **settings: object) -> Task:
@@ -28,12 +29,10 @@ SYSTEMS = {
         Task(f"{OWN}:numbers", 5_000, 90, "brain"),
         three("tolman/Forage-v0", None, "brain"),
     ],
-    "minatar": [three(f"{OWN}:minatar_breakout", 2_000_000, "dqn")._replace(target=10)],
+    "minatar": [three(f"{OWN}:minatar_breakout", 700_000, "dqn")._replace(target=10)],
     "field": [three(f"{OWN}:minatar_breakout", 200_000, "field")],
     "features": [three(f"{OWN}:rendered_catch", 4_000, "features", **GREEDY)],
-    "resnet": [
-        three(f"{OWN}:rendered_catch", 3_000, "resnet", network="resnet18", frame_size=32, **GREEDY)
-    ],
+    "resnet": [three(f"{OWN}:rendered_catch", 4_000, "resnet", **SHALLOW, **GREEDY)],
     "convlstm": [
         three(f"{OWN}:Drift", 10_000, "convlstm", **GREEDY),
         three(f"{OWN}:Drift", 10_000, "convlstm", history=1, **GREEDY)._replace(seeds=1),
