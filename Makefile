@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-cluster lint bench
 
 demo: $(VENV)/.tolman
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -14,6 +14,9 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test $(VENV)/.slow
 	$(BIN)/pytest -n 2 -m slow
+
+test-cluster: $(VENV)/.test $(VENV)/.cluster
+	.ci/loopback-only $(BIN)/pytest -m cluster
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -31,7 +34,7 @@ $(VENV)/.tolman: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.slow $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.tolman
+$(VENV)/.test $(VENV)/.slow $(VENV)/.cluster $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.tolman
 	$(BIN)/python -m pip install --quiet --group $*
 	touch $@
 

@@ -9,7 +9,7 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
-from benchmarks import imitating, serving, trading
+from benchmarks import distributed, imitating, serving, trading
 from benchmarks.learning import TASKS
 from benchmarks.processes import ROOT, Result
 from benchmarks.sections import SB3, SBX
@@ -264,6 +264,9 @@ def write() -> None:
     tables = {table.__name__: table(results) for table in (*own, systems, deepest)}
     for name, module in {"imitation": imitating, "trading": trading, "serve": serving}.items():
         tables[name] = module.table(results[name])
+    tables["workers"] = distributed.learning_table(results["workers"])
+    tables["scaling"] = distributed.scaling_table(results["scaling"])
+    tables["ceilings"] = distributed.ceiling_table(results["scaling"])
     for name, table in tables.items():
         head, *rows = (f"| {' | '.join(map(str, row))} |" for row in table)
         body = "\n".join([head, "|---" * (head.count(" | ") + 1) + "|", *rows])

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from benchmarks.cases import tolman_arguments
 from benchmarks.learning import TASKS
-from benchmarks.processes import Result, best_threads, output_of, run_peer, run_tolman
+from benchmarks.processes import ROOT, Result, best_threads, output_of, run_peer, run_tolman
 from benchmarks.systems import SYSTEMS
 from benchmarks.teams import CONTESTS
 
@@ -64,6 +64,11 @@ def learning(module: str, name: str) -> Callable[[str], Result]:
     return lambda _: json.loads(output_of(sys.executable, "-m", f"benchmarks.{module}", name))
 
 
+def on_ray(name: str) -> Callable[[str], Result]:
+    command = ROOT / ".ci" / "loopback-only", sys.executable, "-m", "benchmarks.distributed", name
+    return lambda _: json.loads(output_of(*command).splitlines()[-1])
+
+
 def atari(arguments: list[str], seeds: int) -> Callable[[str], Result]:
     return lambda _: {"runs": [run_tolman(arguments, seed, episodes=30) for seed in range(seeds)]}
 
@@ -81,6 +86,8 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     "imitation": learning("imitating", "imitation"),
     "trading": learning("trading", "trading"),
     "serve": learning("serving", "serve"),
+    "workers": on_ray("workers"),
+    "scaling": on_ray("scaling"),
     "compiled": lambda _: inside("compiled"),
     "memory": lambda _: inside("memory"),
     "pong": atari(["ALE/Pong-v5", *NO_STICKY], 3),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tolman.envs import tasks as _tasks
 from tolman.errors import (
+    ClusterError,
     DivergenceError,
     EnvError,
     SettingError,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Agent",
+    "ClusterError",
     "CompiledEnv",
     "CompiledTeam",
     "DivergenceError",

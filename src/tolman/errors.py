@@ -32,6 +32,10 @@ class DivergenceError(TolmanError):
     """Learning has produced values that are not finite."""
 
 
+class ClusterError(TolmanError):
+    """Ray is missing, a cluster cannot be reached, or its workers cannot run."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known name; else nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

@@ -1,12 +1,15 @@
-"""Process-wide tuning. Importing Tolman does none of this; the command line does all of it."""
+"""This process: its room, and its tuning, which the command line does and importing does not."""
 
 import ctypes
 import gc
 import os
 import platform
+from pathlib import Path
 
 import platformdirs
+import psutil
 
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for `mallopt`
 _CACHE_BYTES = 2**28
 _OBJECTS_PER_COLLECTION = 20_000
@@ -57,3 +60,11 @@ def size_thread_pool(weights: int, batch_size: int, has_images: bool) -> None:
         finally:
             del os.environ["PJRT_NPROC"]
     _may_size_thread_pool = False
+
+
+def free_memory() -> int:
+    """In bytes. Inside a container psutil sees the host, so the container's limit counts too."""
+    free: int = psutil.virtual_memory().available
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        return min(free, int(limit) - int(psutil.Process().memory_info().rss))
+    return free

@@ -9,6 +9,7 @@ class Clock:
         self._settings = settings
         self.steps = 0
         self.next_round = 0
+        self.epsilon_power = 1.0  # so that workers explore at different rates
         self.wait_for_warmup()
 
     def wait_for_warmup(self) -> None:
@@ -40,7 +41,8 @@ class Clock:
         if isinstance(settings, QSettings) and settings.exploration == "noisy":
             return 0.0
         progress = (self.steps - settings.warmup) / settings.epsilon_steps
-        return _between(settings.epsilon_start, settings.epsilon_end, progress)
+        epsilon = _between(settings.epsilon_start, settings.epsilon_end, progress)
+        return float(epsilon**self.epsilon_power)
 
     @property
     def learning_rate(self) -> float:

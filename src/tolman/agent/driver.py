@@ -115,6 +115,14 @@ class Driver:
         if self.departed is not None:
             self.departed[which] = self._took_part[which] = False
 
+    def record_ahead(self) -> None:
+        """Records the rows that `observe` has completed, which would wait for the next `act`."""
+        seats, stored = self._layout.seats, self._arrival.stored
+        whole = self.unrecorded & ~stored & ((self.repeats_left == 0) | self.row.terminated)
+        self._arrival.present[:] = whole = whole.reshape(-1, seats).any(1).repeat(seats)
+        self._engine.record(self._actor, self._sent)
+        stored |= whole
+
     def get_state(self) -> dict[str, Any]:
         return {
             "actor": self.actor,
@@ -158,7 +166,7 @@ class Driver:
             self.joined = row.alive & choosing & ~self._took_part
             self._took_part |= self.joined
         row.first[copies] = False if row.alive is None else ~row.alive[copies]
-        row.reward[copies] = row.terminated[copies] = 0
+        row.reward[copies] = row.terminated[copies] = self._arrival.stored[copies] = 0
         if not _all(np.isfinite(self.value)):
             raise diverged(engine.clock.steps)
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import psutil
 
 from tolman.agent import transfer
 from tolman.agent.blueprint import Blueprint
@@ -22,8 +20,8 @@ from tolman.maths import randomness
 from tolman.maths.packing import Packed
 from tolman.memory import pieces
 from tolman.memory.ring import Memory, Ring
+from tolman.process import free_memory
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _SHARE_OF_ACCELERATOR = 0.75  # the rest is for the network and its activations
 
 
@@ -165,14 +163,6 @@ class Engine:
             self.memory = memory = Memory(memory.rows, ledger)
             totals = accumulate(totals, new)
         return totals
-
-
-def free_memory() -> int:
-    """In bytes. Inside a container psutil sees the host, so the container's limit counts too."""
-    free: int = psutil.virtual_memory().available
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        return min(free, int(limit) - int(psutil.Process().memory_info().rss))
-    return free
 
 
 def accelerator_room() -> int | None:

@@ -42,6 +42,7 @@ class Arrival(NamedTuple):
     row: Row
     present: Tensor  # bool [B]: the copies for which the row is news
     epsilon: Tensor  # float32 [B]
+    stored: Tensor  # bool [B]: the row was recorded ahead of its choice
 
 
 class Programs:
@@ -53,7 +54,7 @@ class Programs:
         size_thread_pool(weights, batch * layout.seats, layout.has_images)
         self.learner: Packing[Learner] = Packing(system.algorithm.init(np.random.default_rng(0)))
         row = system.blank_row(jax.tree.map(lambda a: a[0], system.layout.empty(1).observation))
-        self.arrival = Packing(Arrival(row, np.False_, np.float32(0)), largest=1024)
+        self.arrival = Packing(Arrival(row, np.False_, np.float32(0), np.False_), largest=1024)
 
         self.act = jit(self._act, static_argnames="exploring", donate_argnums=(2, 3))
         self.record = jit(self._record, donate_argnums=1)
@@ -80,7 +81,7 @@ class Programs:
         exploring: bool,
     ) -> tuple[Packed, Memory | None, Array]:
         """Records the arrival if given a memory. The result is a `Choice`, as columns."""
-        system, (row, present, epsilon) = self.system, self.arrival.unpack(sent)
+        system, (row, present, epsilon, stored) = self.system, self.arrival.unpack(sent)
         packing = self.actor_packing(len(present), exploring=exploring)
         before = packing.unpack(actor)
         watch, row = system.perceive(frozen, before.watch, row)
@@ -89,7 +90,9 @@ class Programs:
             self.learner.unpack(learner), before, row, present, epsilon, exploring=exploring
         )
         if memory is not None:
-            memory = system.record(system.ring(len(present)), memory, before, row, present)
+            memory = system.record(
+                system.ring(len(present)), memory, before, row, present & ~stored
+            )
         columns = [part.astype(np.float32) for part in choice]
         return packing.pack(after), memory, jnp.column_stack(columns)
 
@@ -97,7 +100,7 @@ class Programs:
         self, frozen: Frozen | None, memory: Memory, actor: Packed, sent: Packed
     ) -> tuple[Memory, Tensor]:
         """Also gives what each episode has earned from a predictor, if there is one."""
-        system, (row, present, _) = self.system, self.arrival.unpack(sent)
+        system, (row, present, *_) = self.system, self.arrival.unpack(sent)
         state = self.actor_packing(len(present), exploring=True).unpack(actor)
         watch, row = system.perceive(frozen, state.watch, row)
         memory = system.record(system.ring(len(present)), memory, state, row, present)

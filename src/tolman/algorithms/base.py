@@ -87,11 +87,14 @@ class Algorithm(ABC):
             return rewards
         return jnp.sign(rewards) if self.settings.reward_clip == "sign" else rewards.clip(-1, 1)
 
+    def _one_more(self, learner: Learner) -> Array:
+        return jnp.minimum(learner.updates + 1, _LONGEST_MEMORY)
+
     def _see(
         self, learner: Learner, stacks: Observation, counts: Tensor = None
     ) -> tuple[Learner, Array]:
         """Moves the observations' running moments. Also gives this batch's share in them."""
-        updates = jnp.minimum(learner.updates + 1, _LONGEST_MEMORY)
+        updates = self._one_more(learner)
         share = 1 / updates.astype(np.float32)
         normalizer = self.inputs.update(learner.normalizer, stacks, share, counts)
         return learner._replace(normalizer=normalizer, updates=updates), share

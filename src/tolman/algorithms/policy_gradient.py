@@ -39,6 +39,19 @@ class Lesson(NamedTuple):
     target: Array  # for the value head, in its units
 
 
+class Course(NamedTuple):
+    """A lesson [T, N, ...], and which of its N pieces each step of the optimiser takes."""
+
+    lesson: Lesson
+    order: Array  # int32 [steps, pieces in a minibatch]
+
+    def part(self, index: Array) -> Lesson:
+        if self.order.shape[1] == self.lesson.target.shape[1]:
+            return self.lesson
+        part: Lesson = jax.tree.map(lambda a: a[:, self.order[index]], self.lesson)
+        return part
+
+
 class PolicyGradient(Algorithm):
     statistics = ("loss", "target", "value", "entropy", "kl", "reward")
     value_name = "value"
@@ -76,30 +89,31 @@ class PolicyGradient(Algorithm):
         self, learner: Learner, batch: Rollout, learning_rate: Array
     ) -> tuple[Learner, Array, Array]:
         """Some epochs over one rollout. A rollout with no step to learn from changes nothing."""
-        settings, key = self.settings, learner.key
-        judged, lesson = self.judge(learner, batch)
-        has_steps = batch.weight.any()
-        learner = jax.tree.map(partial(jnp.where, has_steps), judged, learner)
+        key, (learner, course) = learner.key, self.prepare(learner, batch)
+        steps = len(course.order)
+
+        def step(index: Array, carry: tuple[Learner, Array]) -> tuple[Learner, Array]:
+            learner, totals = carry
+            gradient, new = self.gradient(learner, course.part(index))
+            totals = jnp.stack([totals[0] + new[0] / steps, jnp.maximum(totals[1], new[1])])
+            return self.apply(learner, gradient, learning_rate), totals
+
+        nothing = np.array([[0], [-np.inf]], np.float32).repeat(len(self.statistics), 1)
+        learner, totals = jax.lax.fori_loop(0, steps * batch.weight.any(), step, (learner, nothing))
+        return learner._replace(key=randomness.advance(key)), batch.weight, totals
+
+    def prepare(self, learner: Learner, rollout: Rollout) -> tuple[Learner, Course]:
+        """Judges the rollout, and deals it into minibatches for every epoch."""
+        settings = self.settings
+        judged, lesson = self.judge(learner, rollout)
+        learner = jax.tree.map(partial(jnp.where, rollout.weight.any()), judged, learner)
         if not settings.recurrent:  # then any steps can share a batch, though a team stays whole
             lesson = jax.tree.map(lambda a: a[None], _joined(lesson, 2))
         pieces = lesson.target.shape[1]
         count = min(max(round(settings.train_every / settings.batch_size), 1), pieces)
-        order = None
-        if count > 1:
-            order = randomness.bits(randomness.fold(key, 0), (settings.epochs, pieces)).argsort(1)
-            order = order[:, : pieces // count * count].reshape(settings.epochs * count, -1)
-
-        def step(index: Array, carry: tuple[Learner, Array]) -> tuple[Learner, Array]:
-            learner, totals = carry
-            part = lesson if order is None else jax.tree.map(lambda a: a[:, order[index]], lesson)
-            gradient, new = self.gradient(learner, part)
-            totals = jnp.stack([totals[0] + new[0] / steps, jnp.maximum(totals[1], new[1])])
-            return self.apply(learner, gradient, learning_rate), totals
-
-        steps = settings.epochs * count
-        nothing = np.array([[0], [-np.inf]], np.float32).repeat(len(self.statistics), 1)
-        learner, totals = jax.lax.fori_loop(0, steps * has_steps, step, (learner, nothing))
-        return learner._replace(key=randomness.advance(key)), batch.weight, totals
+        order = randomness.bits(randomness.fold(learner.key, 0), (settings.epochs, pieces))
+        order = order.argsort(1)[:, : pieces // count * count]
+        return learner, Course(lesson, order.reshape(settings.epochs * count, -1))
 
     def judge(self, learner: Learner, rollout: Rollout) -> tuple[Learner, Lesson]:
         """The lesson, and the learner with its running statistics moved to suit it."""
@@ -165,6 +179,13 @@ class PolicyGradient(Algorithm):
         model = self.policy.apply(learner.models["policy"], gradient, learning_rate)
         return learner._replace(models={"policy": model})
 
+    def blend(self, learner: Learner, judged: Learner, weight: Array) -> Learner:
+        """Takes over `weight` of the running statistics of a learner that has judged a rollout."""
+        mine, theirs = ((each.scalars, each.normalizer) for each in (learner, judged))
+        scalars, normalizer = jax.tree.map(lambda a, b: (1 - weight) * a + weight * b, mine, theirs)
+        updates = self._one_more(learner)
+        return self._in_units(learner._replace(normalizer=normalizer, updates=updates), scalars)
+
     def inspect(
         self, learner: Learner, batch: Rollout
     ) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -206,7 +227,11 @@ class PolicyGradient(Algorithm):
         offset += jnp.maximum(share, _OFFSET_RATE) * error
         variance = (1 - share) * learner.scalars["return_variance"]
         variance += share * jnp.square(returns - offset).mean(where=valid)
-        learner = learner._replace(scalars={"value_offset": offset, "return_variance": variance})
+        return self._in_units(learner, {"value_offset": offset, "return_variance": variance})
+
+    def _in_units(self, learner: Learner, scalars: dict[str, Tensor]) -> Learner:
+        """With a new offset and unit, and a value head that is rescaled to that unit."""
+        (_, old), learner = self._unit(learner), learner._replace(scalars=scalars)
         _, new = self._unit(learner)
         model = self.policy.rescale(learner.models["policy"], old / jnp.where(new > 0, new, 1))
         return learner._replace(models={"policy": model})

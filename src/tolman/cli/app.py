@@ -2,9 +2,7 @@
 
 import io
 import json
-import re
 import sys
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,8 +10,19 @@ import typer
 from typer import Argument, Option
 
 import tolman
-from tolman.cli import imitation
-from tolman.cli.options import ENV_HELP, EnvAgain, EnvArgs, Sets, stored_environment
+from tolman.cli import imitation, sweep
+from tolman.cli.options import (
+    ENV_HELP,
+    Cluster,
+    EnvAgain,
+    EnvArgs,
+    Preset,
+    Sets,
+    Steps,
+    new_folder,
+    read_settings,
+    stored_environment,
+)
 from tolman.errors import SettingError, TolmanError
 
 app = typer.Typer(
@@ -23,21 +32,27 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(sweep.app)
 app.add_typer(imitation.app)
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run's folder.")]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Step the environment in N processes, on Ray.")
+]
 
 
 @app.command()
 def train(
     env: Annotated[str | None, Argument(metavar="ENV", help=ENV_HELP)] = None,
-    preset: Annotated[str | None, Option(help="By default, chosen from the spaces.")] = None,
-    steps: Annotated[str | None, Option(help="The budget, such as 50k or 1M.")] = None,
+    preset: Preset = None,
+    steps: Steps = None,
     seed: Annotated[int | None, Option(help="Fixes the whole run.  [default: 0]")] = None,
     out: Annotated[Path | None, Option(help="The run's folder; by default under runs/.")] = None,
     config: Annotated[Path | None, Option(help="A TOML file; the other options win.")] = None,
     set_: Sets = None,
     env_arg: EnvArgs = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
 ) -> None:
     """Train an agent."""
     from tolman.settings.families import check_names
@@ -45,15 +60,13 @@ def train(
     from tolman.settings.values import read_assignments
 
     stored = RunConfig() if config is None else RunConfig.read(config)
-    settings = read_assignments(set_ or [], "--set")
-    for name in settings.keys() & {"preset", "steps", "seed", "out"}:
-        raise SettingError(f"'{name}' is an option of its own: use --{name}.")
+    settings = read_settings(set_)
     check_names(stored.settings | settings)
     env_args = stored.env_args | read_assignments(env_arg or [], "--env-arg")
     if env is None and (stored.env is None or ":" in stored.env):
         raise SettingError(f"Name the environment: tolman train ENV. {ENV_HELP}")
     env = env or str(stored.env)
-    folder = out or _new_folder(env)
+    folder = out or new_folder(Path(env).name)
 
     from tolman.cli.display import Display
     from tolman.settings.presets import layered
@@ -61,7 +74,7 @@ def train(
     is_as_stored = preset in (None, stored.preset) and steps is None
     base = stored.settings if is_as_stored else stored.chosen_settings()
     tolman.tune_process()
-    with Display(folder, env) as display:
+    with Display(folder, env, cluster) as display:
         display.agent = tolman.train(
             env,
             preset=preset or stored.preset,
@@ -70,6 +83,8 @@ def train(
             out=folder,
             env_args=env_args,
             callback=display,
+            workers=(stored.workers or 0) if workers is None else workers,
+            cluster=cluster,
             **layered(base, settings),
         )
 
@@ -79,13 +94,17 @@ def resume(
     folder: Folder,
     steps: Annotated[str | None, Option(metavar="TOTAL", help="A new total budget.")] = None,
     env: EnvAgain = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
 ) -> None:
     """Go on from a run's last checkpoint."""
     from tolman.cli.display import Display
 
     tolman.tune_process()
-    with Display(folder, env) as display:
-        display.agent = tolman.resume(folder, steps=steps, env=env, callback=display)
+    with Display(folder, env, cluster) as display:
+        display.agent = tolman.resume(
+            folder, steps=steps, env=env, callback=display, workers=workers, cluster=cluster
+        )
 
 
 @app.command("eval")
@@ -149,15 +168,6 @@ def presets(
     from tolman.cli.listing import describe_preset, list_presets
 
     print(list_presets() if name is None else describe_preset(name))
-
-
-def _new_folder(env: str) -> Path:
-    stem = f"{re.sub(r'[^A-Za-z0-9-]+', '-', Path(env).name)}-{time.strftime('%Y%m%d-%H%M%S')}"
-    folder, number = Path("runs", stem), 1
-    while folder.exists():
-        number += 1
-        folder = Path("runs", f"{stem}-{number}")
-    return folder
 
 
 def main() -> None:

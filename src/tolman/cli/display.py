@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 class Display:
     """A callback, and a context that ends by saying what to run next."""
 
-    def __init__(self, folder: Path, env: str | None) -> None:
+    def __init__(self, folder: Path, env: str | None, cluster: str | None = None) -> None:
         self.agent: Agent | None = None
         self._folder = folder
         self._arguments = shlex.join([str(folder), *(["--env", env] if env and ":" in env else [])])
+        self._where = f" --cluster {shlex.quote(cluster)}" if cluster else ""
         self._returns: deque[float] = deque(maxlen=20)
         self._evaluation: Event | None = None
         self._first: tuple[float, int] | None = None
@@ -61,7 +62,8 @@ class Display:
         if self._bar is not None:
             self._bar.stop()
         if kind is KeyboardInterrupt and (self._folder / "last").exists():
-            print(f"Stopped. To go on: tolman resume {self._arguments}", file=sys.stderr)
+            command = f"tolman resume {self._arguments}{self._where}"
+            print(f"Stopped. To go on: {command}", file=sys.stderr)
         if self.agent is None:
             return
         if self._first is None:

@@ -1,5 +1,7 @@
 """The options that several commands share."""
 
+import re
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,10 +14,33 @@ EnvAgain = Annotated[str | None, Option(help="The environment, if it is your own
 EnvArgs = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the environment.")
 ]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run the workers on this Ray cluster: HOST:PORT.")
+]
+Preset = Annotated[str | None, Option(help="By default, chosen from the spaces.")]
+Steps = Annotated[str | None, Option(help="The budget, such as 50k or 1M.")]
 Sets = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="A setting; `tolman presets NAME` lists them."),
 ]
+
+
+def read_settings(assignments: list[str] | None) -> dict[str, Any]:
+    from tolman.settings.values import read_assignments
+
+    settings = read_assignments(assignments or [], "--set")
+    for name in settings.keys() & {"preset", "steps", "seed", "out", "workers", "cluster"}:
+        raise SettingError(f"'{name}' is an option of its own: use --{name}.")
+    return settings
+
+
+def new_folder(name: str) -> Path:
+    stem = f"{re.sub(r'[^A-Za-z0-9-]+', '-', name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    folder, number = Path("runs", stem), 1
+    while folder.exists():
+        number += 1
+        folder = Path("runs", f"{stem}-{number}")
+    return folder
 
 
 def stored_environment(

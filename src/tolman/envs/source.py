@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
@@ -15,7 +16,7 @@ from tolman.envs.compiled import CompiledEnv, GymnasiumAdapter
 from tolman.envs.compiled_team import CompiledTeam, PettingZooAdapter
 from tolman.envs.copies import Copies, ListCopies, VectorCopies
 from tolman.envs.layout import Layout
-from tolman.envs.names import find
+from tolman.envs.names import find, names_code
 from tolman.envs.parallel import TeamCopies, refuse_turns, team_of
 from tolman.envs.tasks import HELD_OUT_ARGS
 from tolman.envs.team import Team
@@ -47,6 +48,8 @@ class Source:
                 "Python, pass an instance, or a function that makes one without arguments."
             )
         found = find(env) if isinstance(env, str) else env
+        self.portable = _portable(env, found)
+        """What another process can make the environment from."""
         if isinstance(found, EnvSpec):
             if _is_native_atari(found, self.env_args):
                 self.atari = AtariGame(found.kwargs, self.env_args)
@@ -204,6 +207,16 @@ class Source:
                 f"{label} gave a {type(env).__name__}, not a Gymnasium or PettingZoo environment."
             )
         return env
+
+
+def _portable(env: Any, found: Any) -> Any:
+    """An id may have been registered by code that only this process has run."""
+    if not isinstance(env, str) or names_code(env):
+        return env
+    if isinstance(found, EnvSpec) and str(found.entry_point).startswith("__main__:"):
+        creator: Any = load_env_creator(str(found.entry_point))
+        return replace(found, entry_point=creator)
+    return found
 
 
 def _is_native_atari(spec: EnvSpec, env_args: Mapping[str, Any]) -> bool:

@@ -54,10 +54,11 @@ class Ring(ABC):
         rows = jax.jit(lambda: self.packing.zeros(self.length, self.lanes, xp=jnp))()
         return Memory(rows, jax.device_put(self.empty_ledger()))
 
-    def add(self, memory: Memory, row: Row, present: Array) -> Memory:
-        """Appends `row` [lanes] to the lanes that are `present` [lanes]."""
-        cursor, laps = memory.ledger.clock
-        lane = np.arange(self.lanes, dtype=np.int32)
+    def add(self, memory: Memory, row: Row, present: Array, lane: Tensor = None) -> Memory:
+        """Appends `row` [L] where it is `present` [L]: to all lanes, or to those in `lane` [L]."""
+        which = slice(None) if lane is None else lane
+        lane = np.arange(self.lanes, dtype=np.int32) if lane is None else lane
+        cursor, laps = memory.ledger.clock[:, which]
         # An agent that was loaded without its memory may be in the middle of an episode.
         row = row._replace(first=row.first | ((cursor | laps) == 0))
         slot = jnp.where(present, cursor, self.length)
@@ -66,7 +67,13 @@ class Ring(ABC):
             memory.rows,
             self.packing.pack(row),
         )
-        clock = self._advance(cursor, laps, present)
+        if not isinstance(which, slice):  # the ledger keeps account of every lane
+
+            def spread(flags: Array) -> Array:
+                return jnp.zeros(self.lanes, bool).at[lane].set(flags)
+
+            row, present = row._replace(first=spread(row.first)), spread(present)
+        clock = self._advance(memory.ledger.clock, present)
         return Memory(rows, self._note(memory.ledger, row, present)._replace(clock=clock))
 
     @abstractmethod
@@ -82,10 +89,11 @@ class Ring(ABC):
 
     @abstractmethod
     def _note(self, ledger: Ledger, row: Row, present: Array) -> Ledger:
-        """Notes a row that is about to be written at the cursors."""
+        """Notes a row that is about to be written at the cursors. It may read only its flags."""
 
-    def _advance(self, cursor: Array, laps: Array, present: Array) -> Array:
+    def _advance(self, clock: Array, present: Array) -> Array:
         """The clock once a row is written. In a full ring of blocks, each new block is a lap."""
+        cursor, laps = clock
         wraps, start = present & (cursor == self.length - 1), jnp.zeros_like(cursor)
         if self.block:
             wraps |= present & (laps > 0) & ((cursor + 1) % self.block == 0)

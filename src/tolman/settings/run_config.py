@@ -20,6 +20,7 @@ class RunConfig(Strict):
     preset: str | None = None
     steps: Positive | None = None
     seed: Count = 0
+    workers: Positive | None = None  # but no cluster: a file never chooses where code is sent
     situation: str | None = None  # for which the preset filled in a complete config
     env_args: dict[str, Any] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)

@@ -1,5 +1,6 @@
 """The layout of a run's folder."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,14 @@ class RunFolder:
                     f"{self.path} already holds a run ({taken.name}). Choose another folder, or "
                     "go on with that run by `tolman resume`."
                 )
+
+    def clear_unstarted(self) -> None:
+        """Removes what a run wrote if it died before its first checkpoint, which is of step 0."""
+        with self.locked(), explaining("write to", self.path):
+            if not (self.last / MANIFEST).is_file():
+                self.config.unlink(missing_ok=True)
+                self.metrics.unlink(missing_ok=True)
+                shutil.rmtree(self.last, ignore_errors=True)
 
     def check_holds_no_run(self) -> None:
         if (self.path / MANIFEST).is_file():

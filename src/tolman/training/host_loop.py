@@ -1,21 +1,35 @@
 """The training loop for environments that run in Python."""
 
 import time
+from contextlib import AbstractContextManager
 
 import numpy as np
 
+from tolman.agent.engine import Engine
 from tolman.agent.loops import Loops
 from tolman.envs.copies import Copies
+from tolman.envs.source import Source
 from tolman.experience import Tensor
 from tolman.training.trace import Trace, env_seeds, within_budget
 
 _LONGEST_STRETCH = 0.2  # seconds
 
 
+def training_copies(engine: Engine, source: Source) -> AbstractContextManager[Copies]:
+    blueprint, settings = engine.blueprint, engine.settings
+    return source.copies(
+        blueprint.layout,
+        settings.num_envs,
+        blueprint.atari,
+        limit=settings.max_episode_steps,
+        life_loss=settings.life_loss,
+    )
+
+
 class HostLoop:
     def __init__(self, loops: Loops, copies: Copies, total: int) -> None:
-        self._engine, self._copies, self._total = loops.engine, copies, total
-        self._driver = loops.start_recording(copies.count)
+        self._engine, self._copies, self.total = loops.engine, copies, total
+        self.driver = loops.start_recording(copies.count)
         self._learnt: Tensor = None
 
     def start(self, seed: int) -> None:
@@ -23,11 +37,11 @@ class HostLoop:
 
     def advance(self, until: int) -> Trace:
         """Steps until the count reaches `until`, an episode ends, or a moment has passed."""
-        copies, driver, clock = self._copies, self._driver, self._engine.clock
+        copies, driver, clock = self._copies, self.driver, self._engine.clock
         deadline = time.monotonic() + _LONGEST_STRETCH
         steps = []
         while True:
-            active = within_budget(copies.ready, self._total - clock.steps, copies.layout.seats)
+            active = within_budget(copies.ready, self.total - clock.steps, copies.layout.seats)
             epsilon = clock.epsilon
             chosen = driver.act(copies.percept, active)
             team = () if driver.joined is None else (driver.row.alive.copy(), driver.joined)

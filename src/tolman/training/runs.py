@@ -20,6 +20,7 @@ from tolman.settings.values import read_count
 from tolman.storage.checkpoint import read_manifest, write_atomically
 from tolman.storage.run_folder import RunFolder
 from tolman.training.compiled_loop import CompiledLoop
+from tolman.training.distributed.cluster import Placement
 from tolman.training.supervisor import Callback, Supervisor
 
 
@@ -34,6 +35,7 @@ def train(
     env_args: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
     workers: int = 0,
+    cluster: str | None = None,
     **settings: Any,
 ) -> Agent:
     """Trains for `steps` environment steps, and returns the final agent, frozen.
@@ -41,10 +43,10 @@ def train(
     `env` is a Gymnasium id, `module:Id-v0`, `file.py:factory`, `module:factory`, a function that
     makes an environment, or an instance. `out` is the run's folder; without it nothing is written.
     `agent` is trained `steps` further. `callback` is given an `Event` for each line of metrics.
+    `workers` processes step the environment, on a private Ray or on the one at `cluster`.
     Every other keyword is a setting.
     """
-    if workers:
-        raise SettingError("This version of Tolman trains in one process: leave `workers` out.")
+    placement = Placement.of(workers, cluster)
     if agent is not None and not isinstance(agent, Agent):
         raise SettingError(f"agent takes an Agent, not {agent!r}. `tolman.load` opens one.")
     if callback is not None and not callable(callback):
@@ -62,7 +64,8 @@ def train(
         else:
             _move_into(agent, source)
         further = agent._blueprint.budget if steps is None else read_count("steps", steps)
-        config = config_of(agent._blueprint, source, agent.steps + further, seed)
+        total = agent.steps + further
+        config = config_of(agent._blueprint, source, total, seed, placement.workers)
 
         def claim_folder() -> None:
             if folder is not None:
@@ -70,7 +73,7 @@ def train(
                 folder.check_unused()
                 write_atomically(folder.config, config.to_toml().encode())
 
-        Supervisor(agent, source, agent.steps + further, seed, folder, callback).run(claim_folder)
+        Supervisor(agent, source, total, seed, folder, callback, placement).run(claim_folder)
     return agent
 
 
@@ -82,15 +85,19 @@ def resume(
     callback: Callback | None = None,
     network: UserNetwork | None = None,
     encoder: UserNetwork | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
 ) -> Agent:
     """Goes on from a run's last checkpoint, to its budget or to a new total of `steps`.
 
-    An environment, a network or an encoder that is your own code must be passed again.
+    An environment, a network or an encoder that is your own code must be passed again, and so
+    must a `cluster`. The run keeps its number of `workers` unless given another, which may be 0.
     """
     run = RunFolder(Path(folder))
     run.check_is_run()
     with run.locked():
         config = RunConfig.read(run.config)
+        placement = Placement.of((config.workers or 0) if workers is None else workers, cluster)
         progress = read_manifest(run.last)["run"]
         if progress is None:
             raise StorageError(f"{run.last} was replaced by `save`. Use train(env, agent=...).")
@@ -104,9 +111,11 @@ def resume(
                     "that it has done."
                 )
             if total > agent.steps:
-                text = config.model_copy(update={"steps": total}).to_toml().encode()
-                supervisor = Supervisor(agent, source, total, config.seed, run, callback, progress)
-                supervisor.run(lambda: write_atomically(run.config, text))
+                changes = {"steps": total, "workers": placement.workers or None}
+                text = config.model_copy(update=changes).to_toml().encode()
+                Supervisor(
+                    agent, source, total, config.seed, run, callback, placement, progress
+                ).run(lambda: write_atomically(run.config, text))
     return agent
 
 
@@ -134,16 +143,19 @@ def train_seeds(
         for agent, seed in zip(agents, seeds, strict=True):
             agent.learning = False
             if agent.steps < total:
-                Supervisor(agent, source, total, seed, None, None).run()
+                Supervisor(agent, source, total, seed, None, None, Placement()).run()
     return agents
 
 
-def config_of(blueprint: Blueprint, source: Source, steps: int, seed: int) -> RunConfig:
+def config_of(
+    blueprint: Blueprint, source: Source, steps: int, seed: int, workers: int = 0
+) -> RunConfig:
     return RunConfig(
         env=source.name,
         preset=blueprint.preset,
         steps=steps,
         seed=seed,
+        workers=workers or None,
         situation=str(blueprint.situation),
         env_args=source.env_args,
         settings=blueprint.settings.model_dump(),

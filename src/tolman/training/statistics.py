@@ -1,6 +1,6 @@
 """Sums a loop's traces up into the lines of `metrics.jsonl`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -27,6 +27,8 @@ class Episodes:
         self._first_value = np.zeros(copies)
 
     def add(self, trace: Trace) -> Iterator[dict[str, Any]]:
+        if trace.abandoned is not None:
+            self._open[:, trace.abandoned] = 0
         each = np.empty((len(trace.step), *self._open.shape))
         each[:, 0], each[:, 1], each[:, 2] = trace.reward, 1, trace.value
         each[:, 3], each[:, 4] = trace.statistics[:, 0, :1], trace.statistics[:, 0, -1:]
@@ -67,8 +69,9 @@ class Episodes:
 class Interval:
     """One line for the learning since the last."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, inspect: Callable[[], Any]) -> None:
+        """`inspect` is the engine's, or stands in for it where the rollouts are elsewhere."""
+        self._engine, self._inspect = engine, inspect
         self._totals = engine.system.no_statistics.astype(float)
 
     def add(self, trace: Trace) -> None:
@@ -97,7 +100,7 @@ class Interval:
 
     def _insides(self) -> dict[str, Any]:
         engine = self._engine
-        (outputs, activations), learner = engine.inspect(), engine.get_learner()
+        (outputs, activations), learner = self._inspect(), engine.get_learner()
         record: dict[str, Any] = {name: a.mean(0).tolist() for name, a in outputs.items()}
         arrays = {f"activations/{name}": values for name, values in activations.items()}
         for part, model in learner.models.items():

@@ -1,21 +1,26 @@
 """Runs a loop to its budget, and does what falls due: lines, evaluations and checkpoints."""
 
+import logging
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tolman.agent import saving
 from tolman.agent.agent import Agent
 from tolman.envs.source import Source
+from tolman.settings.presets import is_asynchronous
 from tolman.storage.metrics import MetricsLog
 from tolman.storage.run_folder import RunFolder
 from tolman.training.compiled_loop import CompiledLoop
-from tolman.training.evaluation import play
-from tolman.training.host_loop import HostLoop
+from tolman.training.distributed.cluster import Placement
+from tolman.training.distributed.loop import RayLoop, ray_loop
+from tolman.training.evaluation import Score, play
+from tolman.training.host_loop import HostLoop, training_copies
 from tolman.training.statistics import Episodes, Interval
 
 _SAVE_SECONDS = 60.0
@@ -39,6 +44,7 @@ class Event:
 
 
 Callback = Callable[[Event], object]
+Loop = HostLoop | CompiledLoop | RayLoop
 
 
 class Supervisor:
@@ -50,11 +56,13 @@ class Supervisor:
         seed: int,
         folder: RunFolder | None,
         callback: Callback | None,
+        placement: Placement,
         progress: Mapping[str, Any] | None = None,
     ) -> None:
         """`progress` is what an earlier supervisor of this run saved."""
         self._agent, self._engine, self._source = agent, agent._engine, source
         self._total, self._seed, self._folder, self._callback = total, seed, folder, callback
+        self._placement = placement
         self._progress: dict[str, Any] = dict(progress or NO_PROGRESS)
         self._started = time.monotonic() - self._progress["seconds"]
         self._saved_at = time.monotonic()
@@ -81,30 +89,29 @@ class Supervisor:
         if self._interrupted:
             raise KeyboardInterrupt
 
-    def _make_loop(self, stack: ExitStack) -> tuple[HostLoop | CompiledLoop, int]:
-        engine, source, settings = self._engine, self._source, self._engine.settings
+    def _make_loop(self, stack: ExitStack) -> tuple[Loop, int]:
+        """Also gives its number of copies."""
+        engine, source, loops = self._engine, self._source, self._agent._loops
+        if self._placement:
+            loop = stack.enter_context(ray_loop(loops, source, self._total, self._placement))
+            return loop, loop.copies
+        if is_asynchronous(preset := self._agent.preset):
+            logging.getLogger("tolman").warning(
+                f"Without workers, '{preset}' is updating synchronously. For A3C itself, use "
+                "--workers N (in Python, workers=N)."
+            )
         if source.compiled is not None and CompiledLoop.suits(engine):
-            return CompiledLoop(
-                [self._agent._loops], source.compiled, self._total
-            ), settings.num_envs
-        making = source.copies(
-            engine.blueprint.layout,
-            settings.num_envs,
-            engine.blueprint.atari,
-            limit=settings.max_episode_steps,
-            life_loss=settings.life_loss,
-        )
-        copies = stack.enter_context(making)
-        return HostLoop(
-            self._agent._loops, copies, self._total
-        ), copies.count // copies.layout.seats
+            return CompiledLoop([loops], source.compiled, self._total), engine.settings.num_envs
+        copies = stack.enter_context(training_copies(engine, source))
+        return HostLoop(loops, copies, self._total), copies.count // copies.layout.seats
 
-    def _supervise(self, loop: HostLoop | CompiledLoop, count: int) -> None:
+    def _supervise(self, loop: Loop, count: int) -> None:
         clock, settings = self._engine.clock, self._engine.settings
         is_watched = self._folder is not None or self._callback is not None
         value_name = self._engine.system.algorithm.value_name
         episodes = Episodes(count, self._progress["episodes"], value_name)
-        interval = Interval(self._engine)
+        crew = loop if isinstance(loop, RayLoop) else None
+        interval = Interval(self._engine, (crew or self._engine).inspect)
         eval_every = settings.eval_every if self._source.can_copy else 0
 
         def next_multiple(period: int) -> int:
@@ -120,18 +127,18 @@ class Supervisor:
                 self._emit(record)
             self._progress["episodes"] = episodes.count
             if clock.steps >= log_at:
-                self._emit(interval.close())
+                self._emit(interval.close() | (crew.figures() if crew else {}))
             if eval_every and clock.steps >= eval_at and not self._interrupted:
-                self._evaluate()
+                self._evaluate(crew.play if crew else partial(play, self._engine, self._source))
             if time.monotonic() - self._saved_at > _SAVE_SECONDS:
                 self._save()
 
-    def _evaluate(self) -> None:
+    def _evaluate(self, player: Callable[[int, tuple[int, ...], int], Score]) -> None:
         engine, settings = self._engine, self._engine.settings
         # Without a time limit, an evaluation takes at most as many steps as training between two.
         limit = max(settings.eval_every // settings.eval_episodes, 1000)
         entropy = (self._seed, 5, engine.clock.steps)
-        score = play(engine, self._source, settings.eval_episodes, entropy, limit)
+        score = player(settings.eval_episodes, entropy, limit)
         best = self._progress["best"]
         if self._folder is not None and (best is None or score.mean >= best):
             saving.save(self._agent._loops, self._folder.best, replay=False)

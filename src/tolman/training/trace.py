@@ -20,6 +20,14 @@ class Trace(NamedTuple):
     alive: Tensor = None  # bool [T, B]: the members of a team that acted
     joined: Tensor = None  # [T, B]: those that did for the first time
     earned: Tensor = None  # [T, B]: where an episode ended, its rewards from a predictor
+    abandoned: Tensor = None  # bool [B]: the open episodes were lost with their worker
+
+    @staticmethod
+    def concatenate(traces: list["Trace"]) -> "Trace":
+        if traces[-1].earned is not None:  # it is None until an episode has ended
+            traces = [t._replace(earned=0 * t.reward) if t.earned is None else t for t in traces]
+        columns = zip(*traces, strict=True)
+        return Trace(*(None if parts[0] is None else np.concatenate(parts) for parts in columns))
 
     def by_team(self, seats: int) -> "Trace":
         """With one lane for each copy: its members' mean value, and the sum of their rewards."""

@@ -1,9 +1,10 @@
 """Presets: one TOML file each, beside this one.
 
 A file has a `description`, an `algorithm`, a default budget of `steps`, optionally the kind of
-observation that it `needs`, whether it is `only_for_teams` or `needs_expert`, a preset that it
-`extends`, and tables of settings, applied in this order where they fit: `settings`, `images`,
-`atari`, `continuous` and `recurrent`. A count may be `{share, min, max}`: a share of the budget.
+observation that it `needs`, whether it is `only_for_teams`, `needs_expert` or is `asynchronous`, a
+preset that it `extends`, and tables of settings, applied in this order where they fit: `settings`,
+`images`, `atari`, `continuous` and `recurrent`. A count may be `{share, min, max}`: a share of the
+budget.
 """
 
 import tomllib
@@ -44,6 +45,7 @@ class Preset:
     needs: Literal["any", "vectors", "images"] = "any"
     only_for_teams: bool = False
     needs_expert: bool = False
+    asynchronous: bool = False  # it is what its name says only with workers
     settings: dict[str, Any] = field(default_factory=dict)
     images: dict[str, Any] = field(default_factory=dict)
     atari: dict[str, Any] = field(default_factory=dict)
@@ -150,6 +152,10 @@ def find_preset(name: str) -> Preset:
             f"The presets are: {', '.join(names)}."
         )
     return Preset(name, **_read(name))
+
+
+def is_asynchronous(name: str) -> bool:
+    return name in preset_names() and find_preset(name).asynchronous
 
 
 def _read(name: str) -> dict[str, Any]:

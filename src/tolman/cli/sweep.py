@@ -1,0 +1,82 @@
+"""The command that runs seeds and a grid of settings."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from tolman.cli.options import (
+    ENV_HELP,
+    Cluster,
+    EnvArgs,
+    Preset,
+    Sets,
+    Steps,
+    new_folder,
+    read_settings,
+)
+
+if TYPE_CHECKING:
+    from tolman.tools.sweep.plan import Trial
+
+app = typer.Typer()
+
+
+@app.command()
+def sweep(
+    env: Annotated[str, Argument(metavar="ENV", help=ENV_HELP)],
+    grid: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=A,B", help="Values to try of a setting, `preset` or `steps`."),
+    ] = None,
+    seeds: Annotated[int, Option(metavar="N", min=1, help="Run seeds 0 to N - 1 of each.")] = 3,
+    preset: Preset = None,
+    steps: Steps = None,
+    out: Annotated[Path | None, Option(help="The sweep's folder. Give it again to go on.")] = None,
+    set_: Sets = None,
+    env_arg: EnvArgs = None,
+    episodes: Annotated[int, Option(min=1, help="Episodes that score each final policy.")] = 100,
+    jobs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Runs at a time; by default one a core.")
+    ] = None,
+    workers: Annotated[int, Option(metavar="N", help="Runs at a time, on Ray.")] = 0,
+    cluster: Cluster = None,
+) -> None:
+    """Train seeds and a grid of settings, and find the best."""
+    from tolman.settings.run_config import RunConfig
+    from tolman.settings.values import read_assignments, read_count
+    from tolman.tools.sweep import results, running
+    from tolman.tools.sweep.plan import Plan, read_grid
+    from tolman.training.distributed.cluster import Placement
+
+    base = RunConfig(
+        env=env,
+        preset=preset,
+        steps=None if steps is None else read_count("steps", steps),
+        env_args=read_assignments(env_arg or [], "--env-arg"),
+        settings=read_settings(set_),
+    )
+    folder = out.expanduser() if out else new_folder(f"sweep-{Path(env).name}")
+    plan = Plan(base, read_grid(grid or []), seeds, episodes, folder)
+    again = shlex.join(["tolman", *sys.argv[1:], *([] if out else ["--out", str(folder)])])
+
+    def report(trial: "Trial", failure: str | None) -> None:
+        outcome = f"failed. {failure}" if failure else f"{trial.score:.6g}"
+        print(f"{trial.folder}: {outcome}", flush=True)
+
+    try:
+        running.run_sweep(plan, jobs, Placement.of(workers, cluster), report)
+    except KeyboardInterrupt:
+        print(f"Stopped. To go on: {again}", file=sys.stderr)
+        raise
+    ranking = results.conclude(plan)
+    print(results.table(ranking))
+    if ranking[0].finished:
+        best = shlex.join([env, "--config", str(folder / "best.toml")])
+        print(f"Next: tolman train {best}")
+    if any(None in result.scores for result in ranking):
+        print(f"Each failed run has an output.txt. To try them again: {again}", file=sys.stderr)
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""`tolman sweep`: runs over seeds and a grid of settings."""

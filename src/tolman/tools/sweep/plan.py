@@ -1,0 +1,155 @@
+"""Which runs a sweep consists of, and where each is kept."""
+
+import json
+import math
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from tolman.errors import SettingError, StorageError
+from tolman.settings.families import check_names
+from tolman.settings.presets import layered
+from tolman.settings.run_config import RunConfig
+from tolman.settings.values import read_assignments, read_count
+from tolman.storage.checkpoint import explaining, write_atomically
+
+_MOST_RUNS = 10_000
+_LONGEST_NAME = 80
+_ARGUMENTS = ("preset", "steps")  # of a run, which a grid may vary like its settings
+_FORMAT = 1
+
+Variant = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run, and the evaluation after it."""
+
+    config: RunConfig
+    episodes: int
+    folder: Path
+
+    @property
+    def score_file(self) -> Path:
+        return self.folder / "score.json"
+
+    @property
+    def log_file(self) -> Path:
+        return self.folder / "output.txt"
+
+    @property
+    def score(self) -> float | None:
+        """None until the trial has finished."""
+        try:
+            return float(json.loads(self.score_file.read_bytes())["mean"])
+        except FileNotFoundError:
+            return None
+        except (ValueError, LookupError, TypeError):
+            raise StorageError(f"{self.score_file} is damaged. Delete it to score again.") from None
+
+
+@dataclass(frozen=True)
+class Plan:
+    base: RunConfig
+    grid: Mapping[str, list[Any]]
+    seeds: int
+    episodes: int
+    folder: Path
+
+    def __post_init__(self) -> None:
+        check_names((self.base.settings.keys() | self.grid.keys()) - set(_ARGUMENTS))
+        fixed = [*self.base.settings, *(a for a in _ARGUMENTS if getattr(self.base, a) is not None)]
+        for name in self.grid.keys() & fixed:
+            raise SettingError(f"'{name}' is in the grid, so it cannot also have one value.")
+        if (runs := self.seeds * math.prod(map(len, self.grid.values()))) > _MOST_RUNS:
+            raise SettingError(f"That is {runs:,} runs, and a sweep takes at most {_MOST_RUNS:,}.")
+
+    @property
+    def variants(self) -> list[Variant]:
+        return [dict(zip(self.grid, each, strict=True)) for each in product(*self.grid.values())]
+
+    def trials(self, variant: Variant) -> list[Trial]:
+        arguments = {name: variant[name] for name in _ARGUMENTS if name in variant}
+        varied = {name: value for name, value in variant.items() if name not in _ARGUMENTS}
+        arguments["settings"] = layered({}, self.base.settings | varied)
+        return [
+            Trial(
+                self.base.model_copy(update=arguments | {"seed": seed}),
+                self.episodes,
+                self.folder / _folder_name(variant) / f"seed-{seed}",
+            )
+            for seed in range(self.seeds)
+        ]
+
+    def claim_folder(self) -> None:
+        """A sweep may go on with more seeds and another grid, but all else has to stay."""
+        file, base = self.folder / "sweep.json", self.base
+        fixed = {"env": base.env, "preset": base.preset, "steps": base.steps}
+        fixed |= {"--set": _text(base.settings), "--env-arg": _text(base.env_args)}
+        fixed |= {"episodes": self.episodes}
+        if not file.exists():
+            if any(not path.name.startswith(".") for path in self.folder.iterdir()):
+                raise StorageError(f"{self.folder} holds something else. Choose a new folder.")
+            write_atomically(file, json.dumps({"format": _FORMAT, "fixed": fixed}).encode())
+        with explaining("read", file):
+            try:
+                stored = json.loads(file.read_bytes())
+                version, earlier = stored["format"], dict(stored["fixed"])
+            except (ValueError, LookupError, TypeError):
+                raise StorageError(f"{file} is damaged.") from None
+        if version != _FORMAT:
+            raise StorageError(f"{file} has format {version}. Upgrade Tolman to go on with it.")
+        for name in (name for name in fixed if earlier.get(name) != fixed[name]):
+            raise SettingError(
+                f"The sweep in {self.folder} has {name} {earlier.get(name) or 'unset'}, not "
+                f"{fixed[name] or 'unset'}. Only its seeds and its grid may change."
+            )
+
+
+def read_grid(assignments: list[str]) -> dict[str, list[Any]]:
+    """Reads `key=a,b` words. A value that is itself a list goes in brackets."""
+    grid: dict[str, list[Any]] = {}
+    for assignment in assignments:
+        key, _, text = (part.strip() for part in assignment.partition("="))
+        words = [word for word in _split(text) if word.strip()]
+        if not key or not words:
+            raise SettingError(f"--grid takes key=value,value, not '{assignment}'.")
+        if key in ("seed", "seeds"):
+            raise SettingError("Seeds are an option of their own: use --seeds N.")
+        values = grid.setdefault(key, [])
+        for word in words:
+            value = read_assignments([f"{key}={word}"], "--grid")[key]
+            value = read_count(key, value) if key == "steps" else value
+            values += [value] * (value not in values)
+    return grid
+
+
+def describe(variant: Variant) -> str:
+    return _text(variant) or "defaults"
+
+
+def _text(values: Mapping[str, Any]) -> str:
+    pairs = sorted(values.items())
+    return " ".join(f"{name}={str(value).replace(', ', ',')}" for name, value in pairs)
+
+
+def _folder_name(variant: Variant) -> str:
+    name = describe(variant).replace(" ", ",")
+    safe = re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", name)[:_LONGEST_NAME]
+    return safe if safe == name else f"{safe}-{zlib.crc32(name.encode()):08x}"
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are outside all brackets."""
+    words, depth = [""], 0
+    for character in text:
+        depth += (character in "[(") - (character in "])")
+        if character == "," and not depth:
+            words.append("")
+        else:
+            words[-1] += character
+    return words

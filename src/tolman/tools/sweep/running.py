@@ -1,0 +1,112 @@
+"""Runs a sweep's unfinished trials, several at a time, here or on Ray."""
+
+import io
+import os
+import shutil
+import tempfile
+import threading
+import zipfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import tolman
+from tolman.agent.blueprint import for_source
+from tolman.envs.source import Source
+from tolman.errors import SettingError, TolmanError
+from tolman.storage.checkpoint import explaining
+from tolman.storage.run_folder import RunFolder
+from tolman.tools.sweep import trial as one
+from tolman.tools.sweep.plan import Plan, Trial, describe
+from tolman.tools.sweep.remote import run_on_node
+from tolman.training.distributed.cluster import Cluster, Placement, connected
+
+_STOPPING_SECONDS = 60  # for a run on Ray to write its checkpoint
+
+Runner = Callable[[Trial, threading.Event], str | None]
+
+
+def run_sweep(
+    plan: Plan, jobs: int | None, placement: Placement, report: Callable[[Trial, str | None], None]
+) -> None:
+    """`report` is given each trial as it ends, and the cause if it failed."""
+    if jobs is not None and placement:
+        raise SettingError("--jobs is for local processes. On Ray, --workers says how many run.")
+    _check_variants(plan)
+    with RunFolder(plan.folder).locked(), ExitStack() as stack:
+        plan.claim_folder()
+        by_seed = zip(*map(plan.trials, plan.variants), strict=True)
+        waiting = [trial for trials in by_seed for trial in trials if trial.score is None]
+        if not waiting:
+            return
+        runner: Runner
+        if placement:
+            cluster = stack.enter_context(connected(placement, _arguments(waiting)))
+            runner, jobs = (
+                partial(_run_on_ray, cluster),
+                placement.workers or cluster.free_cpus or 1,
+            )
+        else:
+            cores = os.cpu_count() or 1
+            jobs = min(jobs or cores, len(waiting))
+            runner = partial(one.run, threads=1 if 2 * jobs > cores else None)
+        pool, stop = ThreadPoolExecutor(jobs), threading.Event()
+        try:
+            running = {pool.submit(runner, trial, stop): trial for trial in waiting}
+            for finished in as_completed(running):
+                report(running[finished], finished.result())
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            stop.set()
+            pool.shutdown()
+
+
+def _check_variants(plan: Plan) -> None:
+    """So that a mistake stops the sweep before its first run."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the runs may share a GPU
+    with Source(plan.base.env, plan.base.env_args) as source:
+        for variant in plan.variants:
+            config = plan.trials(variant)[0].config
+            try:
+                for_source(source, config.preset, config.steps, 0, config.settings)
+            except TolmanError as error:
+                which = f"With {describe(variant)}: " if variant else ""
+                raise type(error)(f"{which}{error}") from None
+
+
+def _arguments(trials: list[Trial]) -> Iterator[object]:
+    configs = [trial.config for trial in trials]
+    values = (v for c in configs for v in (*c.env_args.values(), *c.settings.values()))
+    yield from {value for value in values if isinstance(value, str)}
+
+
+def _run_on_ray(cluster: Cluster, trial: Trial, stop: threading.Event) -> str | None:
+    ray, env = cluster.ray, cluster.name_for(str(trial.config.env))
+    sent = replace(trial, config=trial.config.model_copy(update={"env": env}))
+    task = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(run_on_node)
+    call = task.remote(sent, tolman.__version__, cluster.surroundings)
+    while not ray.wait([call], timeout=0.2)[0]:
+        if stop.is_set():
+            ray.cancel(call)
+            ray.wait([call], timeout=_STOPPING_SECONDS)
+            return "Stopped."
+    try:
+        failure, archive = ray.get(call)
+    except ray.exceptions.RayError as error:
+        return str(error).strip().splitlines()[-1]
+    if archive is not None:
+        _unpack(archive, trial.folder)
+    return None if failure is None else str(failure)
+
+
+def _unpack(archive: bytes, folder: Path) -> None:
+    """The score appears only with the whole run."""
+    with explaining("write to", folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+            zipfile.ZipFile(io.BytesIO(archive)).extractall(Path(scratch, "run"))
+            shutil.rmtree(folder, ignore_errors=True)
+            Path(scratch, "run").rename(folder)

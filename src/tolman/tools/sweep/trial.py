@@ -1,0 +1,74 @@
+"""Runs one trial in a process of its own, so that no crash or leak reaches the others."""
+
+import _thread
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+
+import tolman
+from tolman.errors import TolmanError
+from tolman.storage.checkpoint import MANIFEST, explaining, write_atomically
+from tolman.storage.run_folder import RunFolder
+from tolman.tools.sweep.plan import Trial
+
+_EVALUATION_SEED = 10**6  # plus the run's own
+
+
+def run(trial: Trial, stop: threading.Event, threads: int | None = None) -> str | None:
+    """Gives the cause if it fails. Closing its input, as a dying parent does too, interrupts it."""
+    variables = dict(os.environ) | ({"PJRT_NPROC": str(threads)} if threads else {})
+    with explaining("write to", trial.folder):
+        trial.folder.mkdir(parents=True, exist_ok=True)
+        log = trial.log_file.open("ab")
+    command = [sys.executable, "-P", "-m", __name__]
+    pipes = {"stdin": subprocess.PIPE, "stdout": log.fileno(), "stderr": log.fileno()}
+    # In a session of its own, a terminal's Ctrl-C reaches it once, not twice.
+    with log, subprocess.Popen(command, env=variables, start_new_session=True, **pipes) as child:  # type: ignore[call-overload]
+        pickle.dump(trial, child.stdin)
+        child.stdin.flush()
+        while child.poll() is None and not stop.wait(0.1):
+            pass
+    if not child.returncode:
+        return None
+    lines = trial.log_file.read_text(errors="replace").strip().splitlines()
+    return (
+        lines[-1] if lines and child.returncode > 0 else f"It ended with status {child.returncode}."
+    )
+
+
+def _train_and_score(trial: Trial) -> None:
+    config, folder = trial.config, RunFolder(trial.folder)
+    tolman.tune_process()
+    if (folder.last / MANIFEST).is_file():
+        agent = tolman.resume(folder.path, env=config.env)
+    else:
+        folder.clear_unstarted()
+        arguments = config.model_dump(include={"preset", "steps", "seed"}) | config.settings
+        agent = tolman.train(config.env, out=folder.path, env_args=config.env_args, **arguments)
+    seed = _EVALUATION_SEED + config.seed
+    score = tolman.evaluate(
+        agent, config.env, episodes=trial.episodes, seed=seed, env_args=config.env_args
+    )
+    result = {"mean": score.mean, "returns": score.returns.tolist(), "steps": agent.steps}
+    write_atomically(trial.score_file, json.dumps(result).encode())
+
+
+def _interrupt_at_end_of_input(pipe: int) -> None:
+    os.read(pipe, 1)
+    _thread.interrupt_main()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
+    given = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_interrupt_at_end_of_input, args=[os.dup(0)], daemon=True).start()
+    try:
+        _train_and_score(given)
+    except TolmanError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Stopped.")
