@@ -56,7 +56,7 @@ SYSTEMS = {
 
 def at_random(env: str, episodes: int = 200) -> float:
     with Source(env) as source:
-        game, returns = source._example, [0.0] * episodes
+        game, returns = source.example, [0.0] * episodes
         game.action_space.seed(0)
         for episode in range(episodes):
             game.reset(seed=episode)
@@ -70,7 +70,7 @@ def at_random(env: str, episodes: int = 200) -> float:
 def deepest_losses(updates: int = 30) -> list[float]:
     """ResNet-152 on one batch of 16 rendered steps of random play that ended their episodes."""
     with Source(f"{OWN}:rendered_catch") as source:
-        game, rows = source._example, []
+        game, rows = source.example, []
         game.action_space.seed(0)
         obs, _ = game.reset(seed=0)
         while len(rows) < 16:

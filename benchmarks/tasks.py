@@ -56,6 +56,23 @@ class Drift(gymnasium.Env[Any, Any]):
         return picture
 
 
+class Cue(gymnasium.Env[Any, Any]):
+    """Shows one of four cues, then five blanks, and pays 1 for naming the cue at the last."""
+
+    observation_space = spaces.Box(0, 1, (4,), np.float32)
+    action_space = spaces.Discrete(4)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._cue, self._age = self.np_random.integers(4), 0
+        return np.eye(4, dtype=np.float32)[self._cue], {}
+
+    def step(self, action: int) -> Any:
+        self._age += 1
+        ended = self._age == 6
+        return np.zeros(4, np.float32), float(ended and action == self._cue), ended, False, {}
+
+
 def numbers() -> gymnasium.Env[Any, Any]:
     """Cut into stretches of 100 steps, so that a return is a percentage."""
     return gymnasium.wrappers.TimeLimit(Numbers(), 100)

@@ -27,7 +27,10 @@ class Crew:
         with Source(env) as source:
             self.learner = Learner(agent._loops, workers, source.fixed_count, total)
         self.workers = [self.hire(index) for index in range(workers)]
-        self.episodes, self.lines = Episodes(workers * self.learner.copies, 0, "q"), []
+        self.episodes, self.lines = (
+            Episodes(workers * self.learner.copies, 0, "q", agent.settings),
+            [],
+        )
         self.updates = 0
 
     def hire(self, index):
@@ -146,7 +149,7 @@ def test_an_id_travels_with_its_registration(monkeypatch):
         portable = pickle.loads(pickle.dumps(source.portable))
     monkeypatch.undo()
     with Source(portable) as source:
-        assert source._example.unwrapped.length == 7
+        assert source.example.unwrapped.length == 7
 
 
 def test_which_files_go_to_a_cluster(tmp_path, monkeypatch, caplog):

@@ -11,6 +11,7 @@ from tolman.errors import (
     ClusterError,
     DivergenceError,
     EnvError,
+    ExportError,
     SettingError,
     SpaceError,
     StorageError,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from tolman.envs.compiled import CompiledEnv
     from tolman.envs.compiled_team import CompiledTeam
     from tolman.process import tune_process
+    from tolman.tools.export.writing import export
     from tolman.training.evaluation import Score, evaluate
     from tolman.training.runs import resume, train, train_seeds
     from tolman.training.supervisor import Event
@@ -36,6 +38,7 @@ __all__ = [
     "DivergenceError",
     "EnvError",
     "Event",
+    "ExportError",
     "Score",
     "SettingError",
     "SpaceError",
@@ -43,6 +46,7 @@ __all__ = [
     "TolmanError",
     "UsageError",
     "evaluate",
+    "export",
     "load",
     "resume",
     "train",
@@ -56,6 +60,7 @@ _LAZY = {
     "envs.compiled": ("CompiledEnv",),
     "envs.compiled_team": ("CompiledTeam",),
     "process": ("tune_process",),
+    "tools.export.writing": ("export",),
     "training.evaluation": ("Score", "evaluate"),
     "training.runs": ("resume", "train", "train_seeds"),
     "training.supervisor": ("Event",),

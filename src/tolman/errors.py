@@ -36,6 +36,10 @@ class ClusterError(TolmanError):
     """Ray is missing, a cluster cannot be reached, or its workers cannot run."""
 
 
+class ExportError(TolmanError):
+    """An agent that ONNX cannot express, or whose export does not act as it does."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known name; else nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

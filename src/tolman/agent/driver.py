@@ -12,6 +12,7 @@ import numpy as np
 
 from tolman.agent.engine import Engine, to_device
 from tolman.agent.system import Actor
+from tolman.algorithms.base import Proposal
 from tolman.envs.copies import copy_percept
 from tolman.errors import DivergenceError, EnvError
 from tolman.experience import Percept, Tensor
@@ -45,6 +46,12 @@ class Driver:
     @property
     def actor(self) -> Actor:
         return self._packing.unpack(jax.tree.map(np.array, self._actor))
+
+    def foresee(self, percept: Percept) -> Proposal:
+        """What the policy makes of `percept` if it comes next. Nothing changes."""
+        engine, row = self._engine, self.row._replace(**percept._asdict())
+        found: Proposal = engine.programs.greedy(engine.learner, engine.frozen, self.actor, row)
+        return found
 
     def act(self, percept: Percept, active: Tensor) -> Tensor:
         """Actions [B, ...], which have meaning only for the `active` copies."""

@@ -17,7 +17,7 @@ from jax import Array
 from tolman.agent.blueprint import Blueprint
 from tolman.agent.system import Actor, System
 from tolman.agent.transfer import describe_front
-from tolman.algorithms.base import Learner
+from tolman.algorithms.base import Learner, Proposal
 from tolman.envs.descriptions import describe
 from tolman.experience import Observation, Row, Tensor
 from tolman.maths import randomness
@@ -60,6 +60,7 @@ class Programs:
         self.record = jit(self._record, donate_argnums=1)
         self.learn = jit(self._learn, donate_argnums=(0, 2))
         self.values = jit(self._values)
+        self.greedy = jit(self._greedy)
         self.prepare = jit(self._prepare)
         self.inspect = jit(self._inspect)
         # The parts of `learn`, for a replay that is on another device than the learner.
@@ -127,6 +128,9 @@ class Programs:
         _, row = self.system.perceive(frozen, actor.watch, row)
         stacks, context = self.system.inputs.look(actor.past, row), self.system.context(actor, row)
         return self.system.algorithm.values(self.learner.unpack(learner), stacks, context)
+
+    def _greedy(self, learner: Packed, frozen: Frozen | None, actor: Actor, row: Row) -> Proposal:
+        return self.system.greedy(self.learner.unpack(learner), frozen, actor, row)[1]
 
     def _inspect(self, learner: Packed, batch: Any) -> tuple[dict[str, Array], ...]:
         """Outputs and activations, each [N, ...]."""

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from tolman.agent.blueprint import Blueprint
-from tolman.algorithms.base import Algorithm, Learner
+from tolman.algorithms.base import Algorithm, Learner, Proposal
 from tolman.algorithms.ddpg import DDPG
 from tolman.algorithms.exploration import Hold, drift, explore, read_prior
 from tolman.algorithms.policy_gradient import PolicyGradient
@@ -127,7 +127,7 @@ class System:
         settings, stacks = self.settings, self.inputs.look(actor.past, row)
         _, _, hold, noise, watch, key = actor
         own_key = randomness.fold(key, 0) if exploring else None
-        own, value, carry = self.algorithm.act(
+        own, value, carry, _ = self.algorithm.act(
             learner, stacks, row.mask, self.context(actor, row), own_key
         )
         if noise is not None and isinstance(settings, DDPGSettings):
@@ -143,6 +143,15 @@ class System:
         past, carry, hold, noise = select(present, (past, carry, hold, noise), actor[:4])
         choice = Choice(action, value, (action != own).any(1))
         return Actor(past, carry, hold, noise, watch, randomness.advance(key)), choice
+
+    def greedy(
+        self, learner: Learner, frozen: Frozen | None, actor: Actor, row: Row
+    ) -> tuple[Actor, Proposal]:
+        """The policy's own choice at a raw `row` [B], with no exploration and no randomness."""
+        watch, row = self.perceive(frozen, actor.watch, row)
+        stacks = self.inputs.look(actor.past, row)
+        own = self.algorithm.act(learner, stacks, row.mask, self.context(actor, row), None)
+        return actor._replace(past=self.inputs.past_of(stacks), carry=own.carry, watch=watch), own
 
     def record(self, ring: Ring, memory: Memory, actor: Actor, row: Row, present: Array) -> Memory:
         """`actor` has not yet seen `row`."""

@@ -9,6 +9,7 @@ from jax import Array
 
 from tolman.algorithms.model import Model, Trainable
 from tolman.experience import Context, Observation, Tensor
+from tolman.maths.returns import clip_rewards
 from tolman.networks.inputs import Inputs, Normalizer
 from tolman.settings.schema import Settings
 
@@ -29,6 +30,7 @@ class Proposal(NamedTuple):
     action: Array
     value: Array  # [B], in the rewards' own units; not finite if learning has diverged
     carry: Array | None  # [B, K]
+    scores: Array | None  # [B, branches, actions]: Q or probabilities; None if continuous
 
 
 class Algorithm(ABC):
@@ -83,9 +85,7 @@ class Algorithm(ABC):
     def _fresh_scalars(self) -> dict[str, Tensor]: ...
 
     def _clipped(self, rewards: Array) -> Array:
-        if self.settings.reward_clip == "none":
-            return rewards
-        return jnp.sign(rewards) if self.settings.reward_clip == "sign" else rewards.clip(-1, 1)
+        return jnp.asarray(clip_rewards(rewards, self.settings.reward_clip, jnp))
 
     def _one_more(self, learner: Learner) -> Array:
         return jnp.minimum(learner.updates + 1, _LONGEST_MEMORY)

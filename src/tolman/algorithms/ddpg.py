@@ -46,9 +46,9 @@ class DDPG(OffPolicy):
         fields = self.inputs(learner.normalizer, stacks)
         action = self._action(self.actor.online(learner.models["actor"]), fields)
         if key is None:  # nobody logs a frozen agent's values, so the critic can rest
-            return Proposal(action, 0 * action.sum(1), None)
+            return Proposal(action, 0 * action.sum(1), None, None)
         q = self.critics.online(learner.models["critics"])(fields, action, 1)[0]
-        return Proposal(action, q * self._unit(learner), None)
+        return Proposal(action, q * self._unit(learner), None, None)
 
     def values(self, learner: Learner, stacks: Observation, context: Context | None) -> Array:
         """The greedy action's Q [B]: the mean of the critics."""

@@ -16,6 +16,7 @@ from tolman.algorithms.base import Algorithm, Learner, Proposal, summarize
 from tolman.algorithms.model import Trainable
 from tolman.experience import Context, Observation, Rollout, Tensor
 from tolman.maths import randomness
+from tolman.maths.distributions import Categorical
 from tolman.maths.losses import policy_loss
 from tolman.maths.packing import Packed
 from tolman.maths.returns import advantages, share_advantages
@@ -77,7 +78,8 @@ class PolicyGradient(Algorithm):
         action = policy.mode() if key is None else policy.sample(key)
         soundness = 0 * policy[0].reshape(len(action), -1).sum(1)
         value = soundness + (0 if key is None else self._in_rewards(learner, value))
-        return Proposal(action, value, None if carries is None else carries[0])
+        scores = jnp.exp(policy.log_probabilities) if isinstance(policy, Categorical) else None
+        return Proposal(action, value, None if carries is None else carries[0], scores)
 
     def values(self, learner: Learner, stacks: Observation, context: Context | None) -> Array:
         """V [B]."""

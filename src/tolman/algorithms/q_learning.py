@@ -43,7 +43,7 @@ class QLearning(OffPolicy):
         q = self._expected(output.q) * self._unit(learner)
         value = jnp.where(mask, q, -jnp.inf).max(2).mean(1)
         carry = None if output.carries is None else output.carries[0]
-        return Proposal(best_action(q, mask), value, carry)
+        return Proposal(best_action(q, mask), value, carry, q)
 
     def values(self, learner: Learner, stacks: Observation, context: Context | None) -> Array:
         """Q [B, branches, actions]."""

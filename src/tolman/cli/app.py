@@ -10,9 +10,11 @@ import typer
 from typer import Argument, Option
 
 import tolman
-from tolman.cli import imitation, sweep
+from tolman.cli import imitation, insight, sweep
 from tolman.cli.options import (
     ENV_HELP,
+    AgentFolder,
+    Best,
     Cluster,
     EnvAgain,
     EnvArgs,
@@ -32,6 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(insight.app)
 app.add_typer(sweep.app)
 app.add_typer(imitation.app)
 
@@ -109,9 +112,9 @@ def resume(
 
 @app.command("eval")
 def evaluate(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a saved agent.")],
+    folder: AgentFolder,
     episodes: Annotated[int, Option(help="How many episodes to play.")] = 100,
-    best: Annotated[bool, Option("--best", help="The best checkpoint, not the last.")] = False,
+    best: Best = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     seed: Annotated[int, Option(help="Fixes the episodes.")] = 0,
     env: EnvAgain = None,

@@ -8,8 +8,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self
 
+from tolman.cli.words import wrapped
+
 if TYPE_CHECKING:
     from tolman import Agent, Event
+    from tolman.tools.diagnosis import Doctor
 
 
 class Display:
@@ -26,6 +29,8 @@ class Display:
         self._started = time.monotonic()
         self._tenths = 0
         self._bar: Any = None
+        self._doctor: Doctor | None = None
+        self._said: set[str] = set()
 
     def __enter__(self) -> Self:
         if sys.stdout.isatty():
@@ -49,6 +54,7 @@ class Display:
         elif event.kind == "evaluation":
             self._evaluation = event
             print(f"step {event.step:,}  evaluation {event.metrics['mean']:.6g}", flush=True)
+        self._diagnose(event)
         if self._bar is not None:
             status = self._status(event, self._first)
             self._bar.update(
@@ -78,7 +84,26 @@ class Display:
             metrics = self._evaluation.metrics
             cut = f", {metrics['cut']} of them cut short" if metrics["cut"] else ""
             print(f"Final policy: {metrics['mean']:.6g} over {metrics['episodes']} episodes{cut}.")
+        for name, text in self._doctor.findings() if self._doctor else ():
+            print(wrapped(f"Diagnosis, {name}: {text}"))
+        folder = shlex.quote(str(self._folder))
         print(f"Next: tolman eval {self._arguments}")
+        print(f"      tolman report {folder}\n      tolman watch {self._arguments}")
+        if self.agent.members is None:
+            print(f"      tolman export {folder}")
+
+    def _diagnose(self, event: "Event") -> None:
+        if self._doctor is not None:
+            self._doctor.add(event.metrics)
+        else:  # the file has this event's line, and those of the run before it was resumed
+            from tolman.tools.diagnosis import Doctor
+
+            self._doctor = Doctor.of(self._folder)
+        if event.kind == "learning" and event.step < event.total_steps:
+            for name, text in self._doctor.findings():
+                if name not in self._said:
+                    self._said.add(name)
+                    print(wrapped(f"step {event.step:,}  warning, {name}: {text}"), flush=True)
 
     def _status(self, event: "Event", first: tuple[float, int]) -> str:
         parts = [f"step {event.step:,} of {event.total_steps:,}"]

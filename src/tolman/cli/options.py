@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from tolman.errors import SettingError
 
@@ -14,6 +14,8 @@ EnvAgain = Annotated[str | None, Option(help="The environment, if it is your own
 EnvArgs = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the environment.")
 ]
+AgentFolder = Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a saved agent.")]
+Best = Annotated[bool, Option("--best", help="The best checkpoint, not the last.")]
 Cluster = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run the workers on this Ray cluster: HOST:PORT.")
 ]

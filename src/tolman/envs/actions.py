@@ -17,6 +17,7 @@ class Actions(ABC):
     controls: Controls
     all_legal: Tensor  # bool [branches, actions]: the mask that forbids nothing
     subset: Sequence[int] = ()
+    mask_size = 0  # the entries of a mask over the space
 
     @staticmethod
     def of(space: spaces.Space[Any], subset: Sequence[int] = ()) -> "Actions":
@@ -110,7 +111,7 @@ class Choices(Actions):
                 raise SettingError(f"actions={list(subset)} has {action}, which is not in {space}.")
         self._subset = np.array(subset, np.int64) - self._starts if subset else None
         self.branches = (len(subset),) if subset else tuple(self._sizes.tolist())
-        self.controls = Controls(self.branches)
+        self.controls, self.mask_size = Controls(self.branches), int(self._sizes.sum())
         self.all_legal = np.arange(max(self.branches)) < np.array(self.branches)[:, None]
         self._mask_entry = np.zeros(self.all_legal.shape, np.int32)  # in the space's flat mask
         entries = np.arange(self._sizes.sum()) if self._subset is None else self._subset
@@ -141,7 +142,7 @@ class Choices(Actions):
         if isinstance(mask, tuple | list) and [np.shape(part) for part in mask] == apart:
             mask = xp.concatenate([xp.asarray(part) for part in mask], axis=-1)
         flat = xp.asarray(mask)
-        total = int(self._sizes.sum())
+        total = self.mask_size
         if flat.shape[: len(lead)] != lead or flat.size != total * math.prod(lead):
             raise EnvError(
                 f"The action mask has shape {flat.shape}, but {self.space} needs {(*lead, total)}."

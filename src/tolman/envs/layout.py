@@ -22,6 +22,7 @@ class _Leaf(NamedTuple):
     field: Field
     get: Callable[[Any], Any]
     start: Tensor  # of a category's values
+    space: spaces.Space[Any]
 
 
 class Layout:
@@ -35,15 +36,15 @@ class Layout:
         like: "Layout | None" = None,
     ) -> None:
         """With `like`, a Box is of the same kind as there, whatever its own size and bounds."""
-        self._kinds = {} if like is None else {f.name: f.kind for f, _, _ in like._leaves}
+        self._kinds = {} if like is None else {f.name: f.kind for f, _ in like.leaves}
         self.space, self.actions, self.is_team = space, actions, bool(team_size)
         self.seats = team_size or 1
         """The lanes that one copy of the environment takes."""
         self._leaves: list[_Leaf] = []
         self._width = 0
         self._images: list[Field] = []
-        self._has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        if isinstance(space, spaces.Dict) and self._has_mask and len(space) > 1:
+        self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
+        if isinstance(space, spaces.Dict) and self.has_mask and len(space) > 1:
             space = spaces.Dict({key: part for key, part in space.items() if key != MASK_KEY})
         self.fields = self._visit(space, "observation", lambda value: value)
         """A tree of `Field`, nested like the space."""
@@ -59,6 +60,10 @@ class Layout:
         ]
 
     @property
+    def leaves(self) -> list[tuple[Field, spaces.Space[Any]]]:
+        return [(leaf.field, leaf.space) for leaf in self._leaves]
+
+    @property
     def has_images(self) -> bool:
         return bool(self._images)
 
@@ -67,7 +72,7 @@ class Layout:
         """What two spaces must share for one agent to serve both. Bounds may differ."""
         return [
             (f.name, f.shape, f.categories, f.dtype, np.ravel(start).tolist())
-            for f, _, start in self._leaves
+            for f, _, start, _ in self._leaves
         ]
 
     def empty(self, count: int) -> Percept:
@@ -85,7 +90,7 @@ class Layout:
             vector[copy], percept.mask[copy] = observation, self.actions.all_legal
             return
         rows, lead = (slice(None), (len(vector),)) if copy is None else (copy, ())
-        for field, get, start in self._leaves:
+        for field, get, start, _ in self._leaves:
             try:
                 value = get(observation)
                 value = np.full(field.shape, start) if value is _ABSENT else np.asarray(value)
@@ -102,31 +107,39 @@ class Layout:
                     f"{field.name} does not fit the space {self.space}: "
                     f"{type(error).__name__}: {error}.{hint}"
                 ) from None
-        if mask is None and self._has_mask:
+        if mask is None and self.has_mask:
             mask = observation[MASK_KEY]
         legal = self.actions.all_legal if mask is None else self.actions.read_mask(mask, lead)
         percept.mask[rows] = legal
 
     def trace(self, observation: Any, mask: Any) -> Percept:
         """As `write`, for one observation of a compiled environment, under `jit`."""
+        if mask is None and self.has_mask:
+            mask = observation[MASK_KEY]
+        return self.join(self.split(observation), mask)
+
+    def split(self, observation: Any) -> list[Any]:
+        """One observation's value for each of the `leaves`."""
+        values = ((leaf, leaf.get(observation)) for leaf in self._leaves)
+        return [np.full(leaf.field.shape, leaf.start) if v is _ABSENT else v for leaf, v in values]
+
+    def join(self, values: list[Any], mask: Any) -> Percept:
+        """One observation's percept from what `split` gives, under `jit`."""
         parts, images = [jnp.zeros(0)], []
-        for field, get, start in self._leaves:
-            value = jnp.asarray(get(observation))
+        for (field, _, start, _), value in zip(self._leaves, map(jnp.asarray, values), strict=True):
             if value.size != math.prod(field.shape):
                 raise EnvError(f"{field.name} has shape {value.shape}, not {field.shape}.")
             if field.kind == "image":
                 images.append(value.reshape(field.shape).astype(field.dtype))
             else:
                 parts.append((value.ravel() - np.ravel(start)).astype(np.float32))
-        if mask is None and self._has_mask:
-            mask = observation[MASK_KEY]
         legal = self.actions.all_legal if mask is None else self.actions.read_mask(mask, (), jnp)
         return Percept(Observation(jnp.concatenate(parts), tuple(images)), legal)
 
     def check(self, percept: Percept, step: int) -> None:
         """Raises for numbers that are not finite, and for categories outside their space."""
         vector, images = percept.observation
-        for field, _, start in self._to_check if np.isfinite(vector).all() else self._leaves:
+        for field, _, start, _ in self._to_check if np.isfinite(vector).all() else self._leaves:
             value = images[field.place] if isinstance(field.place, int) else vector[:, field.place]
             if not np.isfinite(value).all():
                 raise EnvError(
@@ -192,7 +205,7 @@ class Layout:
         place = slice(self._width, self._width + math.prod(shape))
         self._width = place.stop
         field = Field(name, kind, shape, place, categories=categories)
-        self._leaves.append(_Leaf(field, get, np.asarray(start, np.int64)))
+        self._leaves.append(_Leaf(field, get, np.asarray(start, np.int64), space))
         return field
 
     def _add_image(self, name: str, space: spaces.Box, get: Callable[[Any], Any]) -> Field:
@@ -201,7 +214,7 @@ class Layout:
         dtype = _NARROWER.get(str(space.dtype), str(space.dtype))
         field = Field(name, "image", space.shape, len(self._images), dtype, bounds=bounds)
         self._images.append(field)
-        self._leaves.append(_Leaf(field, get, 0))
+        self._leaves.append(_Leaf(field, get, 0, space))
         return field
 
 

@@ -37,7 +37,7 @@ class Source:
         self.atari: AtariGame | None = None
         self.compiled: CompiledEnv | None = None
         self.team: Team | None = None
-        self._example: Any = None
+        self.example: Any = None
         self._example_is_lent = False
         self._make: Callable[[], Any] | None = None
         self._owns_example = not isinstance(env, _INSTANCES)
@@ -59,26 +59,26 @@ class Source:
         if isinstance(found, _INSTANCES):
             if self.env_args:
                 raise SettingError("env_args cannot apply to an environment that is already made.")
-            self._example = found
+            self.example = found
         elif callable(found):
             self._make = partial(self._call, found)
-            self._example = self._make()
+            self.example = self._make()
         else:
             raise EnvError(
                 f"A {type(found).__name__} is not an environment. Give a Gymnasium id, "
                 "`file.py:factory`, `module:factory`, a function that makes one, or an instance."
             )
-        self.compiled = compiled = _compiled_inside(self._example)
+        self.compiled = compiled = _compiled_inside(self.example)
         if compiled is not None:
             self._make = (
                 compiled.to_pettingzoo
                 if isinstance(compiled, CompiledTeam)
                 else compiled.to_gymnasium
             )
-            self._example = self._make()
-        if isinstance(self._example, ParallelEnv | AECEnv):
-            refuse_turns(self._example)
-            self.team = team_of(self._example)
+            self.example = self._make()
+        if isinstance(self.example, ParallelEnv | AECEnv):
+            refuse_turns(self.example)
+            self.team = team_of(self.example)
 
     @property
     def team_in_training(self) -> Team | None:
@@ -94,30 +94,30 @@ class Source:
     @property
     def fixed_count(self) -> int | None:
         """The number of copies, where the environment decides it."""
-        if isinstance(self._example, VectorEnv):
-            return self._example.num_envs
+        if isinstance(self.example, VectorEnv):
+            return self.example.num_envs
         return None if self.can_copy else 1
 
     @property
     def needs_time_limit(self) -> bool:
         """Whether an episode might never end, and Tolman is able to end it."""
-        if self.atari is not None or isinstance(self._example, VectorEnv):
+        if self.atari is not None or isinstance(self.example, VectorEnv):
             return False
         if self.compiled is not None:
             return not self.compiled.max_episode_steps
         # TimeLimit has this attribute. PettingZoo has no way to declare a limit.
-        return self.team is not None or not self._example.has_wrapper_attr("_max_episode_steps")
+        return self.team is not None or not self.example.has_wrapper_attr("_max_episode_steps")
 
     @property
     def baselines(self) -> dict[str, float]:
         """The returns of simple policies, by name, where the environment declares them."""
-        declared = getattr(_bare(self._example), "baselines", None)
+        declared = getattr(_bare(self.example), "baselines", None)
         return dict(declared) if isinstance(declared, Mapping) else {}
 
     @property
     def episodes_are_identical(self) -> bool:
         """Whether the environment declares that the same actions always give the same episode."""
-        return getattr(_bare(self._example), "episodes_are_identical", False) is True
+        return getattr(_bare(self.example), "episodes_are_identical", False) is True
 
     def spaces(
         self, preprocessing: Mapping[str, Any] | None
@@ -125,7 +125,7 @@ class Source:
         """One copy's observation and action spaces; of a team, one member's, padded."""
         if self.atari is not None:
             return _spaces_of(self.atari.make(1, preprocessing or {}))
-        return _spaces_of(self._example) if self.team is None else self.team.spaces
+        return _spaces_of(self.example) if self.team is None else self.team.spaces
 
     @contextmanager
     def copies(
@@ -144,9 +144,9 @@ class Source:
                 if self._make is None or not self._example_is_lent:
                     self._example_is_lent = True
                     owned.callback(setattr, self, "_example_is_lent", False)
-                    return self._example
+                    return self.example
                 env = self._make()
-                if env is self._example:
+                if env is self.example:
                     raise EnvError(
                         "The factory returned the same environment twice. Make a new one at each "
                         "call, or pass the instance itself."
@@ -158,7 +158,7 @@ class Source:
                 games = self.atari.make(count, preprocessing or {}, limit)
                 owned.callback(games.close)
                 yield AtariCopies(layout, games, life_loss)
-            elif isinstance(self._example, VectorEnv):
+            elif isinstance(self.example, VectorEnv):
                 yield VectorCopies(layout, another(), limit)
             else:
                 envs = [another() for _ in range(self.fixed_count or count)]
@@ -188,8 +188,8 @@ class Source:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._owns_example and self._example is not None:
-            self._example.close()
+        if self._owns_example and self.example is not None:
+            self.example.close()
 
     def _call(self, factory: Callable[..., Any]) -> Any:
         label = self.name or getattr(factory, "__name__", "the environment")

@@ -1,5 +1,7 @@
 """Targets for value learning."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,6 +60,12 @@ def share_advantages(advantage: Array, reward: Array, acted: Array, most: float)
     agreement = jnp.where(variance > 0, (centred * of_others).sum() / variance, 0).clip(0, 1)
     mean = jnp.where(acted, advantage, 0).sum(-1, keepdims=True) / jnp.maximum(count, 1)
     return advantage + most * agreement * (mean - advantage)
+
+
+def clip_rewards(rewards: Tensor, kind: str, xp: Any) -> Tensor:
+    return (
+        rewards if kind == "none" else xp.sign(rewards) if kind == "sign" else rewards.clip(-1, 1)
+    )
 
 
 def best_action(values: Array, mask: Tensor) -> Array:

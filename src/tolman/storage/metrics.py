@@ -3,13 +3,14 @@
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from tensorboardX.proto import event_pb2, summary_pb2
 from tensorboardX.record_writer import RecordWriter
 
+from tolman.errors import StorageError
 from tolman.experience import Tensor
 from tolman.storage.checkpoint import explaining
 from tolman.storage.run_folder import RunFolder
@@ -86,3 +87,16 @@ def _histogram_proto(bins: Mapping[str, Any]) -> Any:
         bucket_limit=np.linspace(bins["min"], bins["max"], _BINS + 1)[1:].tolist(),
         bucket=bins["counts"],
     )
+
+
+def read_metrics(folder: RunFolder) -> Iterator[dict[str, Any]]:
+    """The lines so far. A run in progress may be in the middle of its last."""
+    with explaining("read", folder.metrics), folder.metrics.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if line.endswith(b"\n") and line.strip():
+                try:
+                    record = json.loads(line)
+                    record["kind"], record["step"], record["time"]
+                except (ValueError, LookupError, TypeError):
+                    raise StorageError(f"Line {number} of {folder.metrics} is damaged.") from None
+                yield record

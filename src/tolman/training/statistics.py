@@ -9,6 +9,8 @@ import numpy as np
 from tolman.agent.driver import diverged
 from tolman.agent.engine import Engine
 from tolman.experience import Tensor
+from tolman.maths.returns import clip_rewards
+from tolman.settings.schema import Settings
 from tolman.storage.metrics import histogram
 from tolman.training.trace import Trace
 
@@ -21,9 +23,10 @@ def _add_in_order(total: Tensor, terms: Tensor) -> Tensor:
 class Episodes:
     """One line for each episode that ends."""
 
-    def __init__(self, copies: int, count: int, value_name: str) -> None:
-        self.count, self._value_name = count, value_name
-        self._open = np.zeros((6, copies))  # sums of reward, steps, value, loss, updates, members
+    def __init__(self, copies: int, count: int, value_name: str, settings: Settings) -> None:
+        self.count, self._value_name, self._settings = count, value_name, settings
+        # Sums of reward, steps, value, loss, updates, members and discounted reward.
+        self._open = np.zeros((7, copies))
         self._first_value = np.zeros(copies)
 
     def add(self, trace: Trace) -> Iterator[dict[str, Any]]:
@@ -33,6 +36,7 @@ class Episodes:
         each[:, 0], each[:, 1], each[:, 2] = trace.reward, 1, trace.value
         each[:, 3], each[:, 4] = trace.statistics[:, 0, :1], trace.statistics[:, 0, -1:]
         each[:, 5] = 0 if trace.joined is None else trace.joined
+        each[:, 6] = self._discounted(trace)
         each = np.where(trace.active[:, None], each, 0)
         since, earned = np.zeros(len(self._first_value), int), trace.earned
 
@@ -45,7 +49,7 @@ class Episodes:
 
         for index, copy in np.argwhere(trace.ended).tolist():
             extend(copy, index + 1)
-            total, length, value, loss, updates, members = self._open[:, copy].tolist()
+            total, length, value, loss, updates, members, discounted = self._open[:, copy].tolist()
             self._open[:, copy] = 0
             self.count += 1
             yield {
@@ -53,6 +57,7 @@ class Episodes:
                 "step": int(trace.step[index]),
                 "episode": self.count,
                 "return": total / max(members, 1),
+                "discounted_return": discounted / max(members, 1),
                 "length": int(length),
                 "epsilon": float(trace.epsilon[index]),
                 "loss": loss / updates if updates else None,
@@ -64,6 +69,14 @@ class Episodes:
             extend(copy, len(each))
         rest = np.where(np.arange(len(each))[:, None, None] >= since, each, 0)
         self._open = _add_in_order(self._open, rest)
+
+    def _discounted(self, trace: Trace) -> Tensor:
+        """The rewards [T, B] as the learner values them at their episode's start."""
+        settings, played = self._settings, self._open[1] + trace.active.cumsum(0)
+        age = played - 1
+        age[1:] -= np.maximum.accumulate(np.where(trace.ended, played, 0))[:-1]
+        discount = settings.gamma ** (np.maximum(age, 0) // settings.action_repeat)
+        return discount * clip_rewards(trace.reward, settings.reward_clip, np)
 
 
 class Interval:

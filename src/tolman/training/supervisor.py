@@ -109,7 +109,7 @@ class Supervisor:
         clock, settings = self._engine.clock, self._engine.settings
         is_watched = self._folder is not None or self._callback is not None
         value_name = self._engine.system.algorithm.value_name
-        episodes = Episodes(count, self._progress["episodes"], value_name)
+        episodes = Episodes(count, self._progress["episodes"], value_name, settings)
         crew = loop if isinstance(loop, RayLoop) else None
         interval = Interval(self._engine, (crew or self._engine).inspect)
         eval_every = settings.eval_every if self._source.can_copy else 0

@@ -1,0 +1,153 @@
+"""The commands that show what is going on, and the one that gets a policy out."""
+
+import shlex
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import tolman
+from tolman.cli.options import (
+    ENV_HELP,
+    AgentFolder,
+    Best,
+    EnvAgain,
+    EnvArgs,
+    Preset,
+    Sets,
+    Steps,
+    read_settings,
+    stored_environment,
+)
+from tolman.cli.words import duration, size, wrapped
+from tolman.errors import SettingError, StorageError
+
+app = typer.Typer()
+Seed = Annotated[int, Option(min=0, help="Fixes the episodes.")]
+
+
+@app.command()
+def check(
+    env: Annotated[str, Argument(metavar="ENV", help=ENV_HELP)],
+    preset: Preset = None,
+    steps: Steps = None,
+    seed: Seed = 0,
+    set_: Sets = None,
+    env_arg: EnvArgs = None,
+) -> None:
+    """Play at random, and say what will hurt training and what it will cost."""
+    import numpy as np
+
+    from tolman.agent.blueprint import for_source
+    from tolman.envs.source import Source
+    from tolman.process import free_memory
+    from tolman.settings.values import read_assignments
+    from tolman.tools.check import costs, findings, survey
+
+    tolman.tune_process()
+    with Source(env, read_assignments(env_arg or [], "--env-arg")) as source:
+        plan = for_source(source, preset, steps, seed, read_settings(set_))
+        print(f"Observations: {plan.observation_space}\nActions: {plan.action_space}", flush=True)
+        with redirect_stdout(sys.stderr):
+            seen = survey.Survey(source, plan, seed)
+            troubles = findings.find_troubles(seen, plan.settings)
+        played = f"Random play: {seen.steps:,} steps, {len(seen.returns)} episodes"
+        if seen.returns:
+            played += f" of {np.mean(seen.lengths):,.0f} steps, with a return of "
+            played += f"{np.mean(seen.returns):.4g} ± {np.std(seen.returns):.3g}"
+        print(f"{played}.\n")
+        for name, text in troubles:
+            print(wrapped(f"Warning, {name}: {text}"))
+        print("" if troubles else "Nothing found that will hurt.\n", flush=True)
+        cost = costs.estimate(source, plan)
+    kind = "replay" if hasattr(plan.settings, "replay_size") else "rollouts"
+    free = free_memory()
+    print(f"Preset: {plan.preset}, for {plan.budget:,} steps.")
+    print(
+        f"Memory: {size(cost.memory_bytes)} for the {kind} and {size(cost.network_bytes)} for the "
+        f"networks, of {size(free)} free{': too much' * (cost.memory_bytes > free)}."
+    )
+    print(f"Time: about {duration(cost.seconds)} on this machine, without evaluations.")
+    print(f"Next: tolman train {shlex.join(sys.argv[2:])}")
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Runs, or folders of runs.")],
+    out: Annotated[
+        Path | None, Option(help="An .html file; or .png, .svg or .pdf for the curves alone.")
+    ] = None,
+) -> None:
+    """Write a page of curves, differences and a diagnosis."""
+    from tolman.tools.report.page import write_report
+
+    out = _output(out, folders[0] if len(folders) == 1 else Path(), "report.html")
+    for run in write_report(folders, out):
+        for name, text in run.findings:
+            print(wrapped(f"{run.name}, {name}: {text}"))
+    print(f"Wrote {out}")
+
+
+@app.command()
+def watch(
+    folder: AgentFolder,
+    out: Annotated[Path | None, Option(help="By default DIR/watch.gif.")] = None,
+    episodes: Annotated[int, Option(min=1, help="How many episodes to show,")] = 1,
+    steps: Annotated[int, Option(min=1, max=10_000, help="up to this many steps.")] = 500,
+    fps: Annotated[float | None, Option(min=0.1, help="By default, the environment's.")] = None,
+    best: Best = False,
+    seed: Seed = 0,
+    env: EnvAgain = None,
+    env_arg: EnvArgs = None,
+) -> None:
+    """Film the agent playing, beside its action values, as a GIF."""
+    from tolman.tools.watch.drawing import write_gif
+    from tolman.tools.watch.playing import Player
+
+    tolman.tune_process()
+    name, env_args = stored_environment(folder, env, env_arg)
+    out = _output(out, folder, "watch.gif", ".gif")
+    agent = tolman.load(folder, best=best, replay=False)
+    with Player(agent._engine, name, env_args, seed) as player:
+        shown = write_gif(player.play(episodes, steps), player.title, fps or player.fps, out)
+    if not player.has_picture:
+        print("The environment draws nothing with render_mode='rgb_array', so there is no picture.")
+    returns = ", ".join(f"{each:.6g}" for each in player.returns)
+    print(f"Wrote {out}: {shown:,} steps{f'; return {returns}' if returns else ''}.")
+
+
+@app.command()
+def export(
+    folder: AgentFolder,
+    out: Annotated[Path | None, Option(help="By default DIR/policy.onnx.")] = None,
+    best: Best = False,
+    mask: Annotated[bool, Option("--mask", help="Take an action_mask as an input.")] = False,
+) -> None:
+    """Write the greedy policy as an ONNX file."""
+    tolman.tune_process()
+    agent = tolman.load(folder, best=best, replay=False)
+    out = _output(out, folder, "policy.onnx", ".onnx")
+    ports = tolman.export(agent, out, mask=mask)
+    print(f"Wrote {out}, which acts as the agent does in onnxruntime.")
+    for side, listed in ports.items():
+        for name, shape, dtype in listed:
+            print(f"  {side[:-1]:6}  {name}: {dtype} [{', '.join(map(str, ('batch', *shape)))}]")
+    if (repeat := agent.settings.action_repeat) > 1:
+        print(f"The agent holds each action for {repeat} steps: call the model only so often.")
+
+
+def _output(out: Path | None, folder: Path, name: str, suffix: str | None = None) -> Path:
+    """Where to write, in a folder that exists."""
+    if out is None:
+        return folder.expanduser() / name
+    out = out.expanduser()
+    if suffix is not None and out.suffix.lower() != suffix:
+        raise SettingError(f"--out must end in {suffix}, but it is {out}.")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"Cannot write {out}: {error.strerror}.") from None
+    return out

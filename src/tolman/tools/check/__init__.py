@@ -1,0 +1,1 @@
+"""`tolman check`: what about an environment will hurt, and what training will cost."""

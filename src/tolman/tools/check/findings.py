@@ -1,0 +1,103 @@
+"""What a survey shows to be wrong with an environment, and what to do about it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tolman.settings.schema import Settings
+from tolman.tools.check.survey import Survey
+from tolman.tools.diagnosis import Finding
+
+_LARGE, _SMALL = 1e3, 1e-3
+_FEWEST_STEPS = 100  # before what was never seen means anything
+_SLOW = 2e-3  # seconds a step
+
+
+def find_troubles(survey: Survey, settings: Settings) -> list[Finding]:
+    found = [*_spaces(survey), *_scales(survey, settings), *_rewards(survey, settings)]
+    if survey.witness is not None and survey.witness.reuses:
+        text = "Successive observations share their memory. Tolman copies them, but a wrapper or a "
+        found.append(Finding("reused arrays", text + "list that keeps one sees it change."))
+    if not survey.follows_seed:
+        text = "The same seed and actions gave another episode, so runs cannot be repeated. Call "
+        text += "`super().reset(seed=seed)`, and draw from `self.np_random`."
+        found.append(Finding("seed ignored", text))
+    if not survey.lengths:
+        text = f"No episode ended in {survey.steps:,} random steps, so there may be no returns to "
+        text += "follow. If they have no end, add a time limit, or set max_episode_steps."
+        found.append(Finding("endless episodes", text))
+    if (step_seconds := survey.step_seconds) > _SLOW:
+        text = f"A step takes {step_seconds * 1e3:,.1f} ms, which will be most of the training "
+        found.append(Finding("slow step", text + "time. --workers N steps N copies at once."))
+    checker = "PettingZoo's checker" if survey.layout.is_team else "Gymnasium's checker"
+    for text in survey.complaints():
+        if survey.follows_seed or not any(w in text.lower() for w in ("seed", "determinis")):
+            found.append(Finding(checker, text))
+    return found
+
+
+def _spaces(survey: Survey) -> Iterator[Finding]:
+    stray = survey.witness and survey.witness.stray
+    for index, (field, space) in enumerate(survey.layout.leaves):
+        box: Any = space
+        if not hasattr(box, "low"):
+            continue
+        if stray is not None:
+            value = np.asarray(survey.layout.split(stray)[index])
+            if not np.can_cast(value.dtype, box.dtype):
+                text = f"{field.name} is {value.dtype}, but its space says {box.dtype}."
+                loss = " Its fractions are lost." * (value.dtype.kind == "f" != box.dtype.kind)
+                yield Finding("outside the space", f"{text}{loss} Make the two agree.")
+        if isinstance(field.place, int):
+            (low, high), bounds = survey.brightness[field.place], (box.low.min(), box.high.max())
+        else:
+            seen = np.array(survey.vectors)[:, field.place]
+            (low, high), bounds = (seen.min(0), seen.max(0)), (box.low.ravel(), box.high.ravel())
+        with np.errstate(over="ignore"):
+            least, most = (np.atleast_1d(bound).astype(np.float32) for bound in bounds)
+        for entry in np.flatnonzero((low < least) | (high > most))[:1]:
+            where = f"{field.name}[{entry}]" if least.size > 1 else field.name
+            yield Finding(
+                "outside the space",
+                f"{where} ranges from {np.ravel(low)[entry]:.4g} to {np.ravel(high)[entry]:.4g}, "
+                f"but its space allows {least[entry]:.4g} to {most[entry]:.4g}. Tolman does not "
+                "clip it: correct the bounds or the values.",
+            )
+
+
+def _scales(survey: Survey, settings: Settings) -> Iterator[Finding]:
+    cure = "Tolman standardises it." if settings.normalize else "Set normalize=true."
+    for field, _ in survey.layout.leaves:
+        if field.kind != "real":
+            continue
+        seen = np.array(survey.vectors, float)[:, field.place]
+        size, spread = np.abs(seen).max(0), seen.std(0)
+        for entry in np.flatnonzero((size > 1e5 * spread) & (spread > 0))[:1]:
+            text = f"{field.name}[{entry}] varies by {spread[entry]:.2g} about {size[entry]:.6g}, "
+            yield Finding("bad scale", text + "which float32 hardly resolves. Subtract the offset.")
+        for entry in np.flatnonzero((size > _LARGE) | ((size < _SMALL) & (spread > 0)))[:1]:
+            text = f"{field.name}[{entry}] is of size {size[entry]:.2g}, far from 1. {cure}"
+            yield Finding("bad scale", text)
+    is_blind = all(low == high for low, high in survey.brightness)
+    if survey.steps >= _FEWEST_STEPS and is_blind and not np.ptp(survey.vectors, 0).any():
+        yield Finding(
+            "constant observation", "It never changed, so the agent has nothing to go by."
+        )
+
+
+def _rewards(survey: Survey, settings: Settings) -> Iterator[Finding]:
+    rewards = np.array(survey.rewards)
+    size, steps = np.abs(rewards).max(), f"{survey.steps:,} random steps"
+    if not size:
+        text = f"Every reward was 0 in {steps}. An agent learns nothing before it stumbles on one: "
+        yield Finding("no reward", text + "reward progress too, or allow many more steps.")
+    elif not np.ptp(rewards) and len(set(survey.lengths)) < 2:
+        text = f"Every reward was {rewards[0]:.4g} in {steps}, and no episode was longer than "
+        text += "another. Until an agent chances on a difference, it has nothing to learn from."
+        yield Finding("constant reward", text)
+    if size > _LARGE:
+        is_scaled = settings.normalize_rewards or settings.reward_clip != "none"
+        cure = "Tolman rescales them" if is_scaled else "Set normalize_rewards=true"
+        text = f"Rewards reach {size:.3g}. {cure}, but a few huge ones drown the rest."
+        yield Finding("huge rewards", text)

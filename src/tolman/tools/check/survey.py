@@ -1,0 +1,154 @@
+"""Plays an environment at random, and keeps what it showed."""
+
+import re
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium.utils.env_checker import check_env
+from pettingzoo import ParallelEnv
+from pettingzoo.test import parallel_api_test
+
+from tolman.agent.blueprint import Blueprint
+from tolman.envs.copies import Copies, ListCopies
+from tolman.envs.source import Source
+from tolman.errors import EnvError
+from tolman.experience import Tensor
+
+_MOST_STEPS, _MOST_EPISODES, _MOST_SECONDS = 10_000, 50, 8.0
+_REPLAYED = 20  # steps, to see whether a seed fixes them
+_MOST_KEPT = 2**24  # numbers of observations
+# What these warn of does not hurt Tolman, or is found here with more to say.
+_HARMLESS = re.compile(
+    "unwrapped version|infinity|normalized space|not within the observation space|expecting|"
+    "unconventional shape|upper and lower bounds|minimum values are equal|share an object|"
+    "truncates after 1 step|render_fps"
+)
+
+
+class _Witness(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Sees observations before Tolman copies them, and so converts them."""
+
+    stray: Any = None  # the first that is not in the space
+    reuses = False
+    _arrays: tuple[Any, ...] = ()
+
+    def reset(self, **arguments: Any) -> Any:
+        return self._noting(self.env.reset(**arguments))
+
+    def step(self, action: Any) -> Any:
+        return self._noting(self.env.step(action))
+
+    def _noting(self, result: Any) -> Any:
+        if isinstance(result, tuple) and result:
+            arrays = tuple(a for a in jax.tree.leaves(result[0]) if isinstance(a, np.ndarray))
+            self.reuses |= any(map(np.shares_memory, arrays, self._arrays))
+            self._arrays = arrays
+            with warnings.catch_warnings(action="ignore"):
+                if self.stray is None and not self.observation_space.contains(result[0]):
+                    self.stray = jax.tree.map(np.array, result[0])
+        return result
+
+
+class Survey:
+    def __init__(self, source: Source, blueprint: Blueprint, seed: int) -> None:
+        self._source, self._blueprint, self.layout = source, blueprint, blueprint.layout
+        self.returns: list[float] = []
+        self.lengths: list[int] = []
+        self.rewards: list[float] = []  # of every member that acted
+        self.vectors: list[Tensor] = []
+        self.brightness = [(np.inf, -np.inf)] * len(self.layout.empty(0).observation.images)
+        self.steps, self._seconds = 0, list[float]()
+        is_plain = isinstance(source.example, gymnasium.Env)
+        self.witness = _Witness(source.example) if is_plain else None
+        with self._copies(self.witness) as copies:
+            self._play(copies, seed)
+        with self._copies(None) as copies:
+            first, again = (self._glimpse(copies, seed) for _ in range(2))
+        self.follows_seed = first == again
+
+    @property
+    def step_seconds(self) -> float:
+        """The median, since the first steps may compile or load something."""
+        return float(np.median(self._seconds))
+
+    def complaints(self) -> list[str]:
+        """Those of Gymnasium's checker, or of PettingZoo's."""
+        env, found = self._source.example, []
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            try:
+                if isinstance(env, gymnasium.Env):
+                    check_env(env, skip_render_check=True, skip_close_check=True)
+                elif isinstance(env, ParallelEnv):
+                    parallel_api_test(env, num_cycles=20)
+            except Exception as error:
+                found.append(str(error) or repr(error))
+        found += [str(each.message) for each in warned or () if each.category is UserWarning]
+        plain = (re.sub(r"\x1b\[\d+m|WARN: ", "", text).strip() for text in found)
+        return [text for text in dict.fromkeys(plain) if not _HARMLESS.search(text)]
+
+    @contextmanager
+    def _copies(self, witness: _Witness | None) -> Iterator[Copies]:
+        if witness is not None:
+            yield ListCopies(self.layout, [witness], 0)
+        else:
+            with self._source.copies(self.layout, 1, self._blueprint.atari) as copies:
+                yield copies
+
+    def _play(self, copies: Copies, seed: int) -> None:
+        """Follows the first copy."""
+        rng, own = np.random.default_rng(seed), slice(self.layout.seats)
+        deadline, total, length = time.monotonic() + _MOST_SECONDS, 0.0, 0
+        members = np.zeros(self.layout.seats, bool)
+        copies.reset([seed] * copies.count)
+        while self.steps < _MOST_STEPS and len(self.returns) < _MOST_EPISODES:
+            self.layout.check(copies.percept, self.steps)
+            alive = copies.ready if copies.percept.alive is None else copies.percept.alive
+            acting = alive[own].copy()
+            self._keep(copies, np.flatnonzero(acting))
+            started = time.perf_counter()
+            _, reward, terminated, truncated, _ = self._step(copies, rng)
+            self._seconds.append(time.perf_counter() - started)
+            if not np.isfinite(reward).all():
+                raise EnvError(f"At step {self.steps + 1:,} the reward is not a finite number.")
+            if acting.any():
+                self.rewards += reward[own][acting].tolist()
+                self.steps, total, length = self.steps + 1, total + reward[own].sum(), length + 1
+                members |= acting
+                if terminated[0] or truncated[0]:
+                    self.returns.append(float(total / members.sum()))
+                    self.lengths.append(length)
+                    total, length, members[:] = 0.0, 0, False
+            if time.monotonic() > deadline:
+                return
+
+    def _keep(self, copies: Copies, lanes: Tensor) -> None:
+        vector, images = copies.percept.observation
+        if len(self.vectors) * vector.shape[1] < _MOST_KEPT:
+            self.vectors += list(vector[lanes])
+        for place, image in enumerate(images if len(lanes) else ()):
+            low, high = self.brightness[place]
+            self.brightness[place] = min(low, image[lanes].min()), max(high, image[lanes].max())
+
+    def _step(self, copies: Copies, rng: np.random.Generator) -> Any:
+        actions, mask = self.layout.actions, copies.percept.mask
+        if not mask[copies.ready].any(-1).all():
+            raise EnvError(f"At step {self.steps:,} the action mask allows no action.")
+        if actions.controls.branches:
+            chosen = (rng.random(mask.shape) + mask).argmax(-1)
+        else:
+            chosen = rng.uniform(-1, 1, actions.blank(copies.count).shape)
+        return copies.step(chosen, copies.ready.copy(), lambda: None)
+
+    def _glimpse(self, copies: Copies, seed: int) -> list[bytes]:
+        rng = np.random.default_rng(seed)
+        copies.reset([seed] * copies.count)
+        seen = [a.tobytes() for a in jax.tree.leaves(copies.percept)]
+        for _ in range(min(_REPLAYED, int(1 / max(self.step_seconds, 1e-9)))):
+            seen += [a.tobytes() for a in jax.tree.leaves(self._step(copies, rng))]
+        return seen

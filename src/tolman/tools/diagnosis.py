@@ -1,0 +1,198 @@
+"""Reads a run's metrics, and says in plain words what is going wrong and what to try."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tolman.settings.run_config import RunConfig
+from tolman.storage.metrics import read_metrics
+from tolman.storage.run_folder import RunFolder
+
+_BINS = 100  # over the budget
+_LINES = 3  # of statistics in a row, before they count
+_FIRST_EPISODES, _FEWEST_EPISODES = 20, 5
+_WINDOW = 15  # bins, over which a peak and a collapse must last
+_COLLAPSE = 0.75  # the share of the gain that is lost again
+_LATE = 0.8  # the share of the budget after which an agent should have learnt something
+_DEAD = 0.9
+_ENTROPY_LEFT, _NATS_LOST = 0.03, 4.0  # of discrete actions; of continuous ones
+
+
+class Finding(NamedTuple):
+    name: str
+    text: str
+
+
+class _Returns(NamedTuple):
+    episodes: float
+    mean: float
+    variance: float
+
+    @staticmethod
+    def of(sums: Any) -> "_Returns":
+        """From the number of episodes, and the sums of their returns and of their squares."""
+        count, total, squares = map(float, sums)
+        mean = total / max(count, 1)
+        return _Returns(count, mean, max(squares / max(count, 1) - mean**2, 0))
+
+    def exceeds(self, other: "_Returns", errors: float) -> bool:
+        """By so many standard errors, and by more than rounding."""
+        error = math.sqrt(sum(each.variance / max(each.episodes - 1, 1) for each in (self, other)))
+        return self.mean - other.mean > errors * error + 1e-6 * abs(other.mean)
+
+
+class Doctor:
+    """Give it each line of `metrics.jsonl` in turn. It keeps a fixed amount of them."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self._settings, self._total = config.settings, config.steps or 1
+        self._is_continuous = "continuous" in (config.situation or "")
+        self._bins, self._first = np.zeros((_BINS, 3)), np.zeros(3)
+        self._lines: deque[Mapping[str, Any]] = deque(maxlen=_LINES)
+        self._evaluation: Mapping[str, Any] | None = None
+        self._step = self._longest = 0
+        self._began_fresh: bool | None = None  # else the first episodes were not random play
+        self._best_reward = self._reward_size = 0.0
+        self._most_entropy = -math.inf
+
+    @staticmethod
+    def of(path: Path) -> "Doctor":
+        """One that has read the run so far."""
+        folder = RunFolder(path)
+        doctor = Doctor(RunConfig.read(folder.config))
+        for line in read_metrics(folder):
+            doctor.add(line)
+        return doctor
+
+    def add(self, line: Mapping[str, Any]) -> None:
+        self._step = step = line["step"]
+        if line["kind"] == "episode":
+            sums = 1, line["return"], line["return"] * line["return"]
+            self._bins[min((step - 1) * _BINS // self._total, _BINS - 1)] += sums
+            self._longest = max(self._longest, line["length"])
+            is_early = self._first[0] < (_FEWEST_EPISODES if step > self._total / 5 else math.inf)
+            if step <= self._settings.get("warmup", 0) or (
+                is_early and self._first[0] < _FIRST_EPISODES
+            ):
+                self._first += sums
+        elif line["kind"] == "evaluation":
+            self._evaluation = line
+        elif line["kind"] == "learning":
+            if self._began_fresh is None:
+                self._began_fresh = step < 1.5 * self._settings.get("log_every", math.inf)
+            if "loss_mean" in line:
+                self._lines.append(line)
+                self._best_reward = max(self._best_reward, line["reward_max"])
+                self._reward_size = max(self._reward_size, self._best_reward, -line["reward_mean"])
+                self._most_entropy = max(self._most_entropy, line.get("entropy_max", -math.inf))
+
+    def findings(self) -> list[Finding]:
+        """What holds now. A trouble that has passed is not listed."""
+        found = [*self._collapse()]
+        if len(self._lines) == _LINES:
+            found += [*self._overestimation(), *self._dead_units(), *self._vanished_entropy()]
+        if not any(finding.name == "collapse" for finding in found):
+            found += self._no_progress()
+        return found
+
+    def _overestimation(self) -> Iterator[Finding]:
+        if "q_taken_mean" not in self._lines[-1] or not self._reward_size:
+            return
+        gamma = self._settings.get("gamma", 1)
+        horizon = 1 / (1 - gamma) if gamma < 1 else self._longest or math.inf
+        most = self._best_reward * horizon
+        if (
+            min(line["q_taken_mean"] for line in self._lines)
+            > most + self._reward_size * horizon / 2
+        ):
+            cures = ["target=soft"] * (self._settings.get("target") == "none")
+            cures += ["double=true"] * (self._settings.get("double") is False)
+            cures += ["normalize_rewards=true"] * (not self._settings.get("normalize_rewards"))
+            yield Finding(
+                "overestimation",
+                f"Q-values average {self._lines[-1]['q_taken_mean']:.3g}, but the rewards allow at "
+                f"most {most:.3g}: the network is chasing its own errors. {self._try(*cures)}",
+            )
+
+    def _dead_units(self) -> Iterator[Finding]:
+        layers = self._lines[-1]["dead_units"]
+        shares = {n: min(line["dead_units"].get(n, 0) for line in self._lines) for n in layers}
+        if shares and shares[worst := max(shares, key=shares.__getitem__)] > _DEAD:
+            cures = [f"{n}=true" for n in ("layer_norm", "normalize") if not self._settings.get(n)]
+            yield Finding(
+                "dead units",
+                f"{layers[worst]:.0%} of the units in layer {worst} never fire, so little passes "
+                f"through it. {self._try(*cures)}",
+            )
+
+    def _vanished_entropy(self) -> Iterator[Finding]:
+        """A policy that has solved its task has little entropy too."""
+        entropy = max(line.get("entropy_mean", math.inf) for line in self._lines)
+        top = self._most_entropy
+        floor = min(top - _NATS_LOST, 0) if self._is_continuous else _ENTROPY_LEFT * top
+        if entropy < floor and self._has_improved() is False:
+            weight = max(5 * self._settings.get("entropy_weight", 0), 0.02)
+            yield Finding(
+                "vanished entropy",
+                f"The policy's entropy is down to {entropy:.2g}: it stopped exploring before it "
+                f"found anything. {self._try(f'entropy_weight={weight:.2g}')}",
+            )
+
+    def _collapse(self) -> Iterator[Finding]:
+        first, reached = _Returns.of(self._first), self._step * _BINS // self._total
+        windows = [self._window(stop) for stop in range(_WINDOW // 3, reached + 1)]
+        windows = [window for window in windows if window.episodes >= _FEWEST_EPISODES]
+        if len(windows) < 2:
+            return
+        peak, now = max(windows, key=lambda window: window.mean), windows[-1]
+        level = peak.mean - _COLLAPSE * (peak.mean - first.mean)
+        evaluation = self._fresh_evaluation()
+        is_low = now.mean < level and (evaluation is None or evaluation.mean < level)
+        if is_low and peak.exceeds(first, 4) and peak.exceeds(now, 4):
+            best = " `tolman eval --best` scores the best checkpoint." * bool(self._evaluation)
+            yield Finding(
+                "collapse",
+                f"The return rose to {peak.mean:.4g}, and has fallen back to {now.mean:.4g}. "
+                f"{self._try('learning_rate_end=0.02')}{best}",
+            )
+
+    def _no_progress(self) -> Iterator[Finding]:
+        if self._step >= _LATE * self._total and self._has_improved() is False:
+            first, now = _Returns.of(self._first), self._window(self._step * _BINS // self._total)
+            more = "epsilon_start=1" if "epsilon_start" in self._settings else "entropy_weight=0.05"
+            memory = "" if self._settings.get("recurrent") else " (else set recurrent=true)"
+            yield Finding(
+                "no better than random",
+                f"The return, {now.mean:.4g}, is no clear gain on the {first.mean:.4g} of the "
+                f"first, near random episodes. Try more --steps, or {more} if rewards are "
+                f"rare. Check that one observation holds all that the task needs{memory}, and run "
+                "`tolman check`.",
+            )
+
+    def _has_improved(self) -> bool | None:
+        """None while too little is known. An evaluation shows gains that exploration hides."""
+        first, now = _Returns.of(self._first), self._window(self._step * _BINS // self._total)
+        counts = first.episodes, now.episodes, self._bins[:, 0].sum() - first.episodes
+        if not self._began_fresh or min(counts) < _FEWEST_EPISODES:
+            return None
+        evaluation = self._fresh_evaluation()
+        if evaluation is not None and evaluation._replace(variance=now.variance).exceeds(first, 2):
+            return True
+        return now.exceeds(first, 2)
+
+    def _fresh_evaluation(self) -> _Returns | None:
+        line = self._evaluation
+        if line is None or line["cut"] or self._step - line["step"] > self._total * _WINDOW / _BINS:
+            return None
+        return _Returns(line["episodes"], line["mean"], 0)
+
+    def _window(self, stop: int) -> _Returns:
+        return _Returns.of(self._bins[max(stop - _WINDOW, 0) : stop].sum(0))
+
+    def _try(self, *cures: str) -> str:
+        slower = f"learning_rate={self._settings.get('learning_rate', 1e-3) / 4:.2g}"
+        return f"Try {', or '.join([*cures, slower])}."

@@ -1,0 +1,1 @@
+"""`tolman export`: a policy as an ONNX file."""

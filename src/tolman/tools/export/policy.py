@@ -1,0 +1,94 @@
+"""An agent's greedy policy as one pure function of a raw observation and a flat state."""
+
+import re
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.agent.engine import Engine
+from tolman.envs.layout import MASK_KEY
+from tolman.errors import ExportError
+from tolman.maths import randomness
+
+STATE = "state"
+
+
+class Port(NamedTuple):
+    """An input or an output, without its batch axis."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class Policy:
+    def __init__(self, engine: Engine, mask: bool) -> None:
+        self._system, self._learner = engine.system, engine.get_learner()
+        self._frozen, layout = engine.frozen, engine.system.layout
+        branches, space = layout.actions.controls.branches, layout.actions.space
+        if layout.is_team:
+            raise ExportError("A team cannot be exported, since its members are no fixed batch.")
+        if mask and not branches:
+            raise ExportError("Continuous actions take no mask.")
+        self._actor = self._system.actor(1, randomness.make_key(0), exploring=False)
+        self._memory = self._remembered(self._actor, layout.actions.blank(1))
+        size = sum(leaf.size for leaf in jax.tree.leaves(self._memory))
+
+        self.inputs = [Port(_name(f.name), f.shape, np.dtype(s.dtype)) for f, s in layout.leaves]
+        self.outputs = [Port("action", space.shape or (), np.dtype(space.dtype))]
+        self._leaf_count, float32 = len(self.inputs), np.dtype(np.float32)
+        if len({port.name for port in self.inputs}) < len(self.inputs):
+            self.inputs = [p._replace(name=f"{p.name}.{i}") for i, p in enumerate(self.inputs)]
+        self.has_mask = bool(branches) and (mask or layout.has_mask)
+        if self.has_mask:
+            given: Any = layout.space[MASK_KEY].dtype if layout.has_mask else None  # type: ignore[index]
+            self.inputs.append(Port(MASK_KEY, (layout.actions.mask_size,), np.dtype(given or bool)))
+        if branches:
+            self.outputs.append(Port("scores", (sum(branches),), float32))
+        self.has_state = size > 0
+        if self.has_state:
+            self.inputs.append(Port(STATE, (1 + size,), float32))
+            self.outputs.append(Port(f"next_{STATE}", (1 + size,), float32))
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        """A state's first entry is 0 where an episode starts, so that zeros are a fresh state."""
+        system, layout = self._system, self._system.layout
+        mask = inputs[self._leaf_count] if self.has_mask else None
+        percept = layout.join(list(inputs[: self._leaf_count]), mask)
+        observation, legal, _ = jax.tree.map(lambda a: a[None], percept)
+        row = system.blank_row(observation)._replace(mask=legal, first=np.ones(1, bool))
+        actor = self._actor
+        if self.has_state:
+            past, carry, watch, previous = _unflatten(inputs[-1][1:], self._memory)
+            actor = actor._replace(past=past, carry=carry, watch=watch)
+            row = row._replace(first=inputs[-1][:1] == 0)
+            row = row if previous is None else row._replace(action=previous)
+        actor, own = system.greedy(self._learner, self._frozen, actor, row)
+        outputs = [layout.actions.to_env(own.action, jnp)[0]]
+        if own.scores is not None:
+            outputs.append(own.scores[0][layout.actions.all_legal])
+        if self.has_state:
+            leaves = jax.tree.leaves(self._remembered(actor, own.action))
+            flat = [leaf.ravel().astype(np.float32) for leaf in leaves]
+            outputs.append(jnp.concatenate([jnp.ones(1), *flat]))
+        return outputs
+
+    def _remembered(self, actor: Any, action: Any) -> tuple[Any, ...]:
+        settings = self._system.settings
+        sees_action = settings.recurrent or settings.past_actions != "none"
+        return actor.past, actor.carry, actor.watch, action if sees_action else None
+
+
+def _name(field: str) -> str:
+    """`observation['arm'][0]` becomes `observation.arm.0`."""
+    return re.sub(r"""\[['"]?(.*?)['"]?\]""", r".\1", field)
+
+
+def _unflatten(flat: Array, like: Any) -> Any:
+    leaves, nesting = jax.tree.flatten(like)
+    parts = jnp.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
+    pairs = zip(parts, leaves, strict=True)
+    return nesting.unflatten([part.reshape(leaf.shape).astype(leaf.dtype) for part, leaf in pairs])

@@ -1,0 +1,123 @@
+"""Writes an agent's policy as ONNX, once onnxruntime has shown that it acts as the agent does."""
+
+import copy
+import json
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tolman
+from tolman.agent.agent import Agent
+from tolman.agent.driver import Driver
+from tolman.agent.engine import Engine
+from tolman.envs.layout import MASK_KEY, Layout
+from tolman.errors import ExportError, UsageError
+from tolman.maths import randomness
+from tolman.storage.checkpoint import explaining, write_atomically
+from tolman.tools.export.policy import STATE, Policy, Port
+
+_COPIES, _STEPS = 8, 6  # of the check
+_TOLERANCE = 2e-3  # of the largest score, or of a continuous action's range
+_WIDEST = 1e6  # a bound beyond this stands for none
+
+
+def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> dict[str, list[Port]]:
+    """Writes the greedy policy to an ONNX file. With `mask`, it takes an `action_mask` too.
+
+    Gives its `inputs` and `outputs`, each as a `name`, a `shape` behind the batch, and a `dtype`.
+    """
+    if not isinstance(agent, Agent):
+        raise UsageError(f"export takes an Agent, not {agent!r}. `tolman.load` opens one.")
+    try:
+        import onnxruntime
+
+        from tolman.tools.export.conversion import convert
+        from tolman.tools.export.rules import NoRuleError
+    except ImportError as error:
+        raise ExportError(f"Export needs ONNX: pip install 'tolman[onnx]' ({error}).") from None
+    policy = Policy(agent._engine, mask)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    try:
+        model = convert(policy, policy.inputs, policy.outputs)
+    except NoRuleError as error:
+        raise ExportError(f"The network uses JAX's {error}, which cannot be exported.") from None
+    model.producer_name, model.producer_version = "tolman", tolman.__version__
+    notes = {"preset": agent.preset, "steps": agent.steps, "atari": agent._blueprint.atari}
+    for key, value in (notes | {"action_repeat": agent.settings.action_repeat}).items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
+    data = model.SerializeToString()
+    try:
+        session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors have no base of their own
+        raise ExportError(f"onnxruntime cannot run this policy: {error}") from None
+    _check(session, policy, agent._engine)
+    file = Path(path).expanduser()
+    with explaining("write", file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, data)
+    return {"inputs": policy.inputs, "outputs": policy.outputs}
+
+
+def _check(session: Any, policy: Policy, engine: Engine) -> None:
+    """Beside the agent's own driver, on random observations; some episodes restart midway."""
+    settings = engine.settings.model_copy(update={"epsilon_frozen": 0, "action_repeat": 1})
+    greedy = Engine(replace(engine.blueprint, settings=settings))
+    greedy.learner, layout, rng = engine.learner, engine.system.layout, np.random.default_rng(0)
+    driver = Driver(greedy, _COPIES, randomness.make_key(0), recording=False)
+    percept, everyone = layout.empty(_COPIES), np.ones(_COPIES, bool)
+    state = np.zeros((_COPIES, *policy.inputs[-1].shape), np.float32)
+    for step in range(_STEPS):
+        samples = [_sample(layout, policy.has_mask, rng) for _ in range(_COPIES)]
+        for index, (observation, mask) in enumerate(samples):
+            layout.write(percept, index, observation, mask)
+        columns = zip(*([*layout.split(obs), mask] for obs, mask in samples), strict=True)
+        feed = {p.name: np.array(c, p.dtype) for p, c in zip(policy.inputs, columns, strict=False)}
+        action, *others = session.run(None, feed | ({STATE: state} if policy.has_state else {}))
+        scores = driver.foresee(percept).scores
+        chosen, theirs = driver.act(percept, everyone), layout.actions.from_env(action, _COPIES)
+        if scores is None:  # whole numbers may round either way
+            own = layout.actions.to_env(chosen)
+            near = np.abs(layout.actions.from_env(own, _COPIES) - theirs) <= 2 * _TOLERANCE
+            agrees = near | (np.abs(own - action.astype(float)) <= (own.dtype.kind != "f")).reshape(
+                near.shape
+            )
+        else:  # and near ties may fall either way
+            scores = np.asarray(scores)
+            slack = _TOLERANCE * np.abs(scores).max()
+            taken = [np.take_along_axis(scores, a[..., None], 2) for a in (chosen, theirs)]
+            misses = np.abs(scores[:, layout.actions.all_legal] - others[0])
+            agrees = np.append(np.abs(taken[0] - taken[1]), misses) <= slack
+            driver.override(theirs, everyone)
+        if not agrees.all():
+            raise ExportError(
+                f"The ONNX model does not act as the agent does, at step {step + 1} of the check, "
+                "so nothing was written."
+            )
+        ended = rng.random(_COPIES) < 0.2
+        driver.end_episodes(ended)
+        state = others[-1] * ~ended[:, None] if policy.has_state else state
+
+
+def _sample(layout: Layout, with_mask: bool, rng: np.random.Generator) -> tuple[Any, Any]:
+    space: Any = copy.deepcopy(layout.space)
+    _narrow(space)
+    space.seed(int(rng.integers(2**31)))
+    observation, mask = space.sample(), None
+    while with_mask and (mask is None or not layout.actions.read_mask(mask, ()).any(-1).all()):
+        mask = rng.random(layout.actions.mask_size) < 0.8
+    if layout.has_mask:
+        observation[MASK_KEY] = np.ones_like(observation[MASK_KEY]) if mask is None else mask
+    return observation, mask
+
+
+def _narrow(space: Any) -> None:
+    parts = getattr(space, "spaces", ())
+    for part in parts.values() if isinstance(parts, dict) else parts:
+        _narrow(part)
+    if hasattr(space, "bounded_below") and space.dtype.kind == "f":
+        space.bounded_below = space.bounded_below & (space.low > -_WIDEST)
+        space.bounded_above = space.bounded_above & (space.high < _WIDEST)

@@ -1,0 +1,1 @@
+"""`tolman report`: curves and a diagnosis, as one page or one picture."""

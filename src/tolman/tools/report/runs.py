@@ -1,0 +1,105 @@
+"""Reads runs, and groups those that differ only in their seeds."""
+
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tolman.errors import StorageError
+from tolman.settings.run_config import RunConfig
+from tolman.storage.metrics import read_metrics
+from tolman.storage.run_folder import RunFolder
+from tolman.tools.diagnosis import Doctor, Finding
+
+_COLUMNS = {
+    "episode": ("step", "time", "return", "discounted_return", "q_first", "value_first"),
+    "learning": ("step", "loss_mean"),
+    "evaluation": ("step", "time", "mean"),
+}
+_LONGEST_LABEL = 60
+
+
+class Run:
+    def __init__(self, folder: RunFolder) -> None:
+        self.name, self.config = str(folder.path), RunConfig.read(folder.config)
+        self.step, self.seconds = 0, 0.0
+        self._columns: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))
+        doctor = Doctor(self.config)
+        try:
+            for line in read_metrics(folder) if folder.metrics.exists() else ():
+                doctor.add(line)
+                self.step, self.seconds = line["step"], line["time"]
+                for name in _COLUMNS.get(line["kind"], ()):
+                    self._columns[line["kind"], name].append(line.get(name, np.nan))
+            self.findings: list[Finding] = doctor.findings()
+        except (LookupError, TypeError) as error:
+            raise StorageError(f"The run in {folder.path} is damaged: {error!r}.") from None
+
+    def column(self, kind: str, name: str) -> np.ndarray[Any, Any]:
+        return np.asarray(self._columns[kind, name])
+
+    @property
+    def task(self) -> str:
+        arguments = ", ".join(f"{name}={value}" for name, value in self.config.env_args.items())
+        return (self.config.env or "Your environment") + f" ({arguments})" * bool(arguments)
+
+    @property
+    def values(self) -> dict[str, str]:
+        """All that defines the run but its seed."""
+        config = self.config
+        own = {"environment": self.task, "preset": config.preset, "steps": config.steps}
+        every = own | {"workers": config.workers or 0} | config.settings
+        return {name: _text(value) for name, value in every.items()}
+
+
+@dataclass
+class Group:
+    values: dict[str, str]
+    runs: list[Run] = field(default_factory=list)
+    label: str = ""
+
+
+def read_groups(paths: Sequence[Path]) -> list[Group]:
+    """A path may also be a folder of runs, such as a sweep's."""
+    folders = {found.path.resolve(): found for path in paths for found in _runs_in(path)}
+    groups: dict[str, Group] = {}
+    for run in map(Run, folders.values()):
+        groups.setdefault(str(sorted(run.values.items())), Group(run.values)).runs.append(run)
+    for group in groups.values():
+        rivals = [g for g in groups.values() if g.runs[0].task == group.runs[0].task]
+        # Other presets and budgets bring many settings with them.
+        alike = [
+            g for g in rivals if all(g.values[k] == group.values[k] for k in ("preset", "steps"))
+        ]
+        names = [n for n in differing(rivals) if n == "steps"] + differing(alike)
+        words = [group.values["preset"], *(f"{name}={group.values.get(name)}" for name in names)]
+        is_short = len(label := " ".join(words)) <= _LONGEST_LABEL
+        group.label = label if is_short else group.runs[0].name[-_LONGEST_LABEL:]
+    return list(groups.values())
+
+
+def differing(groups: Sequence[Group]) -> list[str]:
+    names = dict.fromkeys(name for group in groups for name in group.values)
+    return [name for name in names if len({group.values.get(name) for group in groups}) > 1]
+
+
+def _runs_in(path: Path) -> Iterator[RunFolder]:
+    path, found = path.expanduser(), False
+    for folder, below, _ in os.walk(path):
+        below[:] = sorted(name for name in below if not name.startswith("."))
+        run = RunFolder(folder)
+        if run.config.is_file() and (run.metrics.exists() or run.last.exists()):
+            below.clear()
+            found = True
+            yield run
+    if not found:
+        raise StorageError(f"{path} {'holds no run' if path.exists() else 'does not exist'}.")
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value).replace(", ", ",")

@@ -1,0 +1,168 @@
+"""Plays a frozen agent in one copy of its environment, and notes each picture and choice."""
+
+import inspect
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from tolman.agent.driver import Driver
+from tolman.agent.engine import Engine
+from tolman.envs.copies import Copies
+from tolman.envs.names import find
+from tolman.envs.source import Source
+from tolman.errors import EnvError
+from tolman.experience import Tensor
+from tolman.maths import randomness
+from tolman.networks.frames import Frames
+from tolman.training.trace import env_seeds
+
+_SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
+
+
+class Bar(NamedTuple):
+    label: str
+    size: float
+    text: str
+    is_chosen: bool
+
+
+class Moment(NamedTuple):
+    picture: Tensor  # [H, W, channels]; None if there is nothing to see
+    bars: list[Bar]
+    caption: str
+
+
+class Player:
+    """Use it in a `with` block."""
+
+    def __init__(self, engine: Engine, env: str, env_args: Mapping[str, Any], seed: int) -> None:
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame then needs no screen
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        with ExitStack() as stack:
+            self._source = source = stack.enter_context(_drawing(env, env_args))
+            source.check_fits(engine.blueprint.layout, engine.blueprint.atari)
+            self._engine = engine = engine.for_team(source.team)
+            self._layout, atari = engine.blueprint.layout, engine.blueprint.atari
+            self._copies: Copies = stack.enter_context(source.copies(self._layout, 1, atari))
+            self._seed, self._screen = seed, None
+            if source.atari is not None:  # the agent's frames are small and grey: play a twin too
+                self._screen = source.atari.make(1, (atari or {}) | _SCREEN)
+                stack.callback(self._screen.close)
+            self._stack = stack.pop_all()
+        self.returns: list[float] = []
+        self.has_picture = False
+        metadata = getattr(source.example, "metadata", {})
+        self.fps: float = 15 if source.atari else metadata.get("render_fps") or 15
+        is_continuous = self._layout.actions.controls.dimensions
+        self.title = "probability" if engine.system.is_on_policy else "Q-value"
+        self.title = "action" if is_continuous else self.title
+
+    def __enter__(self) -> "Player":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def play(self, episodes: int, steps: int) -> Iterator[Moment]:
+        copies, seats = self._copies, self._layout.seats
+        seeds = env_seeds(copies.count, self._seed, 7)
+        driver = Driver(
+            self._engine, copies.count, randomness.make_key(self._seed), recording=False
+        )
+        copies.reset(seeds)
+        screen = self._screen and self._screen.reset(seed=np.array(seeds))[0]
+        total, members, age = 0.0, 0, 0
+        for _ in range(steps):
+            active, scores = copies.ready.copy(), driver.foresee(copies.percept).scores
+            chosen = driver.act(copies.percept, active)
+            if active[0]:
+                members += 0 if driver.joined is None else int(driver.joined[:seats].sum())
+                caption = f"step {age}   return {total / max(members, 1):.4g}"
+                picture = self._picture() if screen is None else screen[0, -1]
+                self.has_picture |= picture is not None
+                yield Moment(picture, list(self._bars(scores, chosen)), caption)
+            if self._screen is not None:
+                screen = self._screen.step(self._layout.actions.to_env(chosen))[0]
+            _, reward, terminated, truncated, _ = copies.step(chosen, active, lambda: None)
+            ended = (terminated | truncated) & active
+            driver.observe(None, reward, terminated, ended, active)
+            total, age = total + float(reward[:seats].sum()) * active[0], age + int(active[0])
+            if ended[0]:
+                self.returns.append(total / max(members, 1))
+                total, members, age = 0.0, 0, 0
+                if len(self.returns) == episodes:
+                    return
+
+    def _picture(self) -> Tensor:
+        """The environment's own, or else the first image that the agent sees."""
+        env, picture = self._source.example, None
+        with suppress(NotImplementedError):
+            try:
+                picture = env.render() if getattr(env, "render_mode", None) else None
+            except gymnasium.error.DependencyNotInstalled as error:
+                raise EnvError(f"The environment cannot draw itself: {error}") from None
+        picture = picture[0] if isinstance(picture, tuple | list) and picture else picture
+        if np.ndim(picture) in (2, 3):
+            return np.array(picture)
+        for field, _ in self._layout.leaves:
+            if isinstance(field.place, int):
+                whole = {"frame_size": (), "grey": False}
+                frames = Frames(field, self._engine.settings.model_copy(update=whole))
+                image = np.array(frames(self._copies.percept.observation.images[field.place][:1]))
+                return (image[0, -1] - field.bounds[0]) * (255 / np.ptp(field.bounds))
+        return None
+
+    def _bars(self, scores: Tensor, chosen: Tensor) -> Iterator[Bar]:
+        """One for each action, or for each entry of a continuous one; a team's, for each member."""
+        actions, percept, team = self._layout.actions, self._copies.percept, self._source.team
+        taken = actions.to_env(chosen)
+        scores = None if scores is None else np.asarray(scores)
+        for seat in np.flatnonzero(percept.alive[: team.size]) if team else [0]:
+            who = f"{team.names[seat]}: " if team else ""
+            if scores is None:
+                for entry, value in enumerate(taken[seat].ravel()):
+                    size = float(chosen[seat, entry].clip(-1, 1))
+                    yield Bar(f"{who}{entry}", size, f"{value:.3g}", True)
+                continue
+            for branch, index in np.argwhere(percept.mask[seat]):
+                is_chosen, score = chosen[seat, branch] == index, float(scores[seat, branch, index])
+                if is_chosen or not team:
+                    yield Bar(who + self._name(branch, index), score, f"{score:.4g}", is_chosen)
+
+    def _name(self, branch: int, index: int) -> str:
+        actions = self._layout.actions
+        blank = actions.blank(1)
+        blank[0, branch] = index
+        action = actions.to_env(blank).ravel()[branch]
+        if blank.size > 1:
+            return f"[{branch}] {action}"
+        env = getattr(self._source.example, "unwrapped", None)
+        is_named = hasattr(env, "get_action_meanings")
+        return str(env.get_action_meanings()[action] if env and is_named else action)
+
+
+def _drawing(env: str, env_args: Mapping[str, Any]) -> Source:
+    """The environment with `render_mode="rgb_array"`, if it has a way to be told."""
+    found, source = find(env), Source(env, env_args, held_out=True)
+    example = source.example
+    modes = getattr(example, "metadata", {}).get("render_modes")
+    if example is None or getattr(example, "render_mode", None) == "rgb_array":
+        return source
+    if modes and "rgb_array" not in modes:
+        return source
+    takes_mode = isinstance(found, EnvSpec) and bool(modes)
+    with suppress(TypeError, ValueError):
+        inspect.signature(found).bind_partial(render_mode="rgb_array")
+        takes_mode = bool(modes) or "render_mode" in inspect.signature(found).parameters
+    if takes_mode and source.compiled is None:
+        with source:
+            return Source(env, {**env_args, "render_mode": "rgb_array"}, held_out=True)
+    with suppress(AttributeError):
+        example.unwrapped.render_mode = "rgb_array"
+    return source
