@@ -16,14 +16,14 @@ from benchmarks.processes import Result
 TWO = {"workers": 2}
 LEARNING = [
     Task("CartPole-v1", 500_000, 475, "a3c", TWO, seeds=3),
-    Task("benchmarks.tasks:Drift", 200_000, None, "a3c-lstm", TWO | {"history": 1}, seeds=3),
+    Task("benchmarks.tasks:Cue", 150_000, None, "a3c-lstm", TWO, seeds=3),
     Task("CartPole-v1", 50_000, 475, "dqn", TWO, seeds=3),
 ]
 CEILINGS = [
     ("CartPole-v1", "dqn", 100_000),
-    ("Pendulum-v1", "td3", 100_000),
+    ("Pendulum-v1", "td3", 200_000),
     ("CartPole-v1", "a3c", 500_000),
-    ("ALE/Pong-v5", "atari-fast", 1_000_000),
+    ("ALE/Pong-v5", "atari-fast", 220_000),
 ]
 _SECONDS = 12  # of each timing, once the run is under way
 

@@ -22,7 +22,11 @@ NESTED = spaces.Dict(
 CASES = {
     "dueling": (FOUR, spaces.Discrete(5, start=-1), {"actions": (3, -1, 1)}),
     "distributional": (FOUR, spaces.MultiDiscrete([2, 3]), {"preset": "rainbow"}),
-    "convolutional": (PICTURE, spaces.Discrete(3), {"frame_size": 12, "grey": True, "crop": "1,0,2,0"}),
+    "convolutional": (
+        PICTURE,
+        spaces.Discrete(3),
+        {"frame_size": 12, "grey": True, "crop": "1,0,2,0"},
+    ),
     "continuous": (FOUR, LEVERS, {"history": 2, "past_actions": "plain"}),
     "lstm": (NESTED, spaces.Discrete(4), {"recurrent": True}),
     "continuous lstm": (FOUR, LEVERS, {"preset": "ppo", "recurrent": True}),

@@ -157,9 +157,7 @@ class PolicyGradient(Algorithm):
         settings, context = self.settings, _context(lesson.rollout)
         steps, before, advantage, target = _joined(lesson, lesson.target.ndim)
         fields = self.inputs(learner.normalizer, steps.start)
-        divisor = jnp.maximum(steps.weight.sum(), 1)
-        if settings.loss_reduction == "sum":
-            divisor /= settings.n_step
+        divisor = 1 if settings.loss_reduction == "sum" else jnp.maximum(steps.weight.sum(), 1)
 
         def loss(network: PolicyNetwork) -> tuple[Array, list[Array]]:
             policy, value, _, _ = network(fields, steps.mask, context)

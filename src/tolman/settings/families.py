@@ -177,9 +177,7 @@ class PolicySettings(Settings):
     )
     entropy_weight: float = Field(0.01, ge=0, description="The bonus for the policy's entropy.")
     value_weight: float = Field(0.5, gt=0, description="The weight of the value's squared error.")
-    loss_reduction: Literal["mean", "sum"] = Field(
-        "mean", description="Over a batch: the mean of a step, or the sum of `n_step` steps."
-    )
+    loss_reduction: Literal["mean", "sum"] = Field("mean", description="Over the steps of a batch.")
     communication_rounds: Count = Field(
         0,
         description="Teams: this many dense layers, from the second on, also receive the mean "

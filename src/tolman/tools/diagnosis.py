@@ -119,7 +119,8 @@ class Doctor:
             )
 
     def _dead_units(self) -> Iterator[Finding]:
-        layers = self._lines[-1]["dead_units"]
+        """An easy task can be learnt with few."""
+        layers = {} if self._has_improved() else self._lines[-1]["dead_units"]
         shares = {n: min(line["dead_units"].get(n, 0) for line in self._lines) for n in layers}
         if shares and shares[worst := max(shares, key=shares.__getitem__)] > _DEAD:
             cures = [f"{n}=true" for n in ("layer_norm", "normalize") if not self._settings.get(n)]

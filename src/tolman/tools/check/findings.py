@@ -23,7 +23,7 @@ def find_troubles(survey: Survey, settings: Settings) -> list[Finding]:
         text = "The same seed and actions gave another episode, so runs cannot be repeated. Call "
         text += "`super().reset(seed=seed)`, and draw from `self.np_random`."
         found.append(Finding("seed ignored", text))
-    if not survey.lengths:
+    if not survey.lengths and survey.may_be_endless:
         text = f"No episode ended in {survey.steps:,} random steps, so there may be no returns to "
         text += "follow. If they have no end, add a time limit, or set max_episode_steps."
         found.append(Finding("endless episodes", text))

@@ -11,6 +11,7 @@ import gymnasium
 import jax
 import numpy as np
 from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import VectorEnv
 from pettingzoo import ParallelEnv
 from pettingzoo.test import parallel_api_test
 
@@ -64,13 +65,12 @@ class Survey:
         self.vectors: list[Tensor] = []
         self.brightness = [(np.inf, -np.inf)] * len(self.layout.empty(0).observation.images)
         self.steps, self._seconds = 0, list[float]()
+        self.may_be_endless = source.needs_time_limit or isinstance(source.example, VectorEnv)
         is_plain = isinstance(source.example, gymnasium.Env)
         self.witness = _Witness(source.example) if is_plain else None
         with self._copies(self.witness) as copies:
             self._play(copies, seed)
-        with self._copies(None) as copies:
-            first, again = (self._glimpse(copies, seed) for _ in range(2))
-        self.follows_seed = first == again
+        self.follows_seed = self._glimpse(seed) == self._glimpse(seed)
 
     @property
     def step_seconds(self) -> float:
@@ -145,10 +145,11 @@ class Survey:
             chosen = rng.uniform(-1, 1, actions.blank(copies.count).shape)
         return copies.step(chosen, copies.ready.copy(), lambda: None)
 
-    def _glimpse(self, copies: Copies, seed: int) -> list[bytes]:
+    def _glimpse(self, seed: int) -> list[bytes]:
         rng = np.random.default_rng(seed)
-        copies.reset([seed] * copies.count)
-        seen = [a.tobytes() for a in jax.tree.leaves(copies.percept)]
-        for _ in range(min(_REPLAYED, int(1 / max(self.step_seconds, 1e-9)))):
-            seen += [a.tobytes() for a in jax.tree.leaves(self._step(copies, rng))]
+        with self._copies(None) as copies:
+            copies.reset([seed] * copies.count)
+            seen = [a.tobytes() for a in jax.tree.leaves(copies.percept)]
+            for _ in range(min(_REPLAYED, int(1 / max(self.step_seconds, 1e-9)))):
+                seen += [a.tobytes() for a in jax.tree.leaves(self._step(copies, rng))]
         return seen

@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter
 
 from tolman.tools.report.runs import Group, Run
 
-_POINTS = 60
+_FEWEST_POINTS, _MOST_POINTS = 20, 80
 _STYLE: Any = {
     "text.parse_math": False,  # a name may hold dollar signs
     "axes.spines.top": False,
@@ -54,7 +54,7 @@ def _draw_task(part: Any, panels: Any, groups: Sequence[Group]) -> None:
     by_step.set_title("Return in training (dots: evaluations)")
     by_time.set(title="The same, against time", xlabel="seconds")
     loss.set_title("Loss")
-    value.set_title("Q or V at the start (dashed), and real discounted return")
+    value.set_title("Expected (dashed) and real discounted return")
     low, high = loss.dataLim.intervaly
     if 0 < 30 * low < high:
         loss.set_yscale("log")
@@ -93,6 +93,7 @@ def smooth(x: Any, y: Any) -> tuple[Any, Any] | None:
     x, y = x[np.isfinite(y)], y[np.isfinite(y)]
     if not len(x):
         return None
-    stretch = np.minimum((x - x.min()) * _POINTS // (np.ptp(x) or 1), _POINTS - 1).astype(int)
+    points = int(np.clip(len(x) // 8, _FEWEST_POINTS, _MOST_POINTS))
+    stretch = np.minimum((x - x.min()) * points // (np.ptp(x) or 1), points - 1).astype(int)
     counts, xs, ys = (np.bincount(stretch, weights) for weights in (None, x, y))
     return xs[counts > 0] / counts[counts > 0], ys[counts > 0] / counts[counts > 0]
