@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 
 import tolman
-from benchmarks.learning import Task, learn
+from benchmarks.learning import Task, learn, short
 from benchmarks.processes import Result
 
 TWO = {"workers": 2}
@@ -63,8 +63,7 @@ def learning_table(result: Result) -> Iterator[tuple[object, ...]]:
     for task, runs in zip(LEARNING, result["tasks"], strict=True):
         scores = [run["score"] for run in runs]
         each = ", ".join(f"{score:.4g}" for score in scores)
-        name = task.env.rpartition(":")[2]
-        yield f"`{task.preset}`", name, f"{task.steps:,}", f"{median(scores):.4g}", each
+        yield f"`{task.preset}`", short(task.env), f"{task.steps:,}", f"{median(scores):.4g}", each
 
 
 def scaling_table(result: Result) -> Iterator[tuple[object, ...]]:

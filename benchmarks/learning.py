@@ -59,6 +59,10 @@ PILOTS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def short(env: str) -> str:
+    return env.rpartition(":")[2].removeprefix("popgym-")
+
+
 def learn(task: Task, seed: int) -> Result:
     curve: list[tuple[float, ...]] = []
 

@@ -7,13 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from statistics import median
 
-from matplotlib.figure import Figure
-
-from benchmarks import distributed, imitating, serving, trading
-from benchmarks.learning import TASKS
+from benchmarks import curves, distributed, imitating, serving, trading
+from benchmarks.learning import TASKS, short
 from benchmarks.processes import ROOT, Result
 from benchmarks.sections import SB3, SBX
-from benchmarks.systems import GREEDY, OWN, SYSTEMS
+from benchmarks.systems import GREEDY, SYSTEMS
 from benchmarks.teams import CONTESTS
 
 RESULTS = ROOT / "benchmarks" / "results"
@@ -107,7 +105,7 @@ def learning(results: Result) -> Iterator[Row]:
             preset = f"`{runs[0]['preset']}`{', recurrent' * ('recurrent' in task.settings)}"
             target = "" if task.target is None else task.target
             middling = f"{middle(runs, 'score'):.4g}"
-            yield _short(task.env), preset, f"{task.steps:,}", target, middling, scores(runs)
+            yield short(task.env), preset, f"{task.steps:,}", target, middling, scores(runs)
 
 
 def hover(results: Result) -> Iterator[Row]:
@@ -148,7 +146,7 @@ def systems(results: Result) -> Iterator[Row]:
             changed = [f"`{k}={v}`" for k, v in task.settings.items() if k not in GREEDY]
             yield (
                 f"`{task.preset}`",
-                _short(task.env),
+                short(task.env),
                 f"{runs[0]['steps']:,}",
                 "scaled down" if "convs" in task.settings else ", ".join(changed),
                 f"{random:.3g}",
@@ -172,7 +170,7 @@ def headlines(results: Result) -> dict[str, str]:
     }
     for section, tasks in (TASKS | SYSTEMS).items():
         for task, runs in zip(tasks, results[section]["tasks"], strict=True):
-            found.setdefault(runs[0]["preset"], (_short(task.env), runs))
+            found.setdefault(runs[0]["preset"], (short(task.env), runs))
     steps = imitating.BUDGETS[-1]
     apprentices = results["imitation"]["runs"]
     found["imitation"] = (
@@ -183,10 +181,6 @@ def headlines(results: Result) -> dict[str, str]:
         preset: f"{task}, {runs[0]['steps']:,} steps: {middle(runs, 'score'):.3g}"
         for preset, (task, runs) in found.items()
     }
-
-
-def _short(env: str) -> str:
-    return env.removeprefix("popgym:popgym-").removeprefix(f"{OWN}:")
 
 
 def atari(results: Result) -> Iterator[Row]:
@@ -224,39 +218,6 @@ def memory(results: Result) -> Iterator[Row]:
     yield "Next save, 250 steps later", f"{result['next_save_seconds']:.2f} s"
 
 
-def draw_curves(results: Result) -> None:
-    def beside_peers(result: Result) -> dict[str, list[Result]]:
-        sides = {"Tolman": "default_cold", "SB3": SB3, "SBX": SBX}
-        return {name: result[key] for name, key in sides.items() if key in result}
-
-    timed = {
-        "CartPole-v1, DQN": beside_peers(results["cartpole"]),
-        "CartPole-v1, PPO": beside_peers(results["ppo"]),
-        "Pong": {"atari-fast": results["pong"]["runs"], "ppo": results["pong-ppo"]["runs"]},
-        "Breakout": {"atari-fast": results["breakout"]["runs"]},
-    }
-    panels: dict[str, dict[str, list[Result]]] = dict(timed)
-    for section, tasks in TASKS.items():
-        for task, runs in zip(tasks, results[section]["tasks"], strict=True):
-            name = runs[0]["preset"] + ", recurrent" * ("recurrent" in task.settings)
-            panels.setdefault(_short(task.env), {})[name] = runs
-    panels |= {contest.title: results[name]["teams"] for name, contest in CONTESTS.items()}
-    figure = Figure(figsize=(14, 3 * math.ceil(len(panels) / 4)), layout="constrained")
-    for index, (title, sides) in enumerate(panels.items()):
-        axes = figure.add_subplot(math.ceil(len(panels) / 4), 4, index + 1)
-        for colour, (name, runs) in enumerate(sides.items()):
-            for run in runs:
-                x, returns = list(zip(*run["curve"], strict=True))[:2]
-                label = name if run is runs[0] else None
-                axes.plot(x, returns, f"C{colour}", linewidth=1, alpha=0.7, label=label)
-        axes.set(title=title, xlabel="seconds since the command" if title in timed else "steps")
-        axes.set_xlim(left=0)
-        axes.locator_params("x", nbins=4)
-        axes.legend(fontsize="small")
-    figure.supylabel("training return")
-    figure.savefig(PAGE.with_name("curves.png"), dpi=80)
-
-
 def write() -> None:
     results = {file.stem: json.loads(file.read_text()) for file in RESULTS.glob("*.json")}
     text = PAGE.read_text(encoding="utf-8")
@@ -278,4 +239,4 @@ def write() -> None:
         row = rf"^(\| `{preset}` \|[^|]*\|[^|]*\|).*$"
         text = re.sub(row, rf"\g<1> {headline} |", text, count=1, flags=re.MULTILINE)
     PRESETS.write_text(text, encoding="utf-8")
-    draw_curves(results)
+    curves.draw(results, PAGE.parent)

@@ -119,7 +119,7 @@ def test_reinforce_uses_whole_episodes_only():
 @pytest.mark.parametrize(("reduction", "factor"), [("mean", 1), ("sum", 4)])
 def test_a_gradient_is_computed_by_one_learner_and_applied_by_another(reduction, factor):
     settings = {"optimizer": "sgd", "max_grad_norm": 0, "value_weight": 0.25, "n_step": 2}
-    agent, learner, lesson = lesson_of(Counter(2, True), 2, loss_reduction=reduction, **settings)
+    agent, learner, lesson = lesson_of(Counter(2, True), 4, loss_reduction=reduction, **settings)
     algorithm, other = agent._engine.system.algorithm, agent._engine.get_learner()
     network_of(agent, other, "policy").value_head.bias[:] = 10
     gradient, _ = jax.jit(algorithm.gradient)(learner, lesson)

@@ -17,7 +17,7 @@ _LINES = 3  # of statistics in a row, before they count
 _FIRST_EPISODES, _FEWEST_EPISODES = 20, 5
 _WINDOW = 15  # bins, over which a peak and a collapse must last
 _COLLAPSE = 0.75  # the share of the gain that is lost again
-_LATE = 0.8  # the share of the budget after which an agent should have learnt something
+_EARLY, _LATE = 0.3, 0.8  # shares of the budget, after which a lack of progress may and does count
 _DEAD = 0.9
 _ENTROPY_LEFT, _NATS_LOST = 0.03, 4.0  # of discrete actions; of continuous ones
 
@@ -94,7 +94,9 @@ class Doctor:
         """What holds now. A trouble that has passed is not listed."""
         found = [*self._collapse()]
         if len(self._lines) == _LINES:
-            found += [*self._overestimation(), *self._dead_units(), *self._vanished_entropy()]
+            found += self._overestimation()
+            if self._step >= _EARLY * self._total:
+                found += [*self._dead_units(), *self._vanished_entropy()]
         if not any(finding.name == "collapse" for finding in found):
             found += self._no_progress()
         return found

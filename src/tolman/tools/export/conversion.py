@@ -34,7 +34,8 @@ def _run(graph: Graph, closed: Any, arguments: Sequence[Operand]) -> list[Operan
     known |= {var: np.asarray(x) for var, x in zip(jaxpr.constvars, closed.consts, strict=True)}
 
     def read(var: Any) -> Operand:
-        return np.asarray(var.val, var.aval.dtype) if isinstance(var, Literal) else known[var]
+        dtype = var.aval.dtype
+        return np.asarray(var.val, dtype) if isinstance(var, Literal) else known[var]
 
     needed, equations = {v for v in jaxpr.outvars if not isinstance(v, Literal)}, []
     for equation in reversed(jaxpr.eqns):

@@ -91,4 +91,4 @@ def _unflatten(flat: Array, like: Any) -> Any:
     leaves, nesting = jax.tree.flatten(like)
     parts = jnp.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
     pairs = zip(parts, leaves, strict=True)
-    return nesting.unflatten([part.reshape(leaf.shape).astype(leaf.dtype) for part, leaf in pairs])
+    return jax.tree.unflatten(nesting, [a.reshape(b.shape).astype(b.dtype) for a, b in pairs])

@@ -77,7 +77,7 @@ def _check(session: Any, policy: Policy, engine: Engine) -> None:
         columns = zip(*([*layout.split(obs), mask] for obs, mask in samples), strict=True)
         feed = {p.name: np.array(c, p.dtype) for p, c in zip(policy.inputs, columns, strict=False)}
         action, *others = session.run(None, feed | ({STATE: state} if policy.has_state else {}))
-        scores = driver.foresee(percept).scores
+        scores: Any = driver.foresee(percept).scores
         chosen, theirs = driver.act(percept, everyone), layout.actions.from_env(action, _COPIES)
         if scores is None:  # whole numbers may round either way
             own = layout.actions.to_env(chosen)

@@ -76,7 +76,7 @@ class Player:
             self._engine, copies.count, randomness.make_key(self._seed), recording=False
         )
         copies.reset(seeds)
-        screen = self._screen and self._screen.reset(seed=np.array(seeds))[0]
+        screen: Any = self._screen and self._screen.reset(seed=np.array(seeds))[0]
         total, members, age = 0.0, 0, 0
         for _ in range(steps):
             active, scores = copies.ready.copy(), driver.foresee(copies.percept).scores
@@ -101,7 +101,8 @@ class Player:
 
     def _picture(self) -> Tensor:
         """The environment's own, or else the first image that the agent sees."""
-        env, picture = self._source.example, None
+        env = self._source.example
+        picture: Any = None
         with suppress(NotImplementedError):
             try:
                 picture = env.render() if getattr(env, "render_mode", None) else None

@@ -1,0 +1,60 @@
+"""Draws the learning curves of the docs, and the README's figure."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from benchmarks.learning import TASKS, short
+from benchmarks.processes import Result
+from benchmarks.sections import SB3, SBX
+from benchmarks.teams import CONTESTS
+
+Sides = dict[str, list[Result]]
+SECONDS = "seconds since the command"
+
+
+def draw(results: Result, folder: Path) -> None:
+    def beside_peers(result: Result) -> Sides:
+        sides = {"Tolman": "default_cold", "SB3": SB3, "SBX": SBX}
+        return {name: result[key] for name, key in sides.items() if key in result}
+
+    timed = {
+        "CartPole-v1, DQN": beside_peers(results["cartpole"]),
+        "CartPole-v1, PPO": beside_peers(results["ppo"]),
+        "Pong": {"atari-fast": results["pong"]["runs"], "ppo": results["pong-ppo"]["runs"]},
+        "Breakout": {"atari-fast": results["breakout"]["runs"]},
+    }
+    panels: dict[str, Sides] = dict(timed)
+    for section, tasks in TASKS.items():
+        for task, runs in zip(tasks, results[section]["tasks"], strict=True):
+            name = runs[0]["preset"] + ", recurrent" * ("recurrent" in task.settings)
+            panels.setdefault(short(task.env), {})[name] = runs
+    panels |= {contest.title: results[name]["teams"] for name, contest in CONTESTS.items()}
+    figure = Figure(figsize=(14, 3 * math.ceil(len(panels) / 4)), layout="constrained")
+    for index, (title, sides) in enumerate(panels.items()):
+        axes = figure.add_subplot(math.ceil(len(panels) / 4), 4, index + 1)
+        _draw_panel(axes, sides, title=title, xlabel=SECONDS if title in timed else "steps")
+    figure.supylabel("training return")
+    figure.savefig(folder / "curves.png", dpi=80)
+
+    figure = Figure(figsize=(8.6, 3), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    shown = {name: runs[:3] for name, runs in timed["CartPole-v1, DQN"].items()}
+    labels = {"xlabel": SECONDS, "ylabel": "training return"}
+    _draw_panel(left, shown, title="DQN, 50k steps of CartPole-v1", **labels)
+    _draw_panel(right, {"Tolman": results["pong"]["runs"]}, title="Pong on two cores", **labels)
+    figure.savefig(folder / "headline.png", dpi=80)
+
+
+def _draw_panel(axes: Any, sides: Sides, **labels: str) -> None:
+    for colour, (name, runs) in enumerate(sides.items()):
+        for run in runs:
+            x, returns = list(zip(*run["curve"], strict=True))[:2]
+            label = name if run is runs[0] else None
+            axes.plot(x, returns, f"C{colour}", linewidth=1, alpha=0.7, label=label)
+    axes.set(**labels)
+    axes.set_xlim(left=0)
+    axes.locator_params("x", nbins=4)
+    axes.legend(fontsize="small")
