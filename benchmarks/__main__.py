@@ -2,10 +2,10 @@
 
 import argparse
 import json
-import os
 
 from benchmarks import report
 from benchmarks.sections import SECTIONS
+from tolman.process import usable_cores
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; `report` runs none")
@@ -14,7 +14,7 @@ arguments = parser.parse_args()
 if unknown := set(arguments.sections) - {*SECTIONS, "report"}:
     parser.error(f"unknown sections: {', '.join(unknown)}")
 
-cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+cores = usable_cores()
 for name in arguments.sections or SECTIONS:
     if name != "report":
         result = SECTIONS[name](arguments.peers) | {"cores": cores}

@@ -44,6 +44,16 @@ class Faulty(gymnasium.Env):
         return self.show(), float(reward), int(ended) if self.fault == "flag" else ended, False, {}
 
 
+class Strict(Faulty):
+    def action_masks(self):
+        return np.array([self.age % 2, 1 - self.age % 2])
+
+    def step(self, action):
+        if not self.action_masks()[action]:
+            raise ValueError("illegal move")
+        return super().step(action)
+
+
 def troubles(env, monkeypatch):
     monkeypatch.setattr(survey, "_MOST_STEPS", 150)
     monkeypatch.setattr("tolman.tools.check.findings._SLOW", 0.0025)
@@ -76,7 +86,9 @@ def test_each_fault_is_named_and_nothing_else(fault, name, words, monkeypatch):
     assert words in found[name]
 
 
-@pytest.mark.parametrize("env", [Faulty, "CartPole-v1", "Pendulum-v1", "Blackjack-v1", Shifts])
+@pytest.mark.parametrize(
+    "env", [Faulty, Strict, "CartPole-v1", "Pendulum-v1", "Blackjack-v1", Shifts]
+)
 def test_a_sound_environment_gets_no_warning(env, monkeypatch):
     assert troubles(env, monkeypatch) == {}
 

@@ -52,6 +52,13 @@ def test_no_better_than_random(tmp_path):
     ]
 
 
+def test_the_first_episodes_to_end_are_no_baseline(tmp_path):
+    """They are the shortest, so an agent that never changes would seem to improve."""
+    settings = bare("a2c", learning_rate=1e-12, num_envs=32, steps=20_000, eval_every=0)
+    tolman.train("CartPole-v1", out=tmp_path, **settings)
+    assert list(dict(Doctor.of(tmp_path).findings())) == ["no better than random"]
+
+
 def test_a_collapse(tmp_path):
     found = findings(tmp_path, lambda: Fading(Table(CHOICE, offset=1)), plain(warmup=200))
     assert list(found) == ["collapse"]
@@ -62,7 +69,7 @@ def test_q_values_beyond_the_rewards(tmp_path):
     """Large steps towards a target that moves with them."""
     settings = plain(learning_rate=0.03, target="none", hidden=(32, 32), loss="huber")
     found = findings(tmp_path, "CartPole-v1", settings)
-    assert "target=soft" in found["overestimation"]
+    assert "target=soft" in found["impossible values"]
 
 
 def test_dead_units(tmp_path):

@@ -97,6 +97,15 @@ def test_scores_are_the_values_and_a_mask_holds_for_a_batch(tmp_path):
     np.testing.assert_allclose(scores[0], agent.values(obs[0]), rtol=1e-4)
 
 
+def test_an_agent_that_trained_with_masks_says_that_it_needs_them(tmp_path, caplog):
+    agent = tolman.Agent(FOUR, TWO, hidden=8, steps=1000)
+    for mask, warns in (([1, 1], False), ([1, 0], True)):
+        agent.act(np.zeros(4), mask=mask)
+        agent.save(tmp_path / "agent")
+        tolman.export(tolman.load(tmp_path / "agent"), tmp_path / "a.onnx")
+        assert ("--mask" in caplog.text) == warns
+
+
 class Own(eqx.Module):
     conv: eqx.nn.Conv2d
     norm: eqx.nn.LayerNorm

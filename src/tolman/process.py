@@ -68,3 +68,7 @@ def free_memory() -> int:
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         return min(free, int(limit) - int(psutil.Process().memory_info().rss))
     return free
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

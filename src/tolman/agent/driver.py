@@ -57,8 +57,11 @@ class Driver:
         """Actions [B, ...], which have meaning only for the `active` copies."""
         engine, row = self._engine, self.row
         self._layout.check(percept, engine.clock.steps)
-        if not _all(percept.mask) and not percept.mask[active].any(-1).all():
-            raise EnvError(f"At step {engine.clock.steps:,} the action mask allows no action.")
+        if not _all(percept.mask):
+            if not percept.mask[active].any(-1).all():
+                raise EnvError(f"At step {engine.clock.steps:,} the action mask allows no action.")
+            if self.recording and not engine.has_met_mask:
+                engine.has_met_mask = not _all(percept.mask == self._layout.actions.all_legal)
         if self.recording:
             row.first[:] |= self.awaiting & active  # the last action's outcome is unknown
         choosing = active if self._settings.action_repeat == 1 else self._due(percept, active)

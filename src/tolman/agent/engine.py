@@ -39,6 +39,7 @@ class Engine:
         self.memory: Memory | None = None  # made on first use, in as many lanes as that needs
         self.memory_host: Any = None  # the CPU, if the memory does not fit beside the learner
         self.saved_pieces: dict[tuple[range, int], str] = {}  # files, by `pieces.spans`
+        self.has_met_mask = False  # then it has learnt nothing about illegal actions
         self._unreported: Tensor = None  # the statistics of a round that `act` had to run
 
     def for_team(self, team: Team | None) -> "Engine":
@@ -47,6 +48,7 @@ class Engine:
             return self
         engine = Engine(replace(self.blueprint, team=team))
         engine.learner, engine.clock.steps = self.learner, self.clock.steps
+        engine.has_met_mask = self.has_met_mask
         engine.clock.wait_for_warmup()
         return engine
 

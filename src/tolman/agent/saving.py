@@ -41,6 +41,7 @@ def save(loops: Loops, folder: Path, *, replay: bool, run: Mapping[str, Any] | N
         "steps": engine.clock.steps,
         "next_round": engine.clock.next_round,
         "learning": loops.learning,
+        "has_met_mask": engine.has_met_mask,
         "has_gap": loops.has_gap,
         "autoreset": loops.autoreset,
         "recorder": None if loops.recorder is None else loops.recorder.count,
@@ -92,6 +93,7 @@ def _restore(
         fixed["front"] = transfer.rebuild_front(folder, manifest["encoder"], encoder)
     engine = Engine(Blueprint(*spaces, settings=settings, network=network, team=team, **fixed))
     engine.clock.steps, engine.clock.next_round = manifest["steps"], manifest["next_round"]
+    engine.has_met_mask = manifest["has_met_mask"]
     loops = Loops(engine)
     loops.learning, loops.has_gap = manifest["learning"], manifest["has_gap"]
     loops.autoreset = manifest["autoreset"]

@@ -96,7 +96,7 @@ def watch(
     folder: AgentFolder,
     out: Annotated[Path | None, Option(help="By default DIR/watch.gif.")] = None,
     episodes: Annotated[int, Option(min=1, help="How many episodes to show,")] = 1,
-    steps: Annotated[int, Option(min=1, max=10_000, help="up to this many steps.")] = 500,
+    steps: Annotated[int, Option(min=1, max=3000, help="up to this many steps.")] = 500,
     fps: Annotated[float | None, Option(min=0.1, help="By default, the environment's.")] = None,
     best: Best = False,
     seed: Seed = 0,

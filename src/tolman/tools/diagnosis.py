@@ -50,11 +50,15 @@ class Doctor:
 
     def __init__(self, config: RunConfig) -> None:
         self._settings, self._total = config.settings, config.steps or 1
+        self._has_epsilon = "epsilon_steps" in self._settings
+        weight = max(5 * self._settings.get("entropy_weight", 0), 0.02)
+        self._more_entropy = f"entropy_weight={weight:.2g}"
         self._is_continuous = "continuous" in (config.situation or "")
         self._bins, self._first = np.zeros((_BINS, 3)), np.zeros(3)
         self._lines: deque[Mapping[str, Any]] = deque(maxlen=_LINES)
         self._evaluation: Mapping[str, Any] | None = None
         self._step = self._longest = 0
+        self._random_until = self._settings.get("warmup", 0) + 1
         self._began_fresh: bool | None = None  # else the first episodes were not random play
         self._best_reward = self._reward_size = 0.0
         self._most_entropy = -math.inf
@@ -74,10 +78,12 @@ class Doctor:
             sums = 1, line["return"], line["return"] * line["return"]
             self._bins[min((step - 1) * _BINS // self._total, _BINS - 1)] += sums
             self._longest = max(self._longest, line["length"])
-            is_early = self._first[0] < (_FEWEST_EPISODES if step > self._total / 5 else math.inf)
-            if step <= self._settings.get("warmup", 0) or (
-                is_early and self._first[0] < _FIRST_EPISODES
-            ):
+            # By its start, since of several copies' episodes the first to end are the shortest.
+            began = step - line["length"] * self._settings.get("num_envs", 1)
+            enough = _FEWEST_EPISODES if step > self._total / 5 else _FIRST_EPISODES
+            if self._first[0] < enough:
+                self._random_until = max(self._random_until, began + 1)
+            if began < self._random_until:
                 self._first += sums
         elif line["kind"] == "evaluation":
             self._evaluation = line
@@ -94,30 +100,31 @@ class Doctor:
         """What holds now. A trouble that has passed is not listed."""
         found = [*self._collapse()]
         if len(self._lines) == _LINES:
-            found += self._overestimation()
+            found += self._impossible_values()
             if self._step >= _EARLY * self._total:
                 found += [*self._dead_units(), *self._vanished_entropy()]
         if not any(finding.name == "collapse" for finding in found):
             found += self._no_progress()
         return found
 
-    def _overestimation(self) -> Iterator[Finding]:
+    def _impossible_values(self) -> Iterator[Finding]:
         if "q_taken_mean" not in self._lines[-1] or not self._reward_size:
             return
         gamma = self._settings.get("gamma", 1)
         horizon = 1 / (1 - gamma) if gamma < 1 else self._longest or math.inf
         most = self._best_reward * horizon
-        if (
-            min(line["q_taken_mean"] for line in self._lines)
-            > most + self._reward_size * horizon / 2
-        ):
-            cures = ["target=soft"] * (self._settings.get("target") == "none")
-            cures += ["double=true"] * (self._settings.get("double") is False)
-            cures += ["normalize_rewards=true"] * (not self._settings.get("normalize_rewards"))
+        values, reach = [line["q_taken_mean"] for line in self._lines], self._reward_size * horizon
+        cures = ["target=soft"] * (self._settings.get("target") == "none")
+        cures += ["double=true"] * (self._settings.get("double") is False)
+        cures += ["normalize_rewards=true"] * (not self._settings.get("normalize_rewards"))
+        # Only the mean of negative rewards is logged, so the lower limit is a loose one.
+        is_high, is_low = min(values) > most + reach / 2, max(values) < -10 * reach
+        if is_high or is_low:
+            allowed = f"at most {most:.3g}" if is_high else f"about {-reach:.3g} at the least"
             yield Finding(
-                "overestimation",
-                f"Q-values average {self._lines[-1]['q_taken_mean']:.3g}, but the rewards allow at "
-                f"most {most:.3g}: the network is chasing its own errors. {self._try(*cures)}",
+                "impossible values",
+                f"Q-values average {values[-1]:.3g}, but the rewards allow {allowed}: the network "
+                f"is chasing its own errors. {self._try(*cures)}",
             )
 
     def _dead_units(self) -> Iterator[Finding]:
@@ -138,11 +145,10 @@ class Doctor:
         top = self._most_entropy
         floor = min(top - _NATS_LOST, 0) if self._is_continuous else _ENTROPY_LEFT * top
         if entropy < floor and self._has_improved() is False:
-            weight = max(5 * self._settings.get("entropy_weight", 0), 0.02)
             yield Finding(
                 "vanished entropy",
                 f"The policy's entropy is down to {entropy:.2g}: it stopped exploring before it "
-                f"found anything. {self._try(f'entropy_weight={weight:.2g}')}",
+                f"found anything. {self._try(self._more_entropy)}",
             )
 
     def _collapse(self) -> Iterator[Finding]:
@@ -166,7 +172,8 @@ class Doctor:
     def _no_progress(self) -> Iterator[Finding]:
         if self._step >= _LATE * self._total and self._has_improved() is False:
             first, now = _Returns.of(self._first), self._window(self._step * _BINS // self._total)
-            more = "epsilon_start=1" if "epsilon_start" in self._settings else "entropy_weight=0.05"
+            more = f"epsilon_steps={self._total // 2}"
+            more = more if self._has_epsilon else self._more_entropy
             memory = "" if self._settings.get("recurrent") else " (else set recurrent=true)"
             yield Finding(
                 "no better than random",
@@ -177,12 +184,12 @@ class Doctor:
             )
 
     def _has_improved(self) -> bool | None:
-        """None while too little is known. An evaluation shows gains that exploration hides."""
+        """None while too little is known. An evaluation shows gains that ε hides."""
         first, now = _Returns.of(self._first), self._window(self._step * _BINS // self._total)
         counts = first.episodes, now.episodes, self._bins[:, 0].sum() - first.episodes
         if not self._began_fresh or min(counts) < _FEWEST_EPISODES:
             return None
-        evaluation = self._fresh_evaluation()
+        evaluation = self._fresh_evaluation() if self._has_epsilon else None
         if evaluation is not None and evaluation._replace(variance=now.variance).exceeds(first, 2):
             return True
         return now.exceeds(first, 2)

@@ -67,6 +67,8 @@ class CompiledLoop:
         limits = (env.max_episode_steps, first.settings.max_episode_steps)
         self._limit = min(filter(None, limits), default=0)
         self._actors = [loops.start_recording(self._count).actor for loops in agents]
+        for engine in self._engines:
+            engine.has_met_mask |= type(env).action_mask is not CompiledEnv.action_mask
         self._length = 8
         self._world: Any = None
         begin, run = self._begin, self._run

@@ -93,8 +93,12 @@ def _rewards(survey: Survey, settings: Settings) -> Iterator[Finding]:
         text = f"Every reward was 0 in {steps}. An agent learns nothing before it stumbles on one: "
         yield Finding("no reward", text + "reward progress too, or allow many more steps.")
     elif not np.ptp(rewards) and len(set(survey.lengths)) < 2:
-        text = f"Every reward was {rewards[0]:.4g} in {steps}, and no episode was longer than "
-        text += "another. Until an agent chances on a difference, it has nothing to learn from."
+        text = f"Every reward was {rewards[0]:.4g} in {steps}, and "
+        if survey.time_outs:
+            text += "every episode ran out of time. If there is a goal, random play seldom reaches "
+            text += "it, and learning starts only once the agent has."
+        else:
+            text += "no episode was longer than another, so no action looks better than any other."
         yield Finding("constant reward", text)
     if size > _LARGE:
         is_scaled = settings.normalize_rewards or settings.reward_clip != "none"

@@ -66,6 +66,9 @@ class Survey:
         self.brightness = [(np.inf, -np.inf)] * len(self.layout.empty(0).observation.images)
         self.steps, self._seconds = 0, list[float]()
         self.may_be_endless = source.needs_time_limit or isinstance(source.example, VectorEnv)
+        self._is_masked, self._limit = False, blueprint.settings.max_episode_steps
+        self.may_be_endless &= not self._limit
+        self.time_outs = 0  # the episodes that were truncated
         is_plain = isinstance(source.example, gymnasium.Env)
         self.witness = _Witness(source.example) if is_plain else None
         with self._copies(self.witness) as copies:
@@ -87,7 +90,8 @@ class Survey:
                 elif isinstance(env, ParallelEnv):
                     parallel_api_test(env, num_cycles=20)
             except Exception as error:
-                found.append(str(error) or repr(error))
+                if not self._is_masked:  # else its own illegal actions may be the cause
+                    found.append(str(error) or repr(error))
         found += [str(each.message) for each in warned or () if each.category is UserWarning]
         plain = (re.sub(r"\x1b\[\d+m|WARN: ", "", text).strip() for text in found)
         return [text for text in dict.fromkeys(plain) if not _HARMLESS.search(text)]
@@ -95,9 +99,10 @@ class Survey:
     @contextmanager
     def _copies(self, witness: _Witness | None) -> Iterator[Copies]:
         if witness is not None:
-            yield ListCopies(self.layout, [witness], 0)
+            yield ListCopies(self.layout, [witness], self._limit)
         else:
-            with self._source.copies(self.layout, 1, self._blueprint.atari) as copies:
+            atari = self._blueprint.atari
+            with self._source.copies(self.layout, 1, atari, limit=self._limit) as copies:
                 yield copies
 
     def _play(self, copies: Copies, seed: int) -> None:
@@ -123,6 +128,7 @@ class Survey:
                 if terminated[0] or truncated[0]:
                     self.returns.append(float(total / members.sum()))
                     self.lengths.append(length)
+                    self.time_outs += not terminated[0]
                     total, length, members[:] = 0.0, 0, False
             if time.monotonic() > deadline:
                 return
@@ -139,6 +145,7 @@ class Survey:
         actions, mask = self.layout.actions, copies.percept.mask
         if not mask[copies.ready].any(-1).all():
             raise EnvError(f"At step {self.steps:,} the action mask allows no action.")
+        self._is_masked |= bool((mask != actions.all_legal).any())
         if actions.controls.branches:
             chosen = (rng.random(mask.shape) + mask).argmax(-1)
         else:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -59,6 +60,11 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
     with explaining("write", file):
         file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, data)
+    if agent._engine.has_met_mask and not policy.has_mask:
+        logging.getLogger("tolman").warning(
+            "This agent trained with action masks, but the model takes none, so it will choose "
+            "illegal actions. Export with --mask (in Python, mask=True)."
+        )
     return {"inputs": policy.inputs, "outputs": policy.outputs}
 
 

@@ -64,6 +64,9 @@ def _draw_task(part: Any, panels: Any, groups: Sequence[Group]) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     for axes in panels:
         axes.set_xlim(left=0)
+        if not any(len(line.get_xdata()) for line in axes.lines):
+            axes.set(xticks=[], yticks=[])
+            axes.text(0.5, 0.5, "no data yet", ha="center", transform=axes.transAxes)
     lines = [Line2D([], [], color=_colour(index, len(groups))) for index in range(len(groups))]
     labels = [g.label + f", {len(g.runs)} runs" * (len(g.runs) > 1) for g in groups]
     part.legend(lines, labels, loc="outside lower center", ncols=2, frameon=False)

@@ -17,6 +17,7 @@ import tolman
 from tolman.agent.blueprint import for_source
 from tolman.envs.source import Source
 from tolman.errors import SettingError, TolmanError
+from tolman.process import usable_cores
 from tolman.storage.checkpoint import explaining
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep import trial as one
@@ -50,7 +51,7 @@ def run_sweep(
                 placement.workers or cluster.free_cpus or 1,
             )
         else:
-            cores = os.cpu_count() or 1
+            cores = usable_cores()
             jobs = min(jobs or cores, len(waiting))
             runner = partial(one.run, threads=1 if 2 * jobs > cores else None)
         pool, stop = ThreadPoolExecutor(jobs), threading.Event()

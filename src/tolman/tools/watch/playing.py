@@ -103,14 +103,15 @@ class Player:
         """The environment's own, or else the first image that the agent sees."""
         env = self._source.example
         picture: Any = None
-        with suppress(NotImplementedError):
+        with suppress(NotImplementedError, TypeError):  # an old `render` wants its mode
             try:
                 picture = env.render() if getattr(env, "render_mode", None) else None
             except gymnasium.error.DependencyNotInstalled as error:
                 raise EnvError(f"The environment cannot draw itself: {error}") from None
         picture = picture[0] if isinstance(picture, tuple | list) and picture else picture
         if np.ndim(picture) in (2, 3):
-            return np.array(picture)
+            picture = np.array(picture)
+            return picture * 255 if picture.dtype.kind in "fb" and picture.max() <= 1 else picture
         for field, _ in self._layout.leaves:
             if isinstance(field.place, int):
                 whole = {"frame_size": (), "grey": False}
@@ -143,6 +144,8 @@ class Player:
         action = actions.to_env(blank).ravel()[branch]
         if blank.size > 1:
             return f"[{branch}] {action}"
+        if self._screen is not None:
+            return str(self._screen.ale.get_action_set()[action].name)
         env = getattr(self._source.example, "unwrapped", None)
         is_named = hasattr(env, "get_action_meanings")
         return str(env.get_action_meanings()[action] if env and is_named else action)

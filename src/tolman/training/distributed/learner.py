@@ -110,6 +110,7 @@ class Learner:
         self._reserved -= ticket.steps
         self._bytes += sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(delivery))
         self._staleness.append(self._updates - ticket.updates)
+        engine.has_met_mask |= delivery.has_met_mask
         self._insides = delivery.insides or self._insides
         trace = self.idle() if delivery.trace is None else self._widen(worker, delivery.trace)
         engine.clock.steps = int(trace.step[-1])

@@ -47,3 +47,4 @@ class Delivery(NamedTuple):
     rows: Rows | None = None
     gradient: Gradient | None = None
     insides: Any = None  # as `Engine.inspect` gives them
+    has_met_mask: bool = False

@@ -44,6 +44,9 @@ class Worker:
         self._taught = 0  # of the course's minibatches
 
     def work(self, order: Order) -> Delivery:
+        return self._fill(order)._replace(has_met_mask=self._engine.has_met_mask)
+
+    def _fill(self, order: Order) -> Delivery:
         engine = self._engine
         self._adopt(order.policy)
         if not order.steps:
