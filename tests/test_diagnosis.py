@@ -61,8 +61,7 @@ def test_the_first_episodes_to_end_are_no_baseline(tmp_path):
 
 def test_a_collapse(tmp_path):
     found = findings(tmp_path, lambda: Fading(Table(CHOICE, offset=1)), plain(warmup=200))
-    assert list(found) == ["collapse"]
-    assert "learning_rate" in found["collapse"]
+    assert found["collapse"].startswith("The return rose to 0.9")
 
 
 def test_q_values_beyond_the_rewards(tmp_path):

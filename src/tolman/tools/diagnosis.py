@@ -103,9 +103,7 @@ class Doctor:
             found += self._impossible_values()
             if self._step >= _EARLY * self._total:
                 found += [*self._dead_units(), *self._vanished_entropy()]
-        if not any(finding.name == "collapse" for finding in found):
-            found += self._no_progress()
-        return found
+        return [*found, *self._no_progress()]
 
     def _impossible_values(self) -> Iterator[Finding]:
         if "q_taken_mean" not in self._lines[-1] or not self._reward_size:
@@ -163,10 +161,11 @@ class Doctor:
         is_low = now.mean < level and (evaluation is None or evaluation.mean < level)
         if is_low and peak.exceeds(first, 4) and peak.exceeds(now, 4):
             best = " `tolman eval --best` scores the best checkpoint." * bool(self._evaluation)
+            cures = ["learning_rate_end=0.02"] * (self._settings.get("learning_rate_end", 1) > 0.1)
             yield Finding(
                 "collapse",
                 f"The return rose to {peak.mean:.4g}, and has fallen back to {now.mean:.4g}. "
-                f"{self._try('learning_rate_end=0.02')}{best}",
+                f"{self._try(*cures)}{best}",
             )
 
     def _no_progress(self) -> Iterator[Finding]:
