@@ -64,7 +64,7 @@ def _apply(graph: Graph, equation: Any, operands: list[Any]) -> list[Any]:
     if name == "cond" and not isinstance(operands[0], Value):
         return _run(graph, params["branches"][int(operands[0])], operands[1:])
     if name == "scan":
-        return _unroll(graph, params, operands)
+        return _unroll(graph, params, operands, shapes)
     if not any(isinstance(operand, Value) for operand in operands):
         return _evaluate(equation, operands)
     x, *places = operands
@@ -86,10 +86,12 @@ def _evaluate(equation: Any, operands: list[Any]) -> list[np.ndarray[Any, Any]]:
     return [np.asarray(each) for each in jax.tree.leaves(result)]
 
 
-def _unroll(graph: Graph, params: dict[str, Any], operands: list[Any]) -> list[Any]:
-    body, length, carried = params["jaxpr"], params["length"], params["num_carry"]
-    fixed, rest = operands[: params["num_consts"]], operands[params["num_consts"] :]
-    carry, rows = rest[:carried], {}
+def _unroll(graph: Graph, params: dict[str, Any], operands: list[Any], shapes: Any) -> list[Any]:
+    """What keeps its shape is fixed or carried. Versions of JAX say so in different ways."""
+    body, length = params["jaxpr"], params["length"]
+    carried = sum(a == b.shape for a, b in zip(shapes, body.out_avals, strict=True))
+    whole = sum(a.shape == b.shape for a, b in zip(operands, body.in_avals, strict=True))
+    fixed, carry, rows = operands[: whole - carried], operands[whole - carried : whole], {}
 
     def row(x: Operand, index: int) -> Operand:
         if not isinstance(x, Value):
@@ -97,7 +99,7 @@ def _unroll(graph: Graph, params: dict[str, Any], operands: list[Any]) -> list[A
         return Value(graph.node("Gather", x, np.int64(index), axis=1), x.shape[1:], x.dtype)
 
     for index in range(length)[:: -1 if params["reverse"] else 1]:
-        results = _run(graph, body, [*fixed, *carry, *(row(x, index) for x in rest[carried:])])
+        results = _run(graph, body, [*fixed, *carry, *(row(x, index) for x in operands[whole:])])
         carry, rows[index] = results[:carried], results[carried:]
     columns = zip(*(rows[index] for index in range(length)), strict=True)
     return [*carry, *(translate(graph, "stack", list(column), (), axis=0) for column in columns)]
