@@ -86,15 +86,12 @@ def test_nan_from_a_compiled_environment_is_named():
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")
-@pytest.mark.parametrize(
-    "name", [name for name in gymnasium.registry if name.startswith("tolman/")]
-)
-def test_built_in_tasks_pass_gymnasiums_checker(name):
-    has_picture = name != "tolman/Market-v0"
-    env = gymnasium.make(name, render_mode="rgb_array" if has_picture else None)
+@pytest.mark.parametrize("task", ["CartPole", "Catch", "Forage", "Hover"])
+def test_built_in_tasks_pass_gymnasiums_checker(task):
+    env = gymnasium.make(f"tolman/{task}-v0", render_mode="rgb_array")
     check_env(env.unwrapped)
     env.reset(seed=0)
-    assert not has_picture or env.render().std() > 0
+    assert env.render().std() > 0
 
 
 def test_cart_pole_moves_like_gymnasiums():

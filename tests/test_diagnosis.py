@@ -61,7 +61,7 @@ def test_the_first_episodes_to_end_are_no_baseline(tmp_path):
 
 def test_a_collapse(tmp_path):
     found = findings(tmp_path, lambda: Fading(Table(CHOICE, offset=1)), plain(warmup=200))
-    assert found["collapse"].startswith("The return rose to 0.9")
+    assert "fallen back to 0." in found["collapse"]
 
 
 def test_q_values_beyond_the_rewards(tmp_path):

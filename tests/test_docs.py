@@ -12,7 +12,7 @@ from tolman.settings.presets import preset_names
 
 ROOT = Path(__file__).parent.parent
 PAGES = {p: p.read_text("utf-8") for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-QUICK = ("environments.md-0", "export.md-0", "sb3.md-0")
+QUICK = ("export.md-0", "sb3.md-0")
 EXAMPLES = [
     pytest.param(code, id=name, marks=() if name in QUICK else pytest.mark.slow)
     for page, text in PAGES.items()
