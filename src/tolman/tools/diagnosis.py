@@ -19,6 +19,7 @@ _WINDOW = 15  # bins, over which a peak and a collapse must last
 _COLLAPSE = 0.75  # the share of the gain that is lost again
 _EARLY, _LATE = 0.3, 0.8  # shares of the budget, after which a lack of progress may and does count
 _DEAD = 0.9
+_MOSTLY_RANDOM = 0.2  # an ε at which training returns say little
 _ENTROPY_LEFT, _NATS_LOST = 0.03, 4.0  # of discrete actions; of continuous ones
 
 
@@ -169,7 +170,9 @@ class Doctor:
             )
 
     def _no_progress(self) -> Iterator[Finding]:
-        if self._step >= _LATE * self._total and self._has_improved() is False:
+        is_exploring = bool(self._lines) and self._lines[-1]["epsilon"] > _MOSTLY_RANDOM
+        is_late = self._step >= (1 if is_exploring else _LATE) * self._total
+        if is_late and self._has_improved() is False:
             first, now = _Returns.of(self._first), self._window(self._step * _BINS // self._total)
             more = f"epsilon_steps={self._total // 2}"
             more = more if self._has_epsilon else self._more_entropy
