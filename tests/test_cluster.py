@@ -53,7 +53,7 @@ def test_a3c_learns_to_remember_and_stays_on_loopback():
     env = f"{Path(__file__).with_name('probes.py')}:Recall"
     plan = "--preset", "a3c-lstm", "--steps", "30k", "--set", "hidden=32", "--set", "n_step=8"
     printed = Command("train", env, *plan, "--workers", 2, "--out", "r", before=trace).finish()
-    assert "synchronously" not in printed
+    assert not re.search("synchronously|Warning|token", printed)
     assert lines("r", "evaluation")[-1]["mean"] == 1
     learning = lines("r", "learning")
     assert max(line["staleness_max"] for line in learning) >= 1

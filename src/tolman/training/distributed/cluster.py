@@ -2,11 +2,13 @@
 
 import logging
 import os
+import secrets
 import signal
 import socket
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
@@ -103,6 +105,8 @@ def _private(workers: int) -> Iterator[Any]:
         # Unless it finds this file, Ray asks cloud metadata addresses where it is running.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tolman-ray-")))
         (home / "ray_bootstrap_config.yaml").write_text("{}")
+        (home / ".ray").mkdir()
+        (home / ".ray" / "auth_token").write_text(secrets.token_hex(32))
         usual = os.environ.get(_BEYOND_LOOPBACK, str(sys.platform == "linux"))
         stack.enter_context(_variables(**{_BEYOND_LOOPBACK: "0"}))
         ray = stack.enter_context(_imported())
@@ -113,7 +117,13 @@ def _private(workers: int) -> Iterator[Any]:
         forget_token = ray._raylet.AuthenticationTokenLoader.instance().reset_cache
         forget_token()
         stack.callback(forget_token)
-        with _variables(HOME=str(home)), _keeping_handlers(), _shut_down_by(stack, ray):
+        with (
+            _variables(HOME=str(home)),
+            _keeping_handlers(),
+            _shut_down_by(stack, ray),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", r"os\.fork")  # JAX's, though Ray's children only exec
             ray.init(
                 address="local",
                 include_dashboard=False,
