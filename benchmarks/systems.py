@@ -49,7 +49,7 @@ SYSTEMS = {
     ],
     "a3c": [
         three("tolman/CartPole-v0", 300_000, "a3c"),
-        three(f"{OWN}:Cue", 500_000, "a3c-lstm"),
+        three(f"{OWN}:Cue", 200_000, "a3c-lstm"),
     ],
 }
 
