@@ -16,7 +16,7 @@ from benchmarks.processes import Result
 TWO = {"workers": 2}
 LEARNING = [
     Task("CartPole-v1", 500_000, 475, "a3c", TWO, seeds=3),
-    Task("benchmarks.tasks:Cue", 500_000, None, "a3c-lstm", TWO, seeds=3),
+    Task("benchmarks.tasks:Cue", 150_000, None, "a3c-lstm", TWO, seeds=3),
     Task("CartPole-v1", 50_000, 475, "dqn", TWO, seeds=3),
 ]
 CEILINGS = [
