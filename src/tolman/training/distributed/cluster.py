@@ -105,8 +105,10 @@ def _private(workers: int) -> Iterator[Any]:
         # Unless it finds this file, Ray asks cloud metadata addresses where it is running.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tolman-ray-")))
         (home / "ray_bootstrap_config.yaml").write_text("{}")
-        (home / ".ray").mkdir()
-        (home / ".ray" / "auth_token").write_text(secrets.token_hex(32))
+        token = home / ".ray" / "auth_token"
+        token.parent.mkdir(0o700)
+        token.touch(0o600)
+        token.write_text(secrets.token_hex(32))
         usual = os.environ.get(_BEYOND_LOOPBACK, str(sys.platform == "linux"))
         stack.enter_context(_variables(**{_BEYOND_LOOPBACK: "0"}))
         ray = stack.enter_context(_imported())
