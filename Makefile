@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
 
-.PHONY: demo test test-slow test-cluster lint bench
+.PHONY: demo test test-slow test-cluster lint faults bench
 
 demo: $(VENV)/.tolman
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -23,6 +23,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+faults: $(VENV)/.bench
+	$(BIN)/python -m benchmarks faults
 
 # `make bench ONLY="cartpole pong"` runs some sections and keeps the others' results.
 bench: $(VENV)/.bench $(PEERS)/.installed

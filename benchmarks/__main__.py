@@ -5,7 +5,7 @@ import json
 
 from benchmarks import report
 from benchmarks.sections import SECTIONS
-from tolman.process import usable_cores
+from tolman.machine import usable_cores
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; `report` runs none")

@@ -22,6 +22,11 @@ def seconds(call: Callable[[], object], number: int) -> float:
     return median(timeit.repeat(call, number=number, repeat=9)) / number
 
 
+def peak_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
 def act() -> dict[str, float]:
     agent = tolman.train("CartPole-v1", steps=1000)
     obs = np.zeros(4, np.float32)
@@ -47,6 +52,7 @@ def memory() -> dict[str, float]:
         )
     for size, draw in draws.items():
         result[f"sample_seconds_{size}"] = seconds(draw, 200)
+    result["full_bytes"] = peak_bytes()
     with tempfile.TemporaryDirectory() as folder:
         for name in ("first_save_seconds", "next_save_seconds"):
             started = time.perf_counter()
@@ -54,8 +60,7 @@ def memory() -> dict[str, float]:
             result[name] = time.perf_counter() - started
             agent.batch.act(frames)
             agent.batch.observe(frames, 0.0)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return result | {"peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit}
+    return result | {"peak_bytes": peak_bytes()}
 
 
 def nature_floor() -> dict[str, float]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from statistics import median
 
-from benchmarks import curves, distributed, imitating, serving, trading
+from benchmarks import curves, distributed, endurance, faults, imitating, serving, trading
 from benchmarks.learning import TASKS, short
 from benchmarks.processes import ROOT, Result
 from benchmarks.sections import SB3, SBX
@@ -208,7 +208,8 @@ def compiled(results: Result) -> Iterator[Row]:
 def memory(results: Result) -> Iterator[Row]:
     result = results["memory"]
     yield "Measure", "Result"
-    yield "Peak resident memory, 1M frames, saves included", f"{result['peak_bytes'] / 1e9:.2f} GB"
+    for when, key in {"before saving": "full_bytes", "saves included": "peak_bytes"}.items():
+        yield f"Peak resident memory, 1M frames, {when}", f"{result[key] / 1e9:.2f} GB"
     for size in (10_000, 1_000_000):
         yield (
             f"Drawing 32 windows from {size:,} frames",
@@ -223,7 +224,8 @@ def write() -> None:
     text = PAGE.read_text(encoding="utf-8")
     own = cartpole, ppo, throughput, calls, learning, hover, teams, atari, compiled, memory
     tables = {table.__name__: table(results) for table in (*own, systems, deepest)}
-    for name, module in {"imitation": imitating, "trading": trading, "serve": serving}.items():
+    modules = {"imitation": imitating, "trading": trading, "serve": serving}
+    for name, module in (modules | {"faults": faults, "endurance": endurance}).items():
         tables[name] = module.table(results[name])
     tables["workers"] = distributed.learning_table(results["workers"])
     tables["scaling"] = distributed.scaling_table(results["scaling"])

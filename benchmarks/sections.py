@@ -60,8 +60,8 @@ def ppo(peers: str) -> Result:
     return same_settings(peers, "ppo", [SB3], default_=default)
 
 
-def learning(module: str, name: str) -> Callable[[str], Result]:
-    return lambda _: json.loads(output_of(sys.executable, "-m", f"benchmarks.{module}", name))
+def apart(module: str, *names: str) -> Callable[[str], Result]:
+    return lambda _: json.loads(output_of(sys.executable, "-m", f"benchmarks.{module}", *names))
 
 
 def on_ray(name: str) -> Callable[[str], Result]:
@@ -80,16 +80,18 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     "a2c": lambda peers: same_settings(peers, "a2c", [SB3]),
     "ppo": ppo,
     "ddpg": lambda peers: same_settings(peers, "ddpg", [SB3]),
-    **{name: learning("learning", name) for name in TASKS},
-    **{name: learning("teams", name) for name in CONTESTS},
-    **{name: learning("systems", name) for name in SYSTEMS},
-    "imitation": learning("imitating", "imitation"),
-    "trading": learning("trading", "trading"),
-    "serve": learning("serving", "serve"),
+    **{name: apart("learning", name) for name in TASKS},
+    **{name: apart("teams", name) for name in CONTESTS},
+    **{name: apart("systems", name) for name in SYSTEMS},
+    "imitation": apart("imitating", "imitation"),
+    "trading": apart("trading", "trading"),
+    "serve": apart("serving", "serve"),
     "workers": on_ray("workers"),
     "scaling": on_ray("scaling"),
     "compiled": lambda _: inside("compiled"),
     "memory": lambda _: inside("memory"),
+    "faults": apart("faults"),
+    "endurance": apart("endurance"),
     "pong": atari(["ALE/Pong-v5", *NO_STICKY], 3),
     "pong-ppo": atari(["ALE/Pong-v5", *NO_STICKY, "--preset", "ppo", "--steps", "500k"], 1),
     "pong-sticky": atari(["ALE/Pong-v5"], 1),

@@ -1,11 +1,13 @@
 """Tiny environments whose values are known, and helpers that the tests share."""
 
+import json
+
 import gymnasium
 import jax
 import numpy as np
 from gymnasium import spaces
 
-from tolman.agent import saving
+from tolman.agent.state import get_state
 from tolman.memory import pieces
 
 LINE = spaces.Box(-np.inf, np.inf, (1,), np.float32)
@@ -157,6 +159,11 @@ def play(agent, env, steps, obs=None):
     return obs, actions
 
 
+def lines(folder, kind=None):
+    records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [record for record in records if kind in (None, record["kind"])]
+
+
 def stored_rows(agent):
     """Each lane's rows, oldest first. The ring must not have wrapped."""
     memory = agent._engine.memory
@@ -178,7 +185,7 @@ def stored_transitions(agent):
 
 
 def whole_state(agent):
-    arrays = (saving._state(agent._loops), agent._engine.memory)
+    arrays = (get_state(agent._loops), agent._engine.memory)
     clock = agent._engine.clock
     return [clock.steps, clock.next_round, *(np.array(a) for a in jax.tree.leaves(arrays))]
 

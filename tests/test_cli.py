@@ -1,11 +1,13 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 from probes import assert_identical, whole_state
 
 import tolman
+from tolman.cli.options import run_folder
 
 SMALL = ["--steps", "0.3k", "--set", "hidden=8", "--set", "batch_size=8"]
 
@@ -21,6 +23,21 @@ def test_train_reproduce_resume_and_eval(run, tmp_path):
     result = json.loads(run("eval", "même chose", "--episodes", "10", "--json"))
     assert (result["mean"], result["returns"], result["steps"]) == (7, [7] * 10, 400)
     assert "Score: 7 ± 0" in run("eval", "même chose", "--episodes", "10", "--best")
+
+
+def test_every_count_may_be_abbreviated(run, tmp_path):
+    run("train", "CartPole-v1", *SMALL, "--seed", "1e3", "--workers", "0k", "--out", "run")
+    assert "seed = 1000\n" in (tmp_path / "run" / "config.toml").read_text()
+    assert "over 10 episodes" in run("eval", "run", "--episodes", "0.01k", "--seed", "1_000")
+    assert "whole number" in run("eval", "run", "--episodes", "1,000", status=2)
+    assert "at most 3,000" in run("watch", "run", "--steps", "1M", status=2)
+
+
+def test_commands_that_start_together_get_a_folder_each(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "strftime", lambda _: "now")
+    with run_folder(None, "a b") as first, run_folder(None, "a b") as second:
+        assert (first.name, second.name) == ("a-b-now", "a-b-now-2")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_run_never_imports_the_code_that_it_names(run, tmp_path):

@@ -12,7 +12,7 @@ import tolman
 from tolman.algorithms.exploration import Hold, explore
 from tolman.experience import Observation, Transitions
 from tolman.maths import randomness
-from tolman.networks import layers
+from tolman.networks import convolution, layers
 
 KEY = randomness.make_key(0)
 
@@ -173,7 +173,7 @@ def test_noisy_weights_differ_by_copy_and_rest_without_a_key():
 @pytest.mark.parametrize(
     ("shape", "kernel", "stride"), [((3, 9, 13), 3, 2), ((1, 12, 8), 8, 4), ((2, 7, 7), 1, 3)]
 )
-@pytest.mark.parametrize("on_cpu", [layers.convolve_by_matmul, layers.convolve_by_shifts])
+@pytest.mark.parametrize("on_cpu", [convolution.convolve_by_matmul, convolution.convolve_by_shifts])
 def test_the_cpu_convolution_equals_the_native_one(shape, kernel, stride, on_cpu):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((*shape, 2), np.float32)
@@ -183,7 +183,7 @@ def test_the_cpu_convolution_equals_the_native_one(shape, kernel, stride, on_cpu
         loss = lambda x, weight: (convolve(x, weight, stride) ** 2).sum()  # noqa: E731
         return convolve(x, weight, stride), *jax.jit(jax.grad(loss, (0, 1)))(x, weight)
 
-    ours, native = map(with_gradients, (on_cpu, layers.convolve_natively))
+    ours, native = map(with_gradients, (on_cpu, convolution.convolve_natively))
     for a, b in zip(ours, native, strict=True):
         assert_allclose(a, b, rtol=1e-3, atol=1e-3)
 

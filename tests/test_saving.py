@@ -124,8 +124,7 @@ def test_a_network_of_ones_own(tmp_path):
         ("state-*", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
         ("replay-*", lambda data: data[:-9], "checksum"),
         ("tolman.json", lambda data: data[:50], "damaged"),
-        ("tolman.json", lambda data: data.replace(b'"steps"', b'"stops"'), "damaged"),
-        ("tolman.json", lambda data: data.replace(b'"state-', b'"../state-'), "lists the file"),
+        ("tolman.json", lambda data: data.replace(b'"steps": 40', b'"steps": 41'), "checksum"),
         ("tolman.json", lambda data: data.replace(b'version": 1', b'version": 9'), "version 9"),
     ],
 )

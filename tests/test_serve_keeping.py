@@ -26,6 +26,7 @@ from serve_probes import (
 )
 
 import tolman
+from tolman.agent import saving
 from tolman.tools.serve import server
 from tolman.tools.serve.session import Session
 
@@ -111,11 +112,11 @@ def test_it_saves_when_the_client_stops_reading(tmp_path):
 
 
 def test_it_saves_while_the_client_is_silent(tmp_path, monkeypatch):
-    saved, save, found = threading.Event(), tolman.Agent.save, []
+    saved, save, found = threading.Event(), saving.save, []
 
-    def noted(agent, path):
-        save(agent, path)
-        if agent.steps:
+    def noted(loops, path, **options):
+        save(loops, path, **options)
+        if loops.engine.clock.steps:
             saved.set()
 
     class Pausing(io.BytesIO):
@@ -125,7 +126,7 @@ def test_it_saves_while_the_client_is_silent(tmp_path, monkeypatch):
             return text
 
     monkeypatch.setattr(server, "_SAVE_SECONDS", 0.01)
-    monkeypatch.setattr(tolman.Agent, "save", noted)
+    monkeypatch.setattr(saving, "save", noted)
     server.serve(Pausing(b"".join(map(line, [DECLARE, ACT, OBSERVE]))), io.BytesIO(), tmp_path)
     assert found == [1]
 

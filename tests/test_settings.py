@@ -124,9 +124,16 @@ def test_arguments_that_toml_lacks_come_back_as_they_were(tmp_path):
 
 def test_a_config_saved_on_windows(tmp_path):
     path = tmp_path / "réglages 1.toml"
-    path.write_bytes('\ufeffsteps = "50k"\r\ngamma = 0.9\r\n[env_args]\r\nname = "é"\r\n'.encode())
+    text = '# Réglages\r\nsteps = "50k"\r\ngamma = 0.9\r\n[env_args]\r\nname = "é"\r\n'
     expected = RunConfig(steps=50_000, settings={"gamma": 0.9}, env_args={"name": "é"})
-    assert RunConfig.read(path) == expected
+    for encoding in ("utf-8-sig", "utf-16", "utf-16-le"):
+        path.write_bytes(text.encode(encoding))
+        assert RunConfig.read(path) == expected
+    path.write_bytes(text.replace('"é"', '"e"').encode("cp1252"))
+    assert RunConfig.read(path).settings == expected.settings
+    path.write_bytes(text.encode("cp1252"))
+    with pytest.raises(tolman.SettingError, match="Save it as UTF-8"):
+        RunConfig.read(path)
     path.write_text("gamma = 0,9")
-    with pytest.raises(tolman.SettingError, match="line 1"):
+    with pytest.raises(tolman.SettingError, match=r"line 1, .* 'gamma = 0,9'"):
         RunConfig.read(path)

@@ -1,8 +1,5 @@
 """`train`, `resume` and `evaluate`."""
 
-import json
-import os
-import signal
 from functools import partial
 
 import gymnasium
@@ -16,6 +13,7 @@ from probes import (
     Counter,
     Noise,
     assert_identical,
+    lines,
     plain,
     stored_rows,
     stored_transitions,
@@ -26,11 +24,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tolman
 from tolman.storage.run_folder import RunFolder
 from tolman.training.trace import env_seeds
-
-
-def lines(folder, kind=None):
-    records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return [record for record in records if kind in (None, record["kind"])]
 
 
 def fresh(observations=LINE):
@@ -196,18 +189,6 @@ def test_resuming_equals_training_on_in_new_episodes(tmp_path):
     assert numbers == list(range(1, len(numbers) + 1))
     with pytest.raises(tolman.SettingError, match="total"):
         tolman.resume(tmp_path, env=Noise, steps=10)
-
-
-def test_ctrl_c_saves(tmp_path):
-    def interrupt(event):
-        if event.kind == "evaluation":
-            os.kill(os.getpid(), signal.SIGINT)
-
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        tolman.train(Noise, out=tmp_path, callback=interrupt, **plain())
-    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
-    assert tolman.load(tmp_path).steps == 500
 
 
 def test_a_folder_with_a_run_is_left_alone(tmp_path):

@@ -16,7 +16,7 @@ from team_probes import SMALL, Shifts
 import tolman
 from tolman.envs.source import Source
 from tolman.training.distributed import user_files
-from tolman.training.distributed.learner import Learner
+from tolman.training.distributed.coordinator import Coordinator
 from tolman.training.distributed.worker import Worker
 from tolman.training.statistics import Episodes
 
@@ -25,7 +25,7 @@ class Crew:
     def __init__(self, agent, env, workers, total, seed=None):
         self.agent, self.env, self.total, self.seed = agent, env, total, seed
         with Source(env) as source:
-            self.learner = Learner(agent._loops, workers, source.fixed_count, total)
+            self.learner = Coordinator(agent._loops, workers, source.fixed_count, total)
         self.workers = [self.hire(index) for index in range(workers)]
         self.episodes, self.lines = (
             Episodes(workers * self.learner.copies, 0, "q", agent.settings),

@@ -1,15 +1,14 @@
-"""This process: its room, and its tuning, which the command line does and importing does not."""
+"""Tunes this process, which the command line does and importing does not."""
 
 import ctypes
 import gc
 import os
 import platform
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
-import psutil
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for `mallopt`
 _CACHE_BYTES = 2**28
 _OBJECTS_PER_COLLECTION = 20_000
@@ -36,12 +35,22 @@ def tune_process(*, cache: bool = True) -> None:
     import jax
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if cache:
-        default = platformdirs.user_cache_path("tolman") / "compiled"
-        folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(default))
-        jax.config.update("jax_compilation_cache_dir", folder)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if not cache:
+        return
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        folder = platformdirs.user_cache_path("tolman") / "compiled"
+        _drop_torn_entries(folder)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+
+
+def _drop_torn_entries(folder: Path) -> None:
+    """JAX stamps an entry once it is written. One that a kill left unstamped jams the cache."""
+    with suppress(OSError):
+        for entry in folder.glob("*-cache"):
+            if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                entry.unlink()
 
 
 def size_thread_pool(weights: int, batch_size: int, has_images: bool) -> None:
@@ -60,15 +69,3 @@ def size_thread_pool(weights: int, batch_size: int, has_images: bool) -> None:
         finally:
             del os.environ["PJRT_NPROC"]
     _may_size_thread_pool = False
-
-
-def free_memory() -> int:
-    """In bytes. Inside a container psutil sees the host, so the container's limit counts too."""
-    free: int = psutil.virtual_memory().available
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        return min(free, int(limit) - int(psutil.Process().memory_info().rss))
-    return free
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from tolman.agent import minibatches, saving
+from tolman.agent import loading, minibatches, saving
 from tolman.agent.batch import Batch
 from tolman.agent.blueprint import Blueprint, for_spaces
 from tolman.agent.loops import Loops
@@ -218,7 +217,7 @@ class Agent:
 
     def save(self, path: str | PathLike[str], *, replay: bool = True) -> None:
         """Writes the agent to the folder `path`. Saving there again writes only what is new."""
-        folder = RunFolder(Path(path))
+        folder = RunFolder(path)
         folder.check_holds_no_run()
         saving.save(self._loops, folder.path, replay=replay)
 
@@ -239,5 +238,7 @@ def load(
 
     `replay=False` leaves the replay on disk. Your own `network` or `encoder` is needed again.
     """
-    folder = RunFolder(Path(path)).checkpoint(best=best)
-    return Agent._around(saving.load(folder, replay=replay, network=network, encoder=encoder))
+    run = RunFolder(path)
+    folder = run.checkpoint(best=best)
+    with run.offering_previous(folder, f"To use it, open {run.previous} instead."):
+        return Agent._around(loading.load(folder, replay=replay, network=network, encoder=encoder))

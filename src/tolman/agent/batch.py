@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from tolman.agent.loops import Loops
 from tolman.agent.team_calls import TeamCalls
 from tolman.errors import EnvError, UsageError
-from tolman.experience import Tensor
+from tolman.experience import Percept, Tensor
 
 _UNKNOWN = -1
 
@@ -26,7 +27,10 @@ class Batch:
         self._loops, self._team = loops, team
         self._layout = loops.engine.blueprint.layout
         self._count = loops.engine.settings.num_envs
-        self._percept = self._layout.empty(self._count)
+
+    @cached_property
+    def _percept(self) -> Percept:
+        return self._layout.empty(self._count)
 
     @property
     def autoreset(self) -> bool:

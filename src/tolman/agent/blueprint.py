@@ -8,9 +8,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tolman.agent import transfer
+from tolman.agent import fronts, pretraining
 from tolman.envs.actions import Actions
 from tolman.envs.layout import Layout
+from tolman.envs.sizes import check_sizes
 from tolman.envs.source import Source
 from tolman.envs.team import Roster, Team
 from tolman.errors import SettingError
@@ -58,6 +59,7 @@ def for_spaces(
     seed: object,
     overrides: Mapping[str, Any],
 ) -> Blueprint:
+    check_sizes(*spaces)
     observation_space, action_space = spaces
     situation = _situation_of(Layout(observation_space, Actions.of(action_space)), team)
     plan = _plan(situation, preset, steps, seed, overrides)
@@ -94,10 +96,10 @@ def _with_front(blueprint: Blueprint, overrides: Mapping[str, Any]) -> Blueprint
     settings, layout, given = blueprint.settings, blueprint.layout, overrides.get("encoder")
     if blueprint.front is not None or not settings.encoder:
         return blueprint
-    if given is None and not transfer.pictures(layout, settings):  # a preset's, and of no use here
+    if given is None and not fronts.pictures(layout, settings):  # a preset's, and of no use here
         return replace(blueprint, settings=settings.model_copy(update={"encoder": ""}))
     custom = given if callable(given) else None
-    return replace(blueprint, front=transfer.new_front(layout, settings, custom))
+    return replace(blueprint, front=fronts.new_front(layout, settings, custom))
 
 
 def _situation_of(layout: Layout, team: Team | None) -> Situation:
@@ -128,7 +130,7 @@ def _plan(
         values |= {} if given is None else {key: given}
     settings = preset.resolve(situation, budget, values)
     if settings.pretrained and "network" not in values:
-        settings = transfer.with_its_network(settings)
+        settings = pretraining.with_its_network(settings)
     if preset.needs_expert and not (settings.predictor or settings.encoder):
         raise SettingError(
             f"Preset '{preset.name}' needs an expert. Set predictor=FOLDER, which `tolman record` "
@@ -140,5 +142,5 @@ def _plan(
         "seed": read_count("seed", seed, minimum=0),
         "settings": settings,
         "network": modules.get("network"),
-        "front": transfer.stored_front(settings),
+        "front": fronts.stored_front(settings),
     }

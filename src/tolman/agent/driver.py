@@ -115,8 +115,7 @@ class Driver:
         row = self.row
         final = which & (self.unrecorded | row.terminated) & ~row.first
         if self.recording and final.any():
-            seats = self._layout.seats
-            self._arrival.present[:] = final.reshape(-1, seats).any(1).repeat(seats)
+            self._arrival.present[:] = self._whole_teams(final)
             self._engine.use_lanes(self.count)
             self.earned = self._engine.record(self._actor, self._sent)
         row.first[which] = True
@@ -127,9 +126,9 @@ class Driver:
 
     def record_ahead(self) -> None:
         """Records the rows that `observe` has completed, which would wait for the next `act`."""
-        seats, stored = self._layout.seats, self._arrival.stored
+        stored = self._arrival.stored
         whole = self.unrecorded & ~stored & ((self.repeats_left == 0) | self.row.terminated)
-        self._arrival.present[:] = whole = whole.reshape(-1, seats).any(1).repeat(seats)
+        self._arrival.present[:] = whole = self._whole_teams(whole)
         self._engine.record(self._actor, self._sent)
         stored |= whole
 
@@ -147,6 +146,9 @@ class Driver:
         self._actor = to_device(self._packing.pack(state["actor"]))
         for mine, saved in zip(*map(jax.tree.leaves, (self.get_state(), state)), strict=True):
             mine[...] = saved
+
+    def _whole_teams(self, lanes: Tensor) -> Tensor:
+        return lanes.reshape(-1, self._layout.seats).any(1).repeat(self._layout.seats)
 
     def _due(self, percept: Percept, active: Tensor) -> Tensor:
         """The copies that have finished repeating their action, or may repeat it no longer."""

@@ -1,5 +1,6 @@
 """Owns an agent's learner, memory and clock, and runs the compiled programs on them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tolman.agent import transfer
+from tolman.agent import pretraining
 from tolman.agent.blueprint import Blueprint
 from tolman.agent.clock import Clock
 from tolman.agent.programs import programs_for
@@ -16,29 +17,30 @@ from tolman.algorithms.base import Learner
 from tolman.envs.team import Team
 from tolman.errors import SettingError
 from tolman.experience import Tensor
+from tolman.machine import free_memory
 from tolman.maths import randomness
 from tolman.maths.packing import Packed
 from tolman.memory import pieces
 from tolman.memory.ring import Memory, Ring
-from tolman.process import free_memory
+from tolman.storage.checkpoint import Stored
 
 _SHARE_OF_ACCELERATOR = 0.75  # the rest is for the network and its activations
 
 
 class Engine:
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, stored_bytes: float = math.inf) -> None:
         self.blueprint, self.settings = blueprint, blueprint.settings
-        self.programs = programs_for(blueprint)
+        self.programs = programs_for(blueprint, stored_bytes)
         self.system = self.programs.system
         self.clock = Clock(self.settings)
         self.learner: Packed
         self.set_learner(self.system.algorithm.init(np.random.default_rng([blueprint.seed, 0])))
         front, plan = self.system.front, blueprint.front
         self.frozen = jax.device_put(front.arrays(plan.tensors)) if front and plan else None
-        self.saved_frozen = ""  # the file that holds those arrays
+        self.saved_frozen: Stored | None = None  # the file that holds those arrays
         self.memory: Memory | None = None  # made on first use, in as many lanes as that needs
         self.memory_host: Any = None  # the CPU, if the memory does not fit beside the learner
-        self.saved_pieces: dict[tuple[range, int], str] = {}  # files, by `pieces.spans`
+        self.saved_pieces: dict[tuple[range, int], Stored] = {}  # by `pieces.spans`
         self.has_met_mask = False  # then it has learnt nothing about illegal actions
         self._unreported: Tensor = None  # the statistics of a round that `act` had to run
 
@@ -64,7 +66,7 @@ class Engine:
         learner = self.get_learner()
         for name, network in self.system.algorithm.networks.items():
             model = learner.models[name]
-            transfer.pretrain(network.packing.unpack(model.weights), self.settings)
+            pretraining.pretrain(network.packing.unpack(model.weights), self.settings)
             learner.models[name] = model._replace(target=model.target and model.weights)
         self.set_learner(learner)
 

@@ -5,6 +5,7 @@ the arithmetic.
 """
 
 import json
+import math
 from collections import OrderedDict
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,20 +16,24 @@ import numpy as np
 from jax import Array
 
 from tolman.agent.blueprint import Blueprint
+from tolman.agent.fronts import describe_front
 from tolman.agent.system import Actor, System
-from tolman.agent.transfer import describe_front
 from tolman.algorithms.base import Learner, Proposal
 from tolman.envs.descriptions import describe
+from tolman.errors import SettingError
 from tolman.experience import Observation, Row, Tensor
+from tolman.machine import free_memory
 from tolman.maths import randomness
 from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed, Packing
 from tolman.maths.trees import select
 from tolman.memory.ring import Ledger, Memory
 from tolman.networks.front import Frozen, Watch
+from tolman.networks.ration import RationError, rationed
 from tolman.process import size_thread_pool
 
 _KEPT_PROGRAMS = 16
+_COPIES_OF_WEIGHTS = 10  # with targets, gradients and moments, on the host and in JAX
 _HOST_SETTINGS = {  # those that no program reads
     *("warmup", "learning_rate", "learning_rate_end", "learning_rate_decay", "anneal_steps"),
     *("epsilon_start", "epsilon_end", "epsilon_steps"),
@@ -46,8 +51,8 @@ class Arrival(NamedTuple):
 
 
 class Programs:
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.system = system = System(blueprint)
+    def __init__(self, blueprint: Blueprint, stored_bytes: float) -> None:
+        self.system = system = _system_that_fits(blueprint, stored_bytes)
         weights = max(network.packing.nbytes for network in system.algorithm.networks.values()) // 4
         settings, layout = system.settings, system.layout
         batch = min(settings.batch_size, settings.train_every if system.is_on_policy else 2**62)
@@ -125,8 +130,7 @@ class Programs:
         return self.system.inputs.prepare(self.system.perceive(frozen, watch, row)[1])
 
     def _values(self, learner: Packed, frozen: Frozen | None, actor: Actor, row: Row) -> Array:
-        _, row = self.system.perceive(frozen, actor.watch, row)
-        stacks, context = self.system.inputs.look(actor.past, row), self.system.context(actor, row)
+        _, stacks, context = self.system.look(frozen, actor, row)
         return self.system.algorithm.values(self.learner.unpack(learner), stacks, context)
 
     def _greedy(self, learner: Packed, frozen: Frozen | None, actor: Actor, row: Row) -> Proposal:
@@ -154,19 +158,37 @@ class Programs:
         return self.system.ring(ledger.lanes).settle(ledger, receipt, errors, weight)
 
 
+def _system_that_fits(blueprint: Blueprint, stored_bytes: float) -> System:
+    free = free_memory()
+    try:
+        with rationed(min(free // _COPIES_OF_WEIGHTS, stored_bytes)):
+            return System(blueprint)
+    except RationError:
+        if stored_bytes < free // _COPIES_OF_WEIGHTS:
+            raise
+        raise SettingError(
+            f"The network needs more than the {free / 1e9:.1f} GB of memory that are free, which "
+            f"hold about {free // _COPIES_OF_WEIGHTS // 4:,} weights in training. Make `hidden` "
+            "narrower, or the observations smaller."
+        ) from None
+
+
 _recent: OrderedDict[str, Programs] = OrderedDict()
 
 
-def programs_for(blueprint: Blueprint) -> Programs:
-    """Agents that differ only in their seeds and schedules share their compiled code."""
+def programs_for(blueprint: Blueprint, stored_bytes: float = math.inf) -> Programs:
+    """Agents that differ only in their seeds and schedules share their compiled code.
+
+    Raises `RationError` if the weights would outgrow `stored_bytes`, the file that they come from.
+    """
     front = blueprint.front
     if blueprint.network is not None or (front and front.custom is not None):
-        return Programs(blueprint)
+        return Programs(blueprint, stored_bytes)
     spaces = [describe(blueprint.observation_space), describe(blueprint.action_space)]
     settings = blueprint.settings.model_dump(exclude=_HOST_SETTINGS)
     others = blueprint.team and blueprint.team.size, front and describe_front(front, "")
     key = json.dumps([spaces, settings, others], default=str)
-    _recent[key] = programs = _recent.pop(key, None) or Programs(blueprint)
+    _recent[key] = programs = _recent.pop(key, None) or Programs(blueprint, stored_bytes)
     if len(_recent) > _KEPT_PROGRAMS:
         _recent.popitem(last=False)
     return programs

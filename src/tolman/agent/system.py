@@ -113,6 +113,13 @@ class System:
         heard = None if row.alive is None else row.alive.reshape(-1, self.layout.seats)
         return Context(actor.carry, row.first[None], row.action[None], heard)
 
+    def look(
+        self, frozen: Frozen | None, actor: Actor, row: Row
+    ) -> tuple[Watch | None, Observation, Context | None]:
+        """What the network is given at a raw `row` [B]."""
+        watch, row = self.perceive(frozen, actor.watch, row)
+        return watch, self.inputs.look(actor.past, row), self.context(actor, row)
+
     def choose(
         self,
         learner: Learner,
@@ -148,9 +155,8 @@ class System:
         self, learner: Learner, frozen: Frozen | None, actor: Actor, row: Row
     ) -> tuple[Actor, Proposal]:
         """The policy's own choice at a raw `row` [B], with no exploration and no randomness."""
-        watch, row = self.perceive(frozen, actor.watch, row)
-        stacks = self.inputs.look(actor.past, row)
-        own = self.algorithm.act(learner, stacks, row.mask, self.context(actor, row), None)
+        watch, stacks, context = self.look(frozen, actor, row)
+        own = self.algorithm.act(learner, stacks, row.mask, context, None)
         return actor._replace(past=self.inputs.past_of(stacks), carry=own.carry, watch=watch), own
 
     def record(self, ring: Ring, memory: Memory, actor: Actor, row: Row, present: Array) -> Memory:

@@ -19,10 +19,12 @@ from tolman.cli.options import (
     EnvAgain,
     EnvArgs,
     Preset,
+    Seed,
     Sets,
     Steps,
-    new_folder,
+    count_option,
     read_settings,
+    run_folder,
     stored_environment,
 )
 from tolman.errors import SettingError, TolmanError
@@ -39,9 +41,7 @@ app.add_typer(sweep.app)
 app.add_typer(imitation.app)
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run's folder.")]
-Workers = Annotated[
-    int | None, Option(metavar="N", help="Step the environment in N processes, on Ray.")
-]
+Workers = Annotated[int | None, count_option("Step the environment in N processes, on Ray.", 0)]
 
 
 @app.command()
@@ -49,7 +49,7 @@ def train(
     env: Annotated[str | None, Argument(metavar="ENV", help=ENV_HELP)] = None,
     preset: Preset = None,
     steps: Steps = None,
-    seed: Annotated[int | None, Option(help="Fixes the whole run.  [default: 0]")] = None,
+    seed: Annotated[int | None, count_option("Fixes the whole run.  [default: 0]", 0)] = None,
     out: Annotated[Path | None, Option(help="The run's folder; by default under runs/.")] = None,
     config: Annotated[Path | None, Option(help="A TOML file; the other options win.")] = None,
     set_: Sets = None,
@@ -58,6 +58,7 @@ def train(
     cluster: Cluster = None,
 ) -> None:
     """Train an agent."""
+    from tolman.envs.names import names_code
     from tolman.settings.families import check_names
     from tolman.settings.run_config import RunConfig
     from tolman.settings.values import read_assignments
@@ -66,10 +67,9 @@ def train(
     settings = read_settings(set_)
     check_names(stored.settings | settings)
     env_args = stored.env_args | read_assignments(env_arg or [], "--env-arg")
-    if env is None and (stored.env is None or ":" in stored.env):
+    if env is None and (stored.env is None or names_code(stored.env)):
         raise SettingError(f"Name the environment: tolman train ENV. {ENV_HELP}")
     env = env or str(stored.env)
-    folder = out or new_folder(Path(env).name)
 
     from tolman.cli.display import Display
     from tolman.settings.presets import layered
@@ -77,7 +77,7 @@ def train(
     is_as_stored = preset in (None, stored.preset) and steps is None
     base = stored.settings if is_as_stored else stored.chosen_settings()
     tolman.tune_process()
-    with Display(folder, env, cluster) as display:
+    with run_folder(out, Path(env).name) as folder, Display(folder, env) as display:
         display.agent = tolman.train(
             env,
             preset=preset or stored.preset,
@@ -102,9 +102,10 @@ def resume(
 ) -> None:
     """Go on from a run's last checkpoint."""
     from tolman.cli.display import Display
+    from tolman.storage.run_folder import RunFolder
 
     tolman.tune_process()
-    with Display(folder, env, cluster) as display:
+    with Display(RunFolder.around(folder).path, env) as display:
         display.agent = tolman.resume(
             folder, steps=steps, env=env, callback=display, workers=workers, cluster=cluster
         )
@@ -113,10 +114,10 @@ def resume(
 @app.command("eval")
 def evaluate(
     folder: AgentFolder,
-    episodes: Annotated[int, Option(help="How many episodes to play.")] = 100,
+    episodes: Annotated[int, count_option("How many episodes to play.")] = 100,
     best: Best = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-    seed: Annotated[int, Option(help="Fixes the episodes.")] = 0,
+    seed: Seed = 0,
     env: EnvAgain = None,
     env_arg: EnvArgs = None,
 ) -> None:
@@ -179,5 +180,5 @@ def main() -> None:
     try:
         app(prog_name="tolman")
     except TolmanError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print("Error:", error, *getattr(error, "__notes__", ()), file=sys.stderr)
         sys.exit(2)

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self
 
 from tolman.cli.words import wrapped
+from tolman.envs.names import names_code
 
 if TYPE_CHECKING:
     from tolman import Agent, Event
@@ -18,11 +19,11 @@ if TYPE_CHECKING:
 class Display:
     """A callback, and a context that ends by saying what to run next."""
 
-    def __init__(self, folder: Path, env: str | None, cluster: str | None = None) -> None:
+    def __init__(self, folder: Path, env: str | None) -> None:
         self.agent: Agent | None = None
         self._folder = folder
-        self._arguments = shlex.join([str(folder), *(["--env", env] if env and ":" in env else [])])
-        self._where = f" --cluster {shlex.quote(cluster)}" if cluster else ""
+        again = ["--env", env] if env and names_code(env) else []
+        self._arguments = shlex.join([str(folder), *again])
         self._returns: deque[float] = deque(maxlen=20)
         self._evaluation: Event | None = None
         self._first: tuple[float, int] | None = None
@@ -64,12 +65,12 @@ class Display:
             self._tenths = tenths
             print(self._status(event, self._first), flush=True)
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, *rest: object) -> None:
         if self._bar is not None:
             self._bar.stop()
-        if kind is KeyboardInterrupt and (self._folder / "last").exists():
-            command = f"tolman resume {self._arguments}{self._where}"
-            print(f"Stopped. To go on: {command}", file=sys.stderr)
+        if isinstance(error, KeyboardInterrupt):  # a second Ctrl-C, which shows no traceback
+            for note in getattr(error, "__notes__", ()):
+                print(f"Stopped. {note}", file=sys.stderr)
         if self.agent is None:
             return
         if self._first is None:

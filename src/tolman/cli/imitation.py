@@ -8,10 +8,17 @@ import typer
 from typer import Argument, Option
 
 import tolman
-from tolman.cli.options import ENV_HELP, EnvAgain, EnvArgs, Sets, stored_environment
+from tolman.cli.options import (
+    ENV_HELP,
+    EnvAgain,
+    EnvArgs,
+    Seed,
+    Sets,
+    count_option,
+    stored_environment,
+)
 
 app = typer.Typer()
-Seed = Annotated[int, Option(min=0, help="Fixes the result.")]
 
 
 @app.command("import-npy")
@@ -37,7 +44,7 @@ def import_npy(
 def record(
     expert: Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a saved agent.")],
     out: Annotated[Path, Option(help="The recording's folder.")],
-    steps: Annotated[str, Option(help="How many steps to record.")] = "20k",
+    steps: Annotated[int, count_option("How many steps to record.", least=100)] = 20_000,
     seed: Seed = 0,
     env: EnvAgain = None,
     env_arg: EnvArgs = None,
@@ -45,15 +52,12 @@ def record(
     """Record what an expert sees as it plays."""
     from tolman.envs.source import Source
     from tolman.imitation.recording import record
-    from tolman.settings.values import read_count
 
-    if (count := read_count("steps", steps)) < 100:
-        raise tolman.SettingError(f"A recording needs at least 100 steps, not {count}.")
     tolman.tune_process()
     with Source(*stored_environment(expert, env, env_arg)) as source:
-        means = record(expert, source, out, count, seed)
+        means = record(expert, source, out, steps, seed)
     print(
-        f"Recorded {count:,} steps. The expert earned {means['expert']:.3g} a step, and random "
+        f"Recorded {steps:,} steps. The expert earned {means['expert']:.3g} a step, and random "
         f"play {means['random']:.3g}.\nNext: tolman fit-predictor {shlex.quote(str(out))} --out DIR"
     )
 
@@ -62,16 +66,15 @@ def record(
 def fit_predictor(
     recording: Annotated[Path, Argument(metavar="DIR", help="The recording's folder.")],
     out: Annotated[Path, Option(help="The predictor's folder.")],
-    size: Annotated[int, Option(min=1, max=4096, help="The width of its LSTM.")] = 128,
-    updates: Annotated[str, Option(help="How many batches to learn from.")] = "1500",
+    size: Annotated[int, count_option("The width of its LSTM.", most=4096)] = 128,
+    updates: Annotated[int, count_option("How many batches to learn from.")] = 1500,
     seed: Seed = 0,
 ) -> None:
     """Fit an LSTM that foresees a recorded expert's next features."""
     from tolman.imitation.fitting import fit_predictor
-    from tolman.settings.values import read_count
 
     tolman.tune_process()
-    fit = fit_predictor(recording, out, size, read_count("updates", updates), seed)
+    fit = fit_predictor(recording, out, size, updates, seed)
     print(
         f"Median error: {fit.expert_error:.3g} on held-out expert play, {fit.random_error:.3g} on "
         f"random play. AUC {fit.auc:.3f}.\nA step is rewarded if its error is below "

@@ -17,8 +17,10 @@ from tolman.cli.options import (
     EnvAgain,
     EnvArgs,
     Preset,
+    Seed,
     Sets,
     Steps,
+    count_option,
     read_settings,
     stored_environment,
 )
@@ -26,7 +28,6 @@ from tolman.cli.words import duration, size, wrapped
 from tolman.errors import SettingError, StorageError
 
 app = typer.Typer()
-Seed = Annotated[int, Option(min=0, help="Fixes the episodes.")]
 
 
 @app.command()
@@ -43,7 +44,7 @@ def check(
 
     from tolman.agent.blueprint import for_source
     from tolman.envs.source import Source
-    from tolman.process import free_memory
+    from tolman.machine import free_memory
     from tolman.settings.values import read_assignments
     from tolman.tools.check import costs, findings, survey
 
@@ -95,8 +96,8 @@ def report(
 def watch(
     folder: AgentFolder,
     out: Annotated[Path | None, Option(help="By default DIR/watch.gif.")] = None,
-    episodes: Annotated[int, Option(min=1, help="How many episodes to show,")] = 1,
-    steps: Annotated[int, Option(min=1, max=3000, help="up to this many steps.")] = 500,
+    episodes: Annotated[int, count_option("How many episodes to show,")] = 1,
+    steps: Annotated[int, count_option("up to this many steps.", most=3000)] = 500,
     fps: Annotated[float | None, Option(min=0.1, help="By default, the environment's.")] = None,
     best: Best = False,
     seed: Seed = 0,

@@ -1,13 +1,35 @@
 """The options that several commands share."""
 
+import itertools
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from tolman.errors import SettingError
+
+
+def count_option(help: str, least: int = 1, most: int = 2**63) -> Any:
+    """An option that takes 1000, 1_000, 1k or 1e3."""
+
+    def parse(text: object) -> int:
+        from tolman.settings.values import read_count
+
+        try:
+            count = read_count("N", text, minimum=0)
+        except SettingError as error:
+            raise BadParameter(str(error)) from None
+        if not least <= count <= most:
+            bound = f"at least {least:,}" if count < least else f"at most {most:,}"
+            raise BadParameter(f"it must be {bound}.")
+        return count
+
+    return Option(help=help, parser=parse, metavar="N")
+
 
 ENV_HELP = "A Gymnasium or PettingZoo id, module:Id-v0, file.py:factory or module:factory."
 EnvAgain = Annotated[str | None, Option(help="The environment, if it is your own code.")]
@@ -20,6 +42,7 @@ Cluster = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run the workers on this Ray cluster: HOST:PORT.")
 ]
 Preset = Annotated[str | None, Option(help="By default, chosen from the spaces.")]
+Seed = Annotated[int, count_option("Fixes the result.", least=0)]
 Steps = Annotated[str | None, Option(help="The budget, such as 50k or 1M.")]
 Sets = Annotated[
     list[str] | None,
@@ -36,13 +59,30 @@ def read_settings(assignments: list[str] | None) -> dict[str, Any]:
     return settings
 
 
-def new_folder(name: str) -> Path:
-    stem = f"{re.sub(r'[^A-Za-z0-9-]+', '-', name)}-{time.strftime('%Y%m%d-%H%M%S')}"
-    folder, number = Path("runs", stem), 1
-    while folder.exists():
-        number += 1
-        folder = Path("runs", f"{stem}-{number}")
-    return folder
+@contextmanager
+def run_folder(out: Path | None, name: str) -> Iterator[Path]:
+    """`out`, or a new folder under runs/, made at once so that no other command takes it too."""
+    if out is not None:
+        yield out.expanduser()
+        return
+    from tolman.storage.files import explaining
+
+    stem = f"{re.sub(r'[^A-Za-z0-9-]+', '-', name)[:100]}-{time.strftime('%Y%m%d-%H%M%S')}"
+    runs = Path("runs")
+    made = [] if runs.exists() else [runs]
+    with explaining("write to", runs):
+        runs.mkdir(exist_ok=True)
+        for number in itertools.count(1):
+            folder = runs / (f"{stem}-{number}" if number > 1 else stem)
+            with suppress(FileExistsError):
+                folder.mkdir()
+                break
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # it is not empty
+            for unused in (folder, *made):
+                unused.rmdir()
 
 
 def stored_environment(
@@ -53,8 +93,8 @@ def stored_environment(
     from tolman.settings.values import read_assignments
     from tolman.storage.run_folder import RunFolder
 
-    run = RunFolder(folder)
-    run.checkpoint(best=False)
+    RunFolder(folder).checkpoint(best=False)
+    run = RunFolder.around(folder)
     if env is None and not run.config.is_file():
         raise SettingError(f"{folder} does not record an environment. Name one with --env ENV.")
     config = RunConfig.read(run.config) if run.config.is_file() else RunConfig()

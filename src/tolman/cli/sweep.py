@@ -15,8 +15,9 @@ from tolman.cli.options import (
     Preset,
     Sets,
     Steps,
-    new_folder,
+    count_option,
     read_settings,
+    run_folder,
 )
 
 if TYPE_CHECKING:
@@ -32,22 +33,21 @@ def sweep(
         list[str] | None,
         Option(metavar="KEY=A,B", help="Values to try of a setting, `preset` or `steps`."),
     ] = None,
-    seeds: Annotated[int, Option(metavar="N", min=1, help="Run seeds 0 to N - 1 of each.")] = 3,
+    seeds: Annotated[int, count_option("Run seeds 0 to N - 1 of each.")] = 3,
     preset: Preset = None,
     steps: Steps = None,
     out: Annotated[Path | None, Option(help="The sweep's folder. Give it again to go on.")] = None,
     set_: Sets = None,
     env_arg: EnvArgs = None,
-    episodes: Annotated[int, Option(min=1, help="Episodes that score each final policy.")] = 100,
-    jobs: Annotated[
-        int | None, Option(metavar="N", min=1, help="Runs at a time; by default one a core.")
-    ] = None,
-    workers: Annotated[int, Option(metavar="N", help="Runs at a time, on Ray.")] = 0,
+    episodes: Annotated[int, count_option("Episodes that score each final policy.")] = 100,
+    jobs: Annotated[int | None, count_option("Runs at a time; by default one a core.")] = None,
+    workers: Annotated[int, count_option("Runs at a time, on Ray.", least=0)] = 0,
     cluster: Cluster = None,
 ) -> None:
     """Train seeds and a grid of settings, and find the best."""
     from tolman.settings.run_config import RunConfig
     from tolman.settings.values import read_assignments, read_count
+    from tolman.signals import Signals
     from tolman.tools.sweep import results, running
     from tolman.tools.sweep.plan import Plan, read_grid
     from tolman.training.distributed.cluster import Placement
@@ -59,19 +59,22 @@ def sweep(
         env_args=read_assignments(env_arg or [], "--env-arg"),
         settings=read_settings(set_),
     )
-    folder = out.expanduser() if out else new_folder(f"sweep-{Path(env).name}")
-    plan = Plan(base, read_grid(grid or []), seeds, episodes, folder)
-    again = shlex.join(["tolman", *sys.argv[1:], *([] if out else ["--out", str(folder)])])
 
     def report(trial: "Trial", failure: str | None) -> None:
         outcome = f"failed. {failure}" if failure else f"{trial.score:.6g}"
         print(f"{trial.folder}: {outcome}", flush=True)
 
-    try:
-        running.run_sweep(plan, jobs, Placement.of(workers, cluster), report)
-    except KeyboardInterrupt:
-        print(f"Stopped. To go on: {again}", file=sys.stderr)
-        raise
+    signals = Signals()
+    with run_folder(out, f"sweep-{Path(env).name}") as folder, signals.deferred():
+        plan = Plan(base, read_grid(grid or []), seeds, episodes, folder)
+        again = shlex.join(["tolman", *sys.argv[1:], *([] if out else ["--out", str(folder)])])
+        try:
+            with signals.at_once():
+                running.run_sweep(plan, jobs, Placement.of(workers, cluster), report)
+        except KeyboardInterrupt:
+            print(f"Stopped. To go on: {again}", file=sys.stderr)
+            signals.obey()
+            raise
     ranking = results.conclude(plan)
     print(results.table(ranking))
     if ranking[0].finished:

@@ -35,6 +35,12 @@ class Actions(ABC):
             return list(actions.tolist())
         return [actions[copy, ...] for copy in range(len(actions))]
 
+    def at_random(self, mask: Tensor, rng: np.random.Generator) -> Tensor:
+        """A network's actions [B, ...], uniform among those that `mask` [B, ...] allows."""
+        if self.controls.branches:
+            return (rng.random(mask.shape) + mask).argmax(-1)
+        return rng.uniform(-1, 1, (len(mask), self.controls.dimensions))
+
     @abstractmethod
     def blank(self, *lead: int) -> Tensor:
         """Zeros in the shape and dtype of a network's actions."""

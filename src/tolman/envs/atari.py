@@ -2,17 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
+from pydantic import Field
 
 from tolman.envs.copies import Outcome, VectorCopies
 from tolman.envs.layout import Layout
 from tolman.errors import EnvError, suggestion
 from tolman.experience import Tensor
 from tolman.settings.schema import Settings
+from tolman.settings.values import Size, Strict, validate
 
 _OURS = {"self", "num_envs", "batch_size", "autoreset_mode"}
 _OPTIONS = {
@@ -20,8 +22,19 @@ _OPTIONS = {
     for name, parameter in inspect.signature(AtariVectorEnv.__init__).parameters.items()
     if name not in _OURS
 }
-_SHAPING = ("img_height", "img_width", "stack_num", "grayscale", "maxpool", "frameskip")
-_RECORDED = (*_SHAPING, "full_action_space")
+_Side = Annotated[Size, Field(le=1024)]
+
+
+class Preprocessing(Strict):
+    """The options that shape what an agent sees and does, which it therefore records."""
+
+    img_height: _Side
+    img_width: _Side
+    stack_num: Annotated[Size, Field(le=64)]
+    grayscale: bool
+    maxpool: bool
+    frameskip: Size
+    full_action_space: bool
 
 
 class AtariGame:
@@ -67,11 +80,11 @@ class AtariGame:
         return implied | {"stacked": True}
 
     def preprocessing(self, settings: Settings) -> dict[str, Any]:
-        """The options that shape what an agent sees and does, which it therefore records."""
         size = settings.frame_size or (210, 160)
         ours = {"img_height": size[0], "img_width": size[-1], "grayscale": settings.grey}
         options = _OPTIONS | self._from_id | ours | {"stack_num": settings.history} | self._env_args
-        return {name: options[name] for name in _RECORDED}
+        recorded = {name: options[name] for name in Preprocessing.model_fields}
+        return validate(Preprocessing, recorded).model_dump()
 
     def make(self, count: int, preprocessing: Mapping[str, Any], limit: int = 0) -> AtariVectorEnv:
         """Rewards are raw and episodes whole, unless the user's arguments say otherwise."""

@@ -1,13 +1,19 @@
 """Spaces and teams as JSON, for checkpoints."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from tolman.envs.sizes import LARGEST_ACTION, LARGEST_OBSERVATION, Tally
 from tolman.envs.team import Member, Team
 from tolman.errors import SpaceError
 from tolman.experience import Tensor
+from tolman.machine import free_memory
+
+Spaces = tuple[spaces.Space[Any], spaces.Space[Any]]
+_BYTES_PER_ENTRY = 100  # generous, for a Box's bounds and their copies
 
 
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:
@@ -36,40 +42,69 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
     raise SpaceError(f"A {type(space).__name__} space cannot be saved.")
 
 
-def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
+def describe_spaces(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> dict[str, Any]:
+    return {"observation_space": describe(observations), "action_space": describe(actions)}
+
+
+def rebuild_spaces(record: Mapping[str, Any]) -> Spaces:
+    observations = rebuild(record["observation_space"], Tally(LARGEST_OBSERVATION))
+    return observations, rebuild(record["action_space"], Tally(LARGEST_ACTION))
+
+
+def rebuild(description: Any, tally: Tally, depth: int = 1) -> spaces.Space[Any]:
+    def part(inner: Any) -> spaces.Space[Any]:
+        return rebuild(inner, tally, depth + 1)
+
+    tally.enter(depth, where := "A space")
     match description:
         case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
-            low, high = (np.full(shape, np.array(bound, dtype)) for bound in (low, high))
+            tally.add(shape, where)
+            low, high = (np.full(shape, _numbers(bound, dtype)) for bound in (low, high))
             return spaces.Box(low, high, tuple(shape), dtype)
         case {"type": "Discrete", "n": n, "start": start, "dtype": dtype}:
-            return spaces.Discrete(n, start=start, dtype=dtype)
+            tally.add((), where, n)
+            return spaces.Discrete(n, start=start, dtype=_numbers(0, dtype).dtype)
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}:
-            return spaces.MultiDiscrete(nvec, dtype, start=start)
+            sizes = _numbers(nvec, dtype)
+            tally.add(sizes.shape, where, sizes.max(initial=1))
+            return spaces.MultiDiscrete(sizes, dtype, start=start)
         case {"type": "MultiBinary", "n": n}:
+            tally.add([n] if isinstance(n, int) else n, where)
             return spaces.MultiBinary(n)
         case {"type": "Dict", "spaces": parts}:
-            return spaces.Dict([(key, rebuild(part)) for key, part in parts])
+            return spaces.Dict([(key, part(inner)) for key, inner in parts])
         case {"type": "Tuple", "spaces": parts}:
-            return spaces.Tuple(rebuild(part) for part in parts)
+            return spaces.Tuple(map(part, parts))
         case {"type": "OneOf", "spaces": parts}:
-            return spaces.OneOf(rebuild(part) for part in parts)
-    raise SpaceError(f"Not the description of a space: {str(description)[:200]}")
+            return spaces.OneOf(map(part, parts))
+    raise SpaceError(f"Not the description of a space: {description!s:.200}")
 
 
 def describe_team(team: Team, *shared: spaces.Space[Any]) -> list[dict[str, Any]]:
     """A member's spaces are left out where they are the network's."""
     return [
-        {"name": name} | ({} if tuple(own) == shared else {"spaces": [*map(describe, own)]})
+        {"name": name} | ({} if tuple(own) == shared else describe_spaces(*own))
         for name, *own in team.members
     ]
 
 
 def rebuild_team(members: list[dict[str, Any]], *shared: spaces.Space[Any]) -> Team:
+    together = Tally(free_memory() // _BYTES_PER_ENTRY, most=2**20)
+
     def member(entry: dict[str, Any]) -> Member:
-        own = [*map(rebuild, entry["spaces"])] if "spaces" in entry else shared
+        if "observation_space" not in entry:
+            return Member(entry["name"], *shared)
+        own = (rebuild(entry[key], together) for key in ("observation_space", "action_space"))
         return Member(entry["name"], *own)
 
     return Team(tuple(map(member, members)))
+
+
+def _numbers(values: Any, dtype: str) -> Tensor:
+    """A dtype can also describe text or records, of any length."""
+    if np.dtype(dtype).kind not in "biuf":
+        raise SpaceError(f"A space has the dtype {dtype!s:.50}.")
+    return np.array(values, dtype)
 
 
 def _bound(bound: Tensor) -> Any:

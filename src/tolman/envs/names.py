@@ -10,9 +10,12 @@ from typing import Any
 import gymnasium
 import pettingzoo
 
-from tolman.envs.parallel import TURN_BASED
 from tolman.errors import EnvError, suggestion
 
+TURN_BASED = (
+    "is turn-based, and Tolman trains teams whose members all act at once. Give a PettingZoo "
+    "parallel environment, such as the `parallel_env` that a module has beside its `env`."
+)
 _VERSIONED = re.compile(r".*-v\d+|.*/.*_v\d+")
 
 

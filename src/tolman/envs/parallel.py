@@ -9,14 +9,10 @@ from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
 from tolman.envs.copies import Copies, Outcome, copy_percept
 from tolman.envs.layout import MASK_KEY, Layout
+from tolman.envs.names import TURN_BASED
 from tolman.envs.team import Roster, Team
 from tolman.errors import EnvError
 from tolman.experience import Tensor
-
-TURN_BASED = (
-    "is turn-based, and Tolman trains teams whose members all act at once. Give a PettingZoo "
-    "parallel environment, such as the `parallel_env` that a module has beside its `env`."
-)
 
 
 def refuse_turns(env: Any) -> None:

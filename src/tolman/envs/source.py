@@ -18,6 +18,7 @@ from tolman.envs.copies import Copies, ListCopies, VectorCopies
 from tolman.envs.layout import Layout
 from tolman.envs.names import find, names_code
 from tolman.envs.parallel import TeamCopies, refuse_turns, team_of
+from tolman.envs.sizes import check_sizes
 from tolman.envs.tasks import HELD_OUT_ARGS
 from tolman.envs.team import Team
 from tolman.errors import EnvError, SettingError, SpaceError
@@ -177,6 +178,7 @@ class Source:
             kinds = ("one agent", "a team")[:: -1 if layout.is_team else 1]
             raise SpaceError(f"The agent is {kinds[0]}, but the environment is for {kinds[1]}.")
         observations, actions = self.spaces(preprocessing)
+        check_sizes(observations, actions)
         outline = Layout(observations, layout.actions).outline
         if actions != layout.actions.space or outline != layout.outline:
             raise SpaceError(

@@ -15,6 +15,7 @@ from tolman.envs.actions import Actions
 from tolman.envs.copies import read_reward
 from tolman.envs.layout import Layout
 from tolman.envs.padding import Padding, widest
+from tolman.envs.sizes import check_sizes
 from tolman.errors import EnvError, SettingError, SpaceError
 from tolman.experience import Percept, Tensor
 
@@ -44,7 +45,10 @@ class Team:
         if not names or len(set(names)) < len(names):
             raise SettingError(f"A team needs one or more members, each named once, not {names}.")
         given = observation_space, action_space
-        return Team(tuple(Member(n, *(s(n) if callable(s) else s for s in given)) for n in names))
+        members = tuple(Member(n, *(s(n) if callable(s) else s for s in given)) for n in names)
+        for member in members:
+            check_sizes(member.observation_space, member.action_space)
+        return Team(members)
 
     @property
     def size(self) -> int:

@@ -10,11 +10,10 @@ from tolman.agent.engine import Engine
 from tolman.agent.loops import Loops
 from tolman.envs.source import Source
 from tolman.errors import StorageError
-from tolman.storage.checkpoint import write_atomically
-from tolman.storage.run_folder import RunFolder
+from tolman.storage.files import write_atomically
+from tolman.storage.run_folder import Progress, RunFolder
 from tolman.storage.weights import holds_npy_layers
 from tolman.training.runs import config_of
-from tolman.training.supervisor import NO_PROGRESS
 
 
 def import_npy(
@@ -37,5 +36,5 @@ def import_npy(
     loops.engine.pretrain()
     loops.learning = False
     with folder.locked():
+        saving.save(loops, folder.last, replay=False, run=Progress())
         write_atomically(folder.config, config.to_toml().encode())
-        saving.save(loops, folder.last, replay=False, run=NO_PROGRESS)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.agent import transfer
+from tolman.agent import fronts
 from tolman.algorithms.model import Model, Trainable
 from tolman.errors import SettingError
 from tolman.experience import Tensor
@@ -58,13 +58,14 @@ def fit_predictor(recording: Path, out: Path, size: int, updates: int, seed: int
     # A deterministic task repeats its errors, and those at the quantile must count as foreseen.
     threshold *= np.float32(1.01)
 
-    writer, plan = CheckpointWriter(out), replace(recorded.plan, predictor_size=size)
+    plan = replace(recorded.plan, predictor_size=size)
     frozen = recorded.frozen._replace(predictor=predictor._replace(threshold=threshold))
     medians = float(np.median(of_expert)), float(np.median(of_random))
     foreseen = float((of_random < threshold).mean())
     fit = Fit(float(threshold), *medians, foreseen, area_under_curve(of_expert, of_random))
-    encoder = transfer.describe_front(plan, writer.add("encoder", by_name(frozen)))
-    writer.commit("predictor", {"encoder": encoder, "fit": fit._asdict()})
+    with CheckpointWriter(out) as writer:
+        encoder = fronts.describe_front(plan, writer.add("encoder", by_name(frozen)).name)
+        writer.commit("predictor", {"encoder": encoder, "fit": fit._asdict()})
     return fit
 
 

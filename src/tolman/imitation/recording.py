@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tolman.agent import transfer
+from tolman.agent import fronts
 from tolman.agent.agent import load
 from tolman.agent.driver import Driver
 from tolman.agent.engine import Engine
 from tolman.envs.actions import Actions
-from tolman.envs.descriptions import describe, rebuild
+from tolman.envs.descriptions import describe_spaces, rebuild_spaces
 from tolman.envs.layout import Layout
 from tolman.envs.source import Source
 from tolman.experience import Observation, Row, Tensor
@@ -25,6 +25,7 @@ from tolman.networks.front import Front, Frozen, Watch
 from tolman.networks.predictor import is_cut
 from tolman.storage.checkpoint import CheckpointWriter, read_manifest, read_tensors, restoring
 from tolman.storage.run_folder import RunFolder
+from tolman.training.evaluation import step_frozen
 from tolman.training.trace import env_seeds
 
 _SHARE_OF_RANDOM = 0.2
@@ -40,30 +41,26 @@ class Play(NamedTuple):
 def record(expert: Path, source: Source, out: Path, steps: int, seed: int) -> dict[str, Any]:
     """Gives the mean reward of a step of each kind of play."""
     RunFolder(out).check_unused()
-    plan = transfer.front_of(RunFolder(expert).checkpoint(best=False))
+    plan = fronts.front_of(RunFolder(expert).checkpoint(best=False))
     engine = load(expert, replay=False)._engine
     blueprint, layout = engine.blueprint, engine.blueprint.layout
     source.check_fits(layout, blueprint.atari)
     front = Front(layout.fields, layout.actions.controls, plan, plan.settings)
-    writer = CheckpointWriter(out)
     files: dict[str, list[str]] = {"expert": [], "random": []}
     means = {}
     piece = max(1, PIECE_BYTES // engine.programs.arrival.nbytes)
-    for player, count in {"expert": steps, "random": round(_SHARE_OF_RANDOM * steps)}.items():
-        rows, total = _play(engine, source, count, seed, is_random=player == "random"), 0.0
-        while part := list(islice(rows, piece)):
-            stacked = jax.tree.map(lambda *arrays: np.concatenate(arrays), *part)
-            files[player].append(writer.add("play", by_name(stacked)))
-            total += float(stacked.reward.sum())
-        means[player] = total / count
-    encoder = writer.add("encoder", by_name(front.arrays(plan.tensors)))
-    manifest = {
-        "observation_space": describe(blueprint.observation_space),
-        "action_space": describe(blueprint.action_space),
-        "encoder": transfer.describe_front(plan, encoder),
-        "play": files,
-    }
-    writer.commit("recording", manifest)
+    with CheckpointWriter(out) as writer:
+        for player, count in {"expert": steps, "random": round(_SHARE_OF_RANDOM * steps)}.items():
+            rows, total = _play(engine, source, count, seed, is_random=player == "random"), 0.0
+            while part := list(islice(rows, piece)):
+                stacked = jax.tree.map(lambda *arrays: np.concatenate(arrays), *part)
+                files[player].append(writer.add("play", by_name(stacked)).name)
+                total += float(stacked.reward.sum())
+            means[player] = total / count
+        encoder = writer.add("encoder", by_name(front.arrays(plan.tensors))).name
+        spaces = describe_spaces(blueprint.observation_space, blueprint.action_space)
+        contents = {"encoder": fronts.describe_front(plan, encoder), "play": files}
+        writer.commit("recording", spaces | contents)
     return means
 
 
@@ -83,13 +80,9 @@ def _play(engine: Engine, source: Source, count: int, seed: int, is_random: bool
                 yield jax.tree.map(np.copy, Row(observation, None, led, paid, None, None, first))
                 count -= 1
             chosen = driver.act(copies.percept, active)
-            if is_random and layout.actions.controls.branches:
-                chosen[:] = (rng.random(mask.shape) + mask).argmax(-1)
-            elif is_random:
-                chosen[:] = rng.uniform(-1, 1, chosen.shape)
-            _, reward, terminated, truncated, _ = copies.step(chosen, active, lambda: None)
-            ended = (terminated | truncated) & active
-            driver.observe(None, reward, terminated, ended, active)
+            if is_random:
+                chosen[:] = layout.actions.at_random(mask, rng)
+            reward, ended = step_frozen(driver, copies, chosen, active)
             first = ended | ~active
 
 
@@ -97,11 +90,11 @@ class Recording:
     def __init__(self, folder: Path) -> None:
         self._folder, manifest = folder, read_manifest(folder, "recording")
         with restoring(folder):
-            self.plan = plan = transfer.rebuild_front(folder, manifest["encoder"], None)
-            actions = Actions.of(rebuild(manifest["action_space"]), plan.settings.actions)
-            layout = Layout(rebuild(manifest["observation_space"]), actions)
-            self._files = manifest["play"]
-        self._front = Front(layout.fields, actions.controls, plan, plan.settings)
+            self.plan = plan = fronts.rebuild_front(folder, manifest["encoder"], None)
+            observation_space, action_space = rebuild_spaces(manifest)
+            actions = Actions.of(action_space, plan.settings.actions)
+            layout, self._files = Layout(observation_space, actions), manifest["play"]
+            self._front = Front(layout.fields, actions.controls, plan, plan.settings)
         self.frozen = self._front.arrays(plan.tensors)
         self._images = len(layout.empty(1).observation.images)
         self._encode = jit(self._encode_in_turn)

@@ -18,6 +18,8 @@ from tolman.maths.packing import Packed, Packing
 from tolman.memory.priorities import SumTree
 from tolman.settings.schema import Settings
 
+_MOST_LAPS = np.iinfo(np.int32).max  # the count then starts again at 1, since 0 means not full
+
 
 class Ledger(NamedTuple):
     """All of a ring's state but its rows."""
@@ -99,7 +101,8 @@ class Ring(ABC):
             wraps |= present & (laps > 0) & ((cursor + 1) % self.block == 0)
             keys = jnp.stack([laps, np.arange(self.lanes, dtype=np.int32)]).astype(np.uint32)
             start = self.block * randomness.below(keys, self.length // self.block, (self.lanes,))
-        return jnp.stack([jnp.where(wraps, start, cursor + present), laps + wraps])
+        laps = jnp.where(wraps & (laps == _MOST_LAPS), 1, laps + wraps)
+        return jnp.stack([jnp.where(wraps, start, cursor + present), laps])
 
     def _read(self, memory: Memory, slot: Array, lane: Tensor) -> Row:
         """Whole rows; the compiler drops the arrays that the caller leaves unused."""

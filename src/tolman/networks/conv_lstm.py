@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tolman.networks.convolution import Conv
 from tolman.networks.core import lstm_step
-from tolman.networks.layers import Conv, Init
+from tolman.networks.layers import Init
 
 
 class ConvLSTM(eqx.Module):

@@ -15,9 +15,10 @@ from tolman.errors import SettingError
 from tolman.experience import Context, Controls
 from tolman.maths import randomness
 from tolman.networks.conv_lstm import ConvLSTM
+from tolman.networks.convolution import Conv
 from tolman.networks.core import LSTM, listen
 from tolman.networks.inputs import Inputs
-from tolman.networks.layers import Conv, Dense, Init, layer_norm
+from tolman.networks.layers import Dense, Init, layer_norm
 from tolman.networks.resnet import BLOCKS, ResNet
 from tolman.settings.schema import Settings
 

@@ -4,7 +4,8 @@ That vector holds the fields that the encoder does not take, images flattened, t
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from tolman.networks.encoder import Encoder, UserNetwork
 from tolman.networks.frames import Frames
 from tolman.networks.inputs import Inputs, Normalizer
 from tolman.networks.predictor import Predictor, is_cut
+from tolman.networks.ration import RationError, rationed
 from tolman.settings.schema import Settings
 
 
@@ -75,10 +77,11 @@ class Front:
             for each in self._taken
         ]
         self._inputs = Inputs(_placed(taken), controls, plan.settings)
-        rng = np.random.default_rng(0)
-        encoder = Encoder(self._inputs, plan.settings, plan.custom, rng)
-        self.width, self._size = encoder.width, plan.predictor_size
-        predictor = Predictor.fresh(self.width, self._size, rng) if self._size else None
+        rng, self._size = np.random.default_rng(0), plan.predictor_size
+        with _fitting(), rationed(sum(array.nbytes for array in (plan.tensors or {}).values())):
+            encoder = Encoder(self._inputs, plan.settings, plan.custom, rng)
+            predictor = Predictor.fresh(encoder.width, self._size, rng) if self._size else None
+        self.width = encoder.width
         whole = Frozen(encoder, self._inputs.init(), predictor)
         self._example, self._static = eqx.partition(whole, eqx.is_inexact_array)
         sizes = [(frames.field.name, math.prod(frames.shape)) for frames in self._flattened]
@@ -95,10 +98,8 @@ class Front:
         """Those of `tensors` that it needs; without any, those that it was made with."""
         own = by_name(self._example)
         needed = {k: a for k, a in (tensors or own).items() if k in own or ".custom" in k}
-        try:
+        with _fitting():
             frozen: Frozen = from_names(self._example, needed)
-        except MisfitError as error:
-            raise SettingError(f"The encoder's stored weights do not fit it: {error}.") from None
         return frozen
 
     def watch(self, copies: int, *, rewarding: bool) -> Watch:
@@ -141,6 +142,14 @@ class Front:
 
     def _is_stack(self, given: Field) -> bool:
         return bool(self._depth) and given.kind == "image"
+
+
+@contextmanager
+def _fitting() -> Iterator[None]:
+    try:
+        yield
+    except (MisfitError, RationError) as error:
+        raise SettingError(f"The encoder's stored weights do not fit it: {error}.") from None
 
 
 def _match(ports: Sequence[Port], fields: list[Field]) -> tuple[list[Field], list[Field]]:

@@ -19,7 +19,8 @@ from jax import Array
 from tolman.errors import SettingError
 from tolman.experience import Tensor
 from tolman.maths.trees import by_name
-from tolman.networks.layers import Init, convolve, convolve_by_shifts, layer_norm, shifted
+from tolman.networks.convolution import convolve, convolve_by_shifts, shifted
+from tolman.networks.layers import Init, layer_norm
 from tolman.settings.schema import Settings
 
 BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3), "resnet152": (3, 8, 36, 3)}

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from tolman.errors import SettingError, suggestion
 from tolman.settings.schema import Settings
-from tolman.settings.values import Count, Fraction, Positive, Several, Size
+from tolman.settings.values import MOST_LAYERS, Count, Fraction, Positive, Several, Size
 
 
 class ReplaySettings(Settings):
@@ -121,7 +121,9 @@ class DDPGSettings(ReplaySettings):
         "invert",
         description="What keeps the actor within the bounds: inverting gradients, or a tanh.",
     )
-    critics: Size = Field(1, description="Targets take the lowest value of this many critics.")
+    critics: Annotated[Size, Field(le=64)] = Field(
+        1, description="Targets take the lowest value of this many critics."
+    )
     actor_every: Size = Field(1, description="Updates of the critics for each one of the actor.")
     actor_rate: float = Field(
         1.0, gt=0, description="The actor's learning rate, as a share of the critics'."
@@ -178,7 +180,7 @@ class PolicySettings(Settings):
     entropy_weight: float = Field(0.01, ge=0, description="The bonus for the policy's entropy.")
     value_weight: float = Field(0.5, gt=0, description="The weight of the value's squared error.")
     loss_reduction: Literal["mean", "sum"] = Field("mean", description="Over the steps of a batch.")
-    communication_rounds: Count = Field(
+    communication_rounds: Annotated[Count, Field(lt=MOST_LAYERS)] = Field(
         0,
         description="Teams: this many dense layers, from the second on, also receive the mean "
         "output of the layer before over the other living members. `hidden` is lengthened to fit.",

@@ -1,6 +1,9 @@
 """A run's `config.toml`: one flat table of the run's arguments and settings, then `env_args`."""
 
 import ast
+import io
+import json
+import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +15,13 @@ from pydantic import Field
 
 from tolman.errors import SettingError
 from tolman.settings.presets import find_preset
-from tolman.settings.values import Count, Positive, Strict, validate
+from tolman.settings.values import NOT_A_LITERAL, Count, Positive, Strict, validate
+
+_LARGEST_FILE = 2**20
+_UNREADABLE = "\N{REPLACEMENT CHARACTER}"
+# tomllib takes time and memory by the square of a dotted key's parts.
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = re.compile(rf"(?:^|[{{,])[ \t]*+\[{{0,2}}(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{64}}", re.M)
 
 
 class RunConfig(Strict):
@@ -27,12 +36,7 @@ class RunConfig(Strict):
 
     @staticmethod
     def read(path: Path) -> "RunConfig":
-        try:
-            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise SettingError(f"Cannot read {path}: {error.strerror}.") from None
-        except ValueError as error:
-            raise SettingError(f"{path} is not TOML in UTF-8: {error}.") from None
+        values = _read_table(path)
         names = RunConfig.model_fields.keys() - {"settings"}
         arguments = {name: values.pop(name) for name in names & values.keys()}
         config = validate(RunConfig, {**arguments, "settings": values})
@@ -56,7 +60,41 @@ class RunConfig(Strict):
     def to_toml(self) -> str:
         arguments = self.model_dump(exclude={"settings", "env_args"}, exclude_none=True)
         env_args = {name: _encode(value) for name, value in self.env_args.items()}
-        return tomli_w.dumps({**arguments, **self.settings, "env_args": env_args})
+        text = tomli_w.dumps({**arguments, **self.settings, "env_args": env_args})
+        if len(text.encode()) > _LARGEST_FILE:
+            raise SettingError(
+                f"The run's config would pass its limit of {_LARGEST_FILE:,} bytes. Put large data "
+                "in a file, and give its path in env_args."
+            )
+        return text
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise SettingError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > _LARGEST_FILE:
+        raise SettingError(f"{path} passes a config's limit of {_LARGEST_FILE:,} bytes.")
+    # The mark at its start tells UTF-16 from UTF-8. Other bytes matter only outside comments.
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    if match := _DEEP_KEY.search(text):
+        raise SettingError(f"{path} nests too deeply, at {match[0]:.40}")
+    try:
+        values = tomllib.loads(text)
+    except RecursionError:
+        raise SettingError(f"{path} nests too deeply.") from None
+    except ValueError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.rstrip().split("\n")[int(place[1]) - 1 if place else -1 :][:1]
+        raise SettingError(
+            f"{path} is not TOML: {error}, in {''.join(line)!a:.100}. Write name = value, with "
+            "text in plain quotes, a Windows path in 'single' ones, and true or false."
+        ) from None
+    if _UNREADABLE in str(values) and _UNREADABLE.encode() not in data:
+        raise SettingError(f"{path} has letters in an unknown encoding. Save it as UTF-8.")
+    return values
 
 
 def _encode(value: Any) -> Any:
@@ -68,7 +106,7 @@ def _encode(value: Any) -> Any:
     with suppress(TypeError):
         if repr(tomllib.loads(tomli_w.dumps({"value": value}))["value"]) == repr(value):
             return value
-    with suppress(ValueError, SyntaxError):
+    with suppress(*NOT_A_LITERAL):
         ast.literal_eval(repr(value))
         return {"python": repr(value)}
     return {"python": "..."}
@@ -79,5 +117,5 @@ def _decode(value: Any) -> Any:
         return value
     try:
         return ast.literal_eval(value["python"])
-    except (ValueError, SyntaxError):
-        raise SettingError(f"In env_args, {value['python']!r} is not a Python literal.") from None
+    except NOT_A_LITERAL:
+        raise SettingError(f"In env_args, {value['python']!r:.100} is no Python literal.") from None

@@ -8,9 +8,21 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tolman.settings.values import Count, Fraction, Integer, Place, Positive, Several, Size, Strict
+from tolman.settings.values import (
+    MOST_LAYERS,
+    Count,
+    Fraction,
+    Integer,
+    Place,
+    Positive,
+    Several,
+    Size,
+    Strict,
+)
 
 Network = Literal["auto", "mlp", "convlstm", "resnet18", "resnet50", "resnet152", "custom"]
+Widths = Annotated[Several[Size], Field(max_length=MOST_LAYERS)]
+Conv = tuple[Size, Annotated[Size, Field(le=1024)], Annotated[Size, Field(le=1024)]]
 
 
 class Settings(Strict):
@@ -24,7 +36,9 @@ class Settings(Strict):
         description="Standardise real numbers and images by running statistics. Otherwise numbers "
         "stay raw and images are scaled to [0, 1] by their bounds.",
     )
-    history: Size = Field(1, description="How many of the latest observations the network sees.")
+    history: Annotated[Size, Field(le=4096)] = Field(
+        1, description="How many of the latest observations the network sees."
+    )
     past_actions: Literal["none", "plain", "scaled"] = Field(
         "none",
         description="It also sees the actions between those observations, one-hot if discrete; "
@@ -78,12 +92,12 @@ class Settings(Strict):
         description="A folder made by `tolman fit-predictor`. Its expert is the frozen encoder, "
         "and a step without a reward earns 1 if it was foreseen, else -1.",
     )
-    convs: Several[tuple[Size, Size, Size]] = Field(
+    convs: Annotated[Several[Conv], Field(max_length=MOST_LAYERS)] = Field(
         (),
         description="[channels, kernel, stride] of each convolution; empty to choose them from "
         "the image's size.",
     )
-    hidden: Several[Size] = Field((512,), description="Widths of the dense layers.")
+    hidden: Widths = Field((512,), description="Widths of the dense layers.")
     layer_norm: bool = Field(False, description="Layer normalisation before every ReLU.")
     init: Literal["normal", "uniform"] = Field("normal", description="How the weights are drawn.")
     conv_init: float = Field(
@@ -97,7 +111,7 @@ class Settings(Strict):
     recurrent: bool = Field(False, description="Add an LSTM after the dense layers.")
     lstm_size: Count = Field(0, description="Its width; 0 for that of the layer before it.")
     lstm_sees_action: bool = Field(True, description="It is also given the previous action.")
-    after_lstm: Several[Size] = Field(
+    after_lstm: Widths = Field(
         (), description="Widths of dense layers after it. The first also sees the LSTM's input."
     )
 
@@ -143,7 +157,9 @@ class Settings(Strict):
     l2_penalty: float = Field(0.0, ge=0, description="Likewise, this × w² / 2.")
 
     # The run
-    num_envs: Size = Field(1, description="Copies of the environment that run side by side.")
+    num_envs: Annotated[Size, Field(le=2**20)] = Field(
+        1, description="Copies of the environment that run side by side."
+    )
     max_episode_steps: Count = Field(
         0, description="Truncate training episodes at this length; 0 for no cap."
     )

@@ -12,7 +12,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 
 from tolman.errors import SettingError
 
-_COUNT = re.compile(r"([+-]?\d[\d_]*(?:\.\d*)?(?:e\+?\d{1,2})?)\s*([kmg]?)", re.IGNORECASE)
+_COUNT = re.compile(r"([+-]?\d[\d_]{0,40}(?:\.\d{0,40})?(?:e\+?\d{1,2})?)\s*([kmg]?)", re.I)
+NOT_A_LITERAL = ValueError, SyntaxError, TypeError, MemoryError, RecursionError  # `literal_eval`'s
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
 
@@ -39,6 +40,7 @@ Integer = Annotated[int, BeforeValidator(_to_count)]
 Count = Annotated[Integer, Field(ge=0, lt=2**63)]
 Positive = Annotated[Integer, Field(ge=1, lt=2**63)]
 Size = Annotated[Integer, Field(ge=1, lt=2**31)]
+MOST_LAYERS = 64
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Place = Annotated[str, BeforeValidator(_to_text)]
 Item = TypeVar("Item")
@@ -78,7 +80,7 @@ def _read(kind: Any, name: str, value: object) -> Any:
 
 def _explain(error: ValidationError, name: str, value: object) -> SettingError:
     reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input ", "it ", 1)
-    return SettingError(f"{name}={value!r} is not valid: {reason}." if name else f"{reason}.")
+    return SettingError(f"{name}={value!r:.200} is not valid: {reason}." if name else f"{reason}.")
 
 
 def read_assignments(assignments: list[str], flag: str) -> dict[str, Any]:
@@ -91,6 +93,6 @@ def read_assignments(assignments: list[str], flag: str) -> dict[str, Any]:
         try:
             is_flag = text.lower() in ("true", "false")
             values[key] = ast.literal_eval(text.capitalize() if is_flag else text)
-        except (ValueError, SyntaxError):
+        except NOT_A_LITERAL:
             values[key] = text
     return values

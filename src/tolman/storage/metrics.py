@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from tensorboardX.record_writer import RecordWriter
 
 from tolman.errors import StorageError
 from tolman.experience import Tensor
-from tolman.storage.checkpoint import explaining
+from tolman.storage.files import explaining, sync_folder
 from tolman.storage.run_folder import RunFolder
 
 _BINS = 20
+_CHUNK = 2**16
 
 
 def histogram(values: Tensor) -> dict[str, Any]:
@@ -32,8 +34,10 @@ class MetricsLog:
         """Goes on from `step`, when the log had `size` bytes; what came later is dropped."""
         self._path = folder.metrics
         with explaining("write", self._path):
-            self._lines = self._path.open("ab")
-            self._lines.truncate(min(size, self._lines.tell()))
+            self._lines = self._path.open("a+b", buffering=0)
+            self._size = self._end_of_line_before(size)
+            self._lines.truncate(self._size)
+            sync_folder(folder.path)
             folder.tensorboard.mkdir(exist_ok=True)
             # One event a line, from this thread: SummaryWriter takes many times as long.
             name = f"events.out.tfevents.{time.time():.6f}"
@@ -55,8 +59,7 @@ class MetricsLog:
             elif name not in ("kind", "step", "time") and value is not None:
                 summary.value.add(tag=f"{kind}/{name}", simple_value=value)
         with explaining("write", self._path):
-            self._lines.write(json.dumps(record, allow_nan=False).encode() + b"\n")
-            self._lines.flush()
+            self._append(json.dumps(record, allow_nan=False).encode() + b"\n")
             self._emit(step=record["step"], summary=summary)
             if kind != "episode":
                 self._events.flush()
@@ -65,12 +68,33 @@ class MetricsLog:
         """Makes all lines durable, and gives the log's size."""
         with explaining("write", self._path):
             os.fsync(self._lines.fileno())
-            return self._path.stat().st_size
+        return self._size
 
     def close(self) -> None:
-        with explaining("write", self._path):
+        self._lines.close()
+        with suppress(OSError):  # a full disk has been reported, and the events are only a copy
             self._events.close()
-            self._lines.close()
+
+    def _append(self, line: bytes) -> None:
+        """All of it or, on a full disk, none."""
+        written = 0
+        try:
+            while written < len(line):
+                written += self._lines.write(line[written:])
+        except OSError:
+            self._lines.truncate(self._size)
+            raise
+        self._size += written
+
+    def _end_of_line_before(self, size: int) -> int:
+        """That is `size` itself, unless something else has written to the file."""
+        end = min(size, self._lines.seek(0, os.SEEK_END))
+        while end:
+            start = self._lines.seek(max(end - _CHUNK, 0))
+            if (found := self._lines.read(end - start).rfind(b"\n")) >= 0:
+                return start + found + 1
+            end = start
+        return 0
 
     def _emit(self, **fields: Any) -> None:
         self._events.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())

@@ -1,42 +1,66 @@
 """The layout of a run's folder."""
 
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from os import PathLike
 from pathlib import Path
 
 import filelock
 
 from tolman.errors import StorageError
-from tolman.storage.checkpoint import MANIFEST, explaining, read_manifest
+from tolman.settings.values import Count, Strict
+from tolman.storage.checkpoint import (
+    MANIFEST,
+    DamageError,
+    read_manifest,
+    read_tensors,
+    restoring,
+)
+from tolman.storage.files import explaining, make_folder
+
+
+class Progress(Strict):
+    """The trainer's part of a checkpoint, which is replaced together with the agent."""
+
+    episodes: Count = 0
+    seconds: float = 0.0
+    metrics_bytes: Count = 0
+    score: float | None = None  # of the best checkpoint
+
+
+def read_progress(checkpoint: Path) -> Progress:
+    if (record := read_manifest(checkpoint).get("run")) is None:
+        raise StorageError(f"{checkpoint} was written by `save`. Use train(env, agent=...).")
+    with restoring(checkpoint):
+        return Progress.model_validate(record)
 
 
 class RunFolder:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.toml"
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.last = self.path / "last"
+        self.previous = self.path / "previous"
         self.best = self.path / "best"
+
+    @staticmethod
+    def around(path: str | PathLike[str]) -> "RunFolder":
+        """The run that `path` is, or is a checkpoint of."""
+        own = RunFolder(path)
+        outer = RunFolder(own.path.parent)
+        is_part = own.path in (outer.last, outer.previous, outer.best) and outer.config.is_file()
+        return outer if is_part and not own.config.is_file() else own
 
     def check_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise StorageError(f"{self.path} is a file. Choose a new folder for the run.")
-        for taken in (self.metrics, self.last, self.best, self.config, self.path / MANIFEST):
+        for taken in (self.metrics, self.config, self.path / MANIFEST, self.best, self.previous):
             if taken.exists():
-                raise StorageError(
-                    f"{self.path} already holds a run ({taken.name}). Choose another folder, or "
-                    "go on with that run by `tolman resume`."
-                )
-
-    def clear_unstarted(self) -> None:
-        """Removes what a run wrote if it died before its first checkpoint, which is of step 0."""
-        with self.locked(), explaining("write to", self.path):
-            if not (self.last / MANIFEST).is_file():
-                self.config.unlink(missing_ok=True)
-                self.metrics.unlink(missing_ok=True)
-                shutil.rmtree(self.last, ignore_errors=True)
+                raise self._taken(taken)
+        if (self.last / MANIFEST).exists() and not self._holds_false_start():
+            raise self._taken(self.last)
 
     def check_holds_no_run(self) -> None:
         if (self.path / MANIFEST).is_file():
@@ -45,11 +69,13 @@ class RunFolder:
             raise StorageError(f"{self.path} is a run's folder. Save to a folder of its own.")
 
     def check_is_run(self) -> None:
-        if not (self.config.is_file() and (self.last / MANIFEST).is_file()):
+        if not (self.config.is_file() and self._holds_checkpoint()):
             lack = (
                 "has no config.toml with a checkpoint" if self.path.exists() else "does not exist"
             )
-            raise StorageError(f"{self.path} is not a run folder: it {lack}.")
+            raise StorageError(
+                f"{self.path} is not a run folder: it {lack}. `tolman train` starts a run."
+            )
 
     def checkpoint(self, *, best: bool) -> Path:
         """The checkpoint that this path stands for: itself, or one of the run's."""
@@ -57,7 +83,7 @@ class RunFolder:
             if best:
                 raise StorageError(f"{self.path} is one saved agent; only a run folder has a best.")
             return self.path
-        if not (self.last / MANIFEST).is_file():
+        if not self._holds_checkpoint():
             reason = "it holds no checkpoint" if self.path.exists() else "it does not exist"
             raise StorageError(f"{self.path} is not a saved agent or a run folder: {reason}.")
         if best and not (self.best / MANIFEST).is_file():
@@ -65,10 +91,26 @@ class RunFolder:
         return self.best if best else self.last
 
     @contextmanager
+    def offering_previous(self, checkpoint: Path, how: str) -> Iterator[None]:
+        """Adds to news of a damaged last checkpoint `how` to use the one before, if it is sound."""
+        try:
+            yield
+        except DamageError as error:
+            step = None
+            with suppress(StorageError), restoring(self.previous):
+                manifest = read_manifest(self.previous)
+                read_tensors(self.previous, manifest["state"])
+                step = int(manifest["steps"])
+            if step is None or checkpoint not in (self.path, self.last):
+                raise
+            offer = f"The previous checkpoint, of step {step:,}, is sound. {how}"
+            raise StorageError(f"{error} {offer}") from None
+
+    @contextmanager
     def locked(self) -> Iterator[None]:
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        make_folder(self.path)
         with explaining("write to", self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
             except filelock.Timeout:
@@ -77,3 +119,18 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def _holds_checkpoint(self) -> bool:
+        return any((folder / MANIFEST).is_file() for folder in (self.last, self.previous))
+
+    def _holds_false_start(self) -> bool:
+        """A run starts with a checkpoint and then its config, and may be killed between them."""
+        with suppress(StorageError):
+            return read_progress(self.last) == Progress()
+        return False
+
+    def _taken(self, sign: Path) -> StorageError:
+        return StorageError(
+            f"{self.path} already holds a run ({sign.name}). Choose another folder, or go on with "
+            "that run by `tolman resume`."
+        )

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from tolman.errors import StorageError
 from tolman.experience import Tensor
-from tolman.storage.checkpoint import explaining
+from tolman.storage.files import explaining
 
 _ON_THE_HUB = re.compile(r"timm/[\w.-]+")
 _HUB_FILE = "model.safetensors"

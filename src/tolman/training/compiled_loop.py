@@ -62,7 +62,8 @@ class CompiledLoop:
         self._system, self._packing, self._total = first.system, first.programs.learner, total
         self._env = Batched(env, first.system.layout, first.settings.num_envs)
         self._seats = first.system.layout.seats
-        self._count = first.settings.num_envs * self._seats
+        self.copies = first.settings.num_envs
+        self._count = self.copies * self._seats
         self._ring = self._system.ring(self._count)
         limits = (env.max_episode_steps, first.settings.max_episode_steps)
         self._limit = min(filter(None, limits), default=0)
@@ -186,7 +187,7 @@ class CompiledLoop:
         memory = Memory(memory.rows, ledger)
         memory = system.record(ring, memory, actor, row, now.active & has_learnt)
         age = world.age + 1
-        ended = (is_over | (age == self._limit)) & now.active
+        ended = (is_over | (age == self._limit) if self._limit else is_over) & now.active
         fresh, opening = self._reset(world.key)
         state, shown = select(ended[:: self._seats], fresh, state), select(ended, opening, row)
         memory = system.record(ring, memory, actor, shown, ended)

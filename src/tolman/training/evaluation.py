@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from tolman.agent.agent import Agent
 from tolman.agent.driver import Driver
 from tolman.agent.engine import Engine
+from tolman.envs.copies import Copies
 from tolman.envs.source import Source
 from tolman.errors import EnvError, UsageError
+from tolman.experience import Tensor
 from tolman.maths import randomness
 from tolman.settings.values import read_count
 from tolman.training.trace import env_seeds
@@ -90,11 +92,7 @@ def play(
         while (unfinished := episode < episodes).any():
             active = copies.ready & unfinished
             chosen = driver.act(copies.percept, active)
-            _, reward, terminated, truncated, _ = copies.step(chosen, active, lambda: None)
-            if not np.isfinite(reward).all():
-                raise EnvError(f"In evaluation the reward is {reward[~np.isfinite(reward)][0]}.")
-            ended = (terminated | truncated) & active
-            driver.observe(None, reward, terminated, ended, active)
+            reward, ended = step_frozen(driver, copies, chosen, active)
             playing = episode[active]
             np.add.at(returns, playing, reward[active])
             lengths[playing] += 1  # once, however many of a team's lanes name the episode
@@ -102,3 +100,15 @@ def play(
                 np.add.at(members, playing, driver.joined[active])
             episode += copies.count // seats * ended
     return Score(returns / np.maximum(members, 1), lengths, source.baselines)
+
+
+def step_frozen(
+    driver: Driver, copies: Copies, chosen: Tensor, active: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Takes a frozen driver's actions. Gives each lane's reward, and whether its episode ended."""
+    _, reward, terminated, truncated, _ = copies.step(chosen, active, lambda: None)
+    if not np.isfinite(reward).all():
+        raise EnvError(f"In evaluation the reward is {reward[~np.isfinite(reward)][0]}.")
+    ended = (terminated | truncated) & active
+    driver.observe(None, reward, terminated, ended, active)
+    return reward, ended

@@ -30,6 +30,7 @@ class HostLoop:
     def __init__(self, loops: Loops, copies: Copies, total: int) -> None:
         self._engine, self._copies, self.total = loops.engine, copies, total
         self.driver = loops.start_recording(copies.count)
+        self.copies = copies.count // copies.layout.seats
         self._learnt: Tensor = None
 
     def start(self, seed: int) -> None:

@@ -1,14 +1,17 @@
 """Starting and resuming runs."""
 
 import inspect
+import logging
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tolman.agent.agent import Agent, load
+from tolman.agent import loading
+from tolman.agent.agent import Agent
 from tolman.agent.blueprint import Blueprint, for_source
 from tolman.agent.loops import Loops
 from tolman.envs.names import names_code
@@ -17,10 +20,10 @@ from tolman.errors import EnvError, SettingError, StorageError
 from tolman.networks.encoder import UserNetwork
 from tolman.settings.run_config import RunConfig
 from tolman.settings.values import read_count
-from tolman.storage.checkpoint import read_manifest, write_atomically
-from tolman.storage.run_folder import RunFolder
+from tolman.storage.run_folder import Progress, RunFolder, read_progress
 from tolman.training.compiled_loop import CompiledLoop
 from tolman.training.distributed.cluster import Placement
+from tolman.training.keeper import Keeper, resume_command
 from tolman.training.supervisor import Callback, Supervisor
 
 
@@ -49,10 +52,9 @@ def train(
     placement = Placement.of(workers, cluster)
     if agent is not None and not isinstance(agent, Agent):
         raise SettingError(f"agent takes an Agent, not {agent!r}. `tolman.load` opens one.")
-    if callback is not None and not callable(callback):
-        raise SettingError(f"callback must be a function of one Event, not {callback!r}.")
+    _check_callback(callback)
     seed = read_count("seed", seed, minimum=0)
-    folder = None if out is None else RunFolder(Path(out))
+    folder = None if out is None else RunFolder(out)
     if folder is not None:
         folder.check_unused()
     with Source(env, env_args) as source, ExitStack() as stack:
@@ -65,15 +67,18 @@ def train(
             _move_into(agent, source)
         further = agent._blueprint.budget if steps is None else read_count("steps", steps)
         total = agent.steps + further
+        if folder is None:
+            Supervisor(agent, source, total, seed, None, callback).run(placement)
+            return agent
         config = config_of(agent._blueprint, source, total, seed, placement.workers)
+        keeper = Keeper(folder, config, _how_to_resume(folder.path, config, env, cluster))
 
         def claim_folder() -> None:
-            if folder is not None:
-                stack.enter_context(folder.locked())
-                folder.check_unused()
-                write_atomically(folder.config, config.to_toml().encode())
+            stack.enter_context(folder.locked())
+            folder.check_unused()
+            keeper.open(agent._loops, Progress(), is_last=False)
 
-        Supervisor(agent, source, total, seed, folder, callback, placement).run(claim_folder)
+        Supervisor(agent, source, total, seed, keeper, callback).run(placement, claim_folder)
     return agent
 
 
@@ -92,19 +97,24 @@ def resume(
 
     An environment, a network or an encoder that is your own code must be passed again, and so
     must a `cluster`. The run keeps its number of `workers` unless given another, which may be 0.
+    With the run's `previous` folder as `folder`, it goes on from the checkpoint before the last.
     """
-    run = RunFolder(Path(folder))
+    _check_callback(callback)
+    run = RunFolder.around(folder)
     run.check_is_run()
+    if (given := RunFolder(folder).path) == run.best:
+        raise StorageError(f"A run cannot go back to {given}. Use train(env, agent=load(...)).")
+    checkpoint = run.previous if given == run.previous else run.last
     with run.locked():
         config = RunConfig.read(run.config)
         placement = Placement.of((config.workers or 0) if workers is None else workers, cluster)
-        progress = read_manifest(run.last)["run"]
-        if progress is None:
-            raise StorageError(f"{run.last} was replaced by `save`. Use train(env, agent=...).")
+        total = read_count("steps", config.steps if steps is None else steps)
         with Source(*environment_of(config, env)) as source:
-            agent = load(run.last, network=network, encoder=encoder)
+            offer = f"To go on from it: {_how_to_resume(run.previous, config, env, cluster)}"
+            with run.offering_previous(checkpoint, offer):
+                progress = read_progress(checkpoint)
+                agent = _reopen(checkpoint, checkpoint == run.previous, network, encoder)
             _move_into(agent, source)
-            total = read_count("steps", config.steps if steps is None else steps)
             if total < agent.steps:
                 raise SettingError(
                     f"steps is the run's total, and {total:,} is less than the {agent.steps:,} "
@@ -112,10 +122,12 @@ def resume(
                 )
             if total > agent.steps:
                 changes = {"steps": total, "workers": placement.workers or None}
-                text = config.model_copy(update=changes).to_toml().encode()
-                Supervisor(
-                    agent, source, total, config.seed, run, callback, placement, progress
-                ).run(lambda: write_atomically(run.config, text))
+                config = config.model_copy(update=changes)
+                keeper = Keeper(run, config, _how_to_resume(run.path, config, env, cluster))
+                Supervisor(agent, source, total, config.seed, keeper, callback, progress).run(
+                    placement,
+                    partial(keeper.open, agent._loops, progress, is_last=checkpoint == run.last),
+                )
     return agent
 
 
@@ -143,7 +155,7 @@ def train_seeds(
         for agent, seed in zip(agents, seeds, strict=True):
             agent.learning = False
             if agent.steps < total:
-                Supervisor(agent, source, total, seed, None, None, Placement()).run()
+                Supervisor(agent, source, total, seed).run(Placement())
     return agents
 
 
@@ -160,6 +172,33 @@ def config_of(
         env_args=source.env_args,
         settings=blueprint.settings.model_dump(),
     )
+
+
+def _check_callback(callback: object) -> None:
+    if callback is not None and not callable(callback):
+        raise SettingError(f"callback must be a function of one Event, not {callback!r}.")
+
+
+def _how_to_resume(path: Path, config: RunConfig, env: Any, cluster: str | None) -> str:
+    is_in_config = isinstance(env, str) and env == config.env and not names_code(env)
+    own = [name for name in ("network", "encoder") if config.settings.get(name) == "custom"]
+    return resume_command(path, None if is_in_config else env, own, cluster)
+
+
+def _reopen(
+    checkpoint: Path, is_fallback: bool, network: UserNetwork | None, encoder: UserNetwork | None
+) -> Agent:
+    """The last two checkpoints share most of their replay, and so its damage."""
+    load = partial(loading.load, checkpoint, network=network, encoder=encoder)
+    try:
+        return Agent._around(load(replay=True))
+    except loading.ReplayDamageError:
+        if not is_fallback:
+            raise
+    logging.getLogger("tolman").warning(
+        f"The replay in {checkpoint} is damaged too, so the agent fills a new one before it learns."
+    )
+    return Agent._around(load(replay=False))
 
 
 def _move_into(agent: Agent, source: Source) -> None:

@@ -1,30 +1,25 @@
 """Runs a loop to its budget, and does what falls due: lines, evaluations and checkpoints."""
 
 import logging
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tolman.agent import saving
 from tolman.agent.agent import Agent
 from tolman.envs.source import Source
-from tolman.settings.presets import is_asynchronous
-from tolman.storage.metrics import MetricsLog
-from tolman.storage.run_folder import RunFolder
+from tolman.errors import ClusterError, TolmanError
+from tolman.signals import Interrupted, Signals
+from tolman.storage.run_folder import Progress
+from tolman.training.choice import Loop, loop_for
 from tolman.training.compiled_loop import CompiledLoop
 from tolman.training.distributed.cluster import Placement
-from tolman.training.distributed.loop import RayLoop, ray_loop
+from tolman.training.distributed.loop import RayLoop
 from tolman.training.evaluation import Score, play
-from tolman.training.host_loop import HostLoop, training_copies
+from tolman.training.keeper import Keeper
 from tolman.training.statistics import Episodes, Interval
-
-_SAVE_SECONDS = 60.0
-NO_PROGRESS = {"episodes": 0, "seconds": 0.0, "best": None, "metrics_bytes": 0}
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,6 @@ class Event:
 
 
 Callback = Callable[[Event], object]
-Loop = HostLoop | CompiledLoop | RayLoop
 
 
 class Supervisor:
@@ -54,95 +48,90 @@ class Supervisor:
         source: Source,
         total: int,
         seed: int,
-        folder: RunFolder | None,
-        callback: Callback | None,
-        placement: Placement,
-        progress: Mapping[str, Any] | None = None,
+        keeper: Keeper | None = None,
+        callback: Callback | None = None,
+        progress: Progress | None = None,
     ) -> None:
         """`progress` is what an earlier supervisor of this run saved."""
         self._agent, self._engine, self._source = agent, agent._engine, source
-        self._total, self._seed, self._folder, self._callback = total, seed, folder, callback
-        self._placement = placement
-        self._progress: dict[str, Any] = dict(progress or NO_PROGRESS)
-        self._started = time.monotonic() - self._progress["seconds"]
-        self._saved_at = time.monotonic()
-        self._log: MetricsLog | None = None
-        self._stopping = self._interrupted = False
+        self._total, self._seed, self._keeper, self._callback = total, seed, keeper, callback
+        progress = progress or Progress()
+        self._episodes, self._started = progress.episodes, time.monotonic() - progress.seconds
+        self._signals, self._stopping = Signals(), False
 
-    def run(self, before_start: Callable[[], None] = lambda: None) -> None:
-        """`before_start` is called once nothing is left that could refuse the run."""
+    def run(self, placement: Placement, open_keeper: Callable[[], None] = lambda: None) -> None:
+        """`open_keeper` is called once nothing is left that could refuse the run."""
+        loops, keeper = self._agent._loops, self._keeper
         self._agent.learning = False
-        self._agent._loops.end_episodes()
+        loops.end_episodes()
         with ExitStack() as stack:
-            loop, count = self._make_loop(stack)
+            loop = stack.enter_context(loop_for(loops, self._source, self._total, placement))
             loop.start(self._seed)
-            before_start()
-            if self._folder is not None:
-                size = self._progress["metrics_bytes"]
-                self._log = MetricsLog(self._folder, self._agent.steps, size)
-                stack.callback(self._log.close)
-                stack.enter_context(self._deferring_interrupts())
-                self._save()
-            self._supervise(loop, count)
-            self._agent._loops.end_episodes()
-            self._save()
-        if self._interrupted:
-            raise KeyboardInterrupt
+            if keeper is not None:
+                stack.callback(keeper.close)
+                stack.enter_context(self._signals.deferred())
+            try:
+                open_keeper()
+                self._train(loop)
+            except BaseException as error:
+                if keeper is not None and keeper.what_is_kept:
+                    error.add_note(keeper.what_is_kept)
+                raise
+            if keeper is not None and self._signals.received:
+                logging.getLogger("tolman").warning(f"Stopped. {keeper.what_is_kept}")
+        self._signals.obey()
 
-    def _make_loop(self, stack: ExitStack) -> tuple[Loop, int]:
-        """Also gives its number of copies."""
-        engine, source, loops = self._engine, self._source, self._agent._loops
-        if self._placement:
-            loop = stack.enter_context(ray_loop(loops, source, self._total, self._placement))
-            return loop, loop.copies
-        if is_asynchronous(preset := self._agent.preset):
-            logging.getLogger("tolman").warning(
-                f"Without workers, '{preset}' is updating synchronously. For A3C itself, use "
-                "--workers N (in Python, workers=N)."
-            )
-        if source.compiled is not None and CompiledLoop.suits(engine):
-            return CompiledLoop([loops], source.compiled, self._total), engine.settings.num_envs
-        copies = stack.enter_context(training_copies(engine, source))
-        return HostLoop(loops, copies, self._total), copies.count // copies.layout.seats
+    def _train(self, loop: Loop) -> None:
+        try:
+            self._supervise(loop)
+        except Exception as error:
+            # After bad numbers or a failed write, the checkpoint on disk is the better one.
+            is_sound = isinstance(error, ClusterError) or not isinstance(error, TolmanError)
+            if not (is_sound and self._signals.received):  # which may have ended a simulator too
+                if is_sound and not isinstance(loop, CompiledLoop):  # whose clock runs ahead
+                    with suppress(Exception):
+                        self._finish()
+                raise
+        self._finish()
 
-    def _supervise(self, loop: Loop, count: int) -> None:
+    def _supervise(self, loop: Loop) -> None:
         clock, settings = self._engine.clock, self._engine.settings
-        is_watched = self._folder is not None or self._callback is not None
+        is_watched = self._keeper is not None or self._callback is not None
         value_name = self._engine.system.algorithm.value_name
-        episodes = Episodes(count, self._progress["episodes"], value_name, settings)
+        episodes = Episodes(loop.copies, self._episodes, value_name, settings)
         crew = loop if isinstance(loop, RayLoop) else None
         interval = Interval(self._engine, (crew or self._engine).inspect)
+        player = crew.play if crew else partial(play, self._engine, self._source)
         eval_every = settings.eval_every if self._source.can_copy else 0
 
         def next_multiple(period: int) -> int:
             return min((clock.steps // period + 1) * period, self._total) if period else self._total
 
-        while clock.steps < self._total and not self._stopping:
+        while clock.steps < self._total and not (self._stopping or self._signals.received):
             log_at, eval_at = next_multiple(settings.log_every), next_multiple(eval_every)
             trace = loop.advance(min(log_at, eval_at))
             if not is_watched:
                 continue
             interval.add(trace)
             for record in episodes.add(trace.by_team(self._engine.system.layout.seats)):
+                self._episodes = episodes.count
                 self._emit(record)
-            self._progress["episodes"] = episodes.count
             if clock.steps >= log_at:
                 self._emit(interval.close() | (crew.figures() if crew else {}))
-            if eval_every and clock.steps >= eval_at and not self._interrupted:
-                self._evaluate(crew.play if crew else partial(play, self._engine, self._source))
-            if time.monotonic() - self._saved_at > _SAVE_SECONDS:
+            if eval_every and clock.steps >= eval_at:
+                with suppress(Interrupted):
+                    self._evaluate(player)
+            if self._keeper is not None and self._keeper.is_due and clock.steps < self._total:
                 self._save()
 
     def _evaluate(self, player: Callable[[int, tuple[int, ...], int], Score]) -> None:
         engine, settings = self._engine, self._engine.settings
         # Without a time limit, an evaluation takes at most as many steps as training between two.
         limit = max(settings.eval_every // settings.eval_episodes, 1000)
-        entropy = (self._seed, 5, engine.clock.steps)
-        score = player(settings.eval_episodes, entropy, limit)
-        best = self._progress["best"]
-        if self._folder is not None and (best is None or score.mean >= best):
-            saving.save(self._agent._loops, self._folder.best, replay=False)
-            self._progress["best"] = score.mean
+        with self._signals.at_once():  # it changes nothing, and may be long
+            score = player(settings.eval_episodes, (self._seed, 5, engine.clock.steps), limit)
+        if self._keeper is not None:
+            self._keeper.save_if_best(self._agent._loops, score.mean)
         self._emit(
             {
                 "kind": "evaluation",
@@ -158,8 +147,8 @@ class Supervisor:
 
     def _emit(self, record: dict[str, Any]) -> None:
         record["time"] = round(time.monotonic() - self._started, 3)
-        if self._log is not None:
-            self._log.write(record)
+        if self._keeper is not None:
+            self._keeper.write(record)
         if self._callback is not None:
             kind, step = record["kind"], record["step"]
             self._callback(Event(kind, step, self._total, record, self._agent, self._stop))
@@ -168,28 +157,14 @@ class Supervisor:
     def _stop(self) -> None:
         self._stopping = True
 
+    def _finish(self) -> None:
+        self._agent.learning = False
+        self._agent._loops.end_episodes()
+        self._save()
+
     def _save(self) -> None:
-        if self._folder is not None and self._log is not None:
-            now = {"seconds": time.monotonic() - self._started, "metrics_bytes": self._log.sync()}
-            saving.save(
-                self._agent._loops, self._folder.last, replay=True, run=self._progress | now
+        if self._keeper is not None:
+            seconds = time.monotonic() - self._started
+            self._keeper.save(
+                self._agent._loops, Progress(episodes=self._episodes, seconds=seconds)
             )
-        self._saved_at = time.monotonic()
-
-    @contextmanager
-    def _deferring_interrupts(self) -> Iterator[None]:
-        """The first Ctrl-C waits for the step in hand and for a checkpoint; a second does not."""
-
-        def interrupt(*_: object) -> None:
-            self._stopping = self._interrupted = True
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-        is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
-        signal.signal(signal.SIGINT, interrupt)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ from tolman.agent.engine import Engine
 from tolman.agent.loops import Loops
 from tolman.agent.programs import programs_for
 from tolman.envs.source import Source
-from tolman.training.compiled_loop import CompiledLoop
-from tolman.training.host_loop import HostLoop, training_copies
+from tolman.training.choice import local_loop
+from tolman.training.host_loop import HostLoop
 
 _TIMING_SECONDS = 1.0
 _TRIAL_REPLAY = 2000
@@ -57,13 +56,8 @@ def estimate(source: Source, blueprint: Blueprint) -> Costs:
         clock.next_round = clock.steps = clock.steps + settings.train_every
         engine.learn()
 
-    with ExitStack() as stack:
-        loop: HostLoop | CompiledLoop
-        if source.compiled is not None and CompiledLoop.suits(engine):
-            loop, clock.next_round = CompiledLoop([Loops(engine)], source.compiled, 2**62), 1
-        else:
-            copies = stack.enter_context(training_copies(engine, source))
-            loop, clock.next_round = HostLoop(Loops(engine), copies, 2**62), 2**62
+    with local_loop(Loops(engine), source, 2**62) as loop:
+        clock.next_round = 2**62 if isinstance(loop, HostLoop) else 1  # or it is timed apart
         loop.start(0)
         seconds = budget * seconds_a_step(lambda: loop.advance(2**62))
         if isinstance(loop, HostLoop):

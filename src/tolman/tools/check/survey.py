@@ -146,11 +146,7 @@ class Survey:
         if not mask[copies.ready].any(-1).all():
             raise EnvError(f"At step {self.steps:,} the action mask allows no action.")
         self._is_masked |= bool((mask != actions.all_legal).any())
-        if actions.controls.branches:
-            chosen = (rng.random(mask.shape) + mask).argmax(-1)
-        else:
-            chosen = rng.uniform(-1, 1, actions.blank(copies.count).shape)
-        return copies.step(chosen, copies.ready.copy(), lambda: None)
+        return copies.step(actions.at_random(mask, rng), copies.ready.copy(), lambda: None)
 
     def _glimpse(self, seed: int) -> list[bytes]:
         rng = np.random.default_rng(seed)

@@ -17,7 +17,7 @@ from tolman.agent.engine import Engine
 from tolman.envs.layout import MASK_KEY, Layout
 from tolman.errors import ExportError, UsageError
 from tolman.maths import randomness
-from tolman.storage.checkpoint import explaining, write_atomically
+from tolman.storage.files import explaining, write_atomically
 from tolman.tools.export.policy import STATE, Policy, Port
 
 _COPIES, _STEPS = 8, 6  # of the check

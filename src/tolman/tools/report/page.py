@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 
 from tolman.errors import SettingError
-from tolman.storage.checkpoint import write_atomically
+from tolman.storage.files import write_atomically
 from tolman.tools.report.figures import draw
 from tolman.tools.report.runs import Group, Run, differing, read_groups
 
@@ -59,10 +59,10 @@ def _page(groups: list[Group], tasks: list[list[Group]]) -> str:
     for task in tasks:
         picture, name = base64.b64encode(draw([task], "svg")).decode(), task[0].runs[0].task
         parts.append(f'<img alt="{escape(name)}" src="data:image/svg+xml;base64,{picture}">')
-    if len(groups) > 1:
-        rows = ((n, *(group.values.get(n, "") for group in groups)) for n in differing(groups))
+    if names := differing(groups):
+        rows = ((name, *(group.values.get(name, "") for group in groups)) for name in names)
         parts += ["<h2>Settings that differ</h2>", _table(["", *(g.label for g in groups)], rows)]
-    shared = (pair for pair in groups[0].values.items() if pair[0] not in differing(groups))
+    shared = (pair for pair in groups[0].values.items() if pair[0] not in names)
     parts += ["<details><summary>Shared settings</summary>", _table(("Setting", "Value"), shared)]
     return "\n".join([*parts, "</details></body></html>\n"])
 

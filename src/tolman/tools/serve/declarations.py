@@ -1,6 +1,5 @@
 """Spaces as a client declares them: checked, completed with defaults, and limited in size."""
 
-import math
 from typing import Annotated, Any, Literal
 
 import gymnasium
@@ -8,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from tolman.envs.descriptions import rebuild
+from tolman.envs.sizes import Tally
 from tolman.tools.serve.messages import Declare, Fields, RequestError, Whole, read_tagged, show
 from tolman.tools.serve.values import Numbers, limits
 
@@ -54,53 +54,41 @@ _TYPES = {kind.__name__: kind for kind in (Box, Discrete, MultiDiscrete, MultiBi
 
 
 def declared_spaces(request: Declare) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
-    observations = _Walk(_LARGEST_OBSERVATION).visit(request.observation_space, "observation_space")
-    actions = _Walk(_LARGEST_ACTION).visit(request.action_space, "action_space")
-    return rebuild(observations), rebuild(actions)
+    def space(where: str, largest: int) -> gymnasium.Space[Any]:
+        tally = Tally(largest, _DEEPEST, _MOST_SPACES)
+        return rebuild(_describe(getattr(request, where), where, tally), Tally(largest))
+
+    return space("observation_space", _LARGEST_OBSERVATION), space("action_space", _LARGEST_ACTION)
 
 
-class _Walk:
+def _describe(declaration: Any, where: str, tally: Tally, depth: int = 1) -> dict[str, Any]:
     """Turns a declaration into a checkpoint's description, and counts before it allocates."""
-
-    def __init__(self, largest: int) -> None:
-        self._largest, self._size, self._spaces = largest, 0, 0
-
-    def visit(self, declaration: Any, where: str, depth: int = 1) -> dict[str, Any]:
-        self._spaces += 1
-        if depth > _DEEPEST or self._spaces > _MOST_SPACES:
-            raise RequestError(
-                f"{where} passes the limit of {_MOST_SPACES} spaces in {_DEEPEST} levels."
-            )
-        kind, space = read_tagged(declaration, "type", _TYPES, where)
-        details: dict[str, Any] = {}
-        match space:
-            case Box():
-                self._count(math.prod(space.shape), where)
-                details = _bounds(space, where)
-            case Discrete():
-                self._count(space.n, where)
-            case MultiDiscrete():
-                self._count(len(space.nvec) * max(space.nvec), where)  # branches are padded
-                if space.start is not None and len(space.start) != len(space.nvec):
-                    raise RequestError(f"{where} needs one 'start' for each entry of 'nvec'.")
-            case MultiBinary():
-                self._count(space.n if isinstance(space.n, int) else math.prod(space.n), where)
-            case Dict():
-                details["spaces"] = [
-                    (key, self.visit(part, f"{where}[{show(key)}]", depth + 1))
-                    for key, part in sorted(space.spaces.items())
-                ]
-            case Tuple():
-                details["spaces"] = [
-                    self.visit(part, f"{where}[{index}]", depth + 1)
-                    for index, part in enumerate(space.spaces)
-                ]
-        return {"type": kind, "dtype": "int64"} | dict(space) | details
-
-    def _count(self, size: int, where: str) -> None:
-        self._size += size
-        if self._size > self._largest:
-            raise RequestError(f"{where} passes the limit of {self._largest:,} on a space's size.")
+    tally.enter(depth, where)
+    kind, space = read_tagged(declaration, "type", _TYPES, where)
+    details: dict[str, Any] = {}
+    match space:
+        case Box():
+            tally.add(space.shape, where)
+            details = _bounds(space, where)
+        case Discrete():
+            tally.add((), where, space.n)
+        case MultiDiscrete():
+            tally.add([len(space.nvec)], where, max(space.nvec))
+            if space.start is not None and len(space.start) != len(space.nvec):
+                raise RequestError(f"{where} needs one 'start' for each entry of 'nvec'.")
+        case MultiBinary():
+            tally.add([space.n] if isinstance(space.n, int) else space.n, where)
+        case Dict():
+            details["spaces"] = [
+                (key, _describe(part, f"{where}[{show(key)}]", tally, depth + 1))
+                for key, part in sorted(space.spaces.items())
+            ]
+        case Tuple():
+            details["spaces"] = [
+                _describe(part, f"{where}[{index}]", tally, depth + 1)
+                for index, part in enumerate(space.spaces)
+            ]
+    return {"type": kind, "dtype": "int64"} | dict(space) | details
 
 
 def _bounds(box: Box, where: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Validat
 from pydantic_core import from_json
 
 from tolman.errors import TolmanError, suggestion
-from tolman.settings.values import Strict
+from tolman.settings.values import Positive, Strict
 
 VERSION = 1
 LONGEST_LINE = 2**24  # bytes, without the line feed
@@ -60,7 +60,7 @@ class Declare(Fields):
     observation_space: Any
     action_space: Any
     preset: Name | None = None
-    steps: Whole | None = None
+    steps: Positive | None = None
     seed: Whole | None = None
     settings: dict[Name, Any] | None = None
 

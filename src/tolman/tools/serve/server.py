@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tolman.errors import TolmanError
-from tolman.storage.checkpoint import explaining
+from tolman.signals import Signals
+from tolman.storage.files import explaining
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.serve.session import Session
-from tolman.tools.serve.streams import Signals, lines_of
+from tolman.tools.serve.streams import lines_of
 
-_SAVE_SECONDS = 60.0
+_SAVE_SECONDS = 30.0
 
 
 def serve(requests: BinaryIO, replies: BinaryIO, folder: Path | None) -> int:
@@ -23,23 +24,20 @@ def serve(requests: BinaryIO, replies: BinaryIO, folder: Path | None) -> int:
     signals, turn = Signals(), threading.Lock()
     with ExitStack() as stack:
         session = Session(None if folder is None else stack.enter_context(_claimed(folder)))
-        stack.enter_context(signals.caught())
+        stack.enter_context(signals.deferred())
         stack.callback(session.keep)
         stack.enter_context(_keeping(session, turn))
         with suppress(KeyboardInterrupt, OSError):  # a signal, or a client that has gone
-            try:
-                signals.is_waiting = True
-                for line in lines_of(requests):
-                    signals.is_waiting = False
-                    with turn:
-                        reply = json.dumps(session.answer(line), separators=(",", ":"))
-                    signals.is_waiting = True
+            lines = lines_of(requests)
+            while not session.has_quit:
+                with signals.at_once():
+                    if (line := next(lines, None)) is None:
+                        break
+                with turn:
+                    reply = json.dumps(session.answer(line), separators=(",", ":"))
+                with signals.at_once(even_if_earlier=False):
                     replies.write(f"{reply}\n".encode())
                     replies.flush()
-                    if session.has_quit or signals.received:
-                        break
-            finally:
-                signals.is_waiting = False
     return signals.received and 128 + signals.received
 
 
@@ -47,7 +45,8 @@ def serve(requests: BinaryIO, replies: BinaryIO, folder: Path | None) -> int:
 def _claimed(folder: Path) -> Iterator[Path]:
     """Finds out now whatever would stop the last save."""
     home = RunFolder(folder)
-    with explaining("write to", home.path):
+    offer = f"To use it, serve {home.previous} instead."
+    with explaining("write to", home.path), home.offering_previous(home.path, offer):
         home.check_holds_no_run()
         home.path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=home.path).close()

@@ -4,11 +4,13 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from tolman.agent import saving
 from tolman.agent.agent import Agent, load
 from tolman.errors import DivergenceError, StorageError, TolmanError
 from tolman.settings.families import check_names
 from tolman.settings.values import validate
 from tolman.storage.checkpoint import MANIFEST
+from tolman.storage.run_folder import RunFolder
 from tolman.tools.serve import messages
 from tolman.tools.serve.declarations import declared_spaces
 from tolman.tools.serve.messages import Act, Declare, Observe, RequestError, Storage, Values
@@ -45,7 +47,9 @@ class Session:
     def keep(self) -> None:
         """Saves the agent to its home, if it has one and has changed."""
         if self._home is not None and not self._is_kept:
-            self.served.agent.save(self._home)
+            home = RunFolder(self._home)
+            home.check_holds_no_run()
+            saving.save(self.served.agent._loops, home.path, replay=True, previous=home.previous)
             self._is_kept = True
 
     def _perform(self, op: str, request: messages.Fields) -> Reply:

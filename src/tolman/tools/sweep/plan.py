@@ -15,7 +15,7 @@ from tolman.settings.families import check_names
 from tolman.settings.presets import layered
 from tolman.settings.run_config import RunConfig
 from tolman.settings.values import read_assignments, read_count
-from tolman.storage.checkpoint import explaining, write_atomically
+from tolman.storage.files import explaining, write_atomically
 
 _MOST_RUNS = 10_000
 _LONGEST_NAME = 80

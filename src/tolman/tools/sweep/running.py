@@ -17,8 +17,8 @@ import tolman
 from tolman.agent.blueprint import for_source
 from tolman.envs.source import Source
 from tolman.errors import SettingError, TolmanError
-from tolman.process import usable_cores
-from tolman.storage.checkpoint import explaining
+from tolman.machine import usable_cores
+from tolman.storage.files import explaining
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep import trial as one
 from tolman.tools.sweep.plan import Plan, Trial, describe

@@ -11,7 +11,7 @@ import threading
 
 import tolman
 from tolman.errors import TolmanError
-from tolman.storage.checkpoint import MANIFEST, explaining, write_atomically
+from tolman.storage.files import explaining, write_atomically
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep.plan import Trial
 
@@ -43,10 +43,9 @@ def run(trial: Trial, stop: threading.Event, threads: int | None = None) -> str 
 def _train_and_score(trial: Trial) -> None:
     config, folder = trial.config, RunFolder(trial.folder)
     tolman.tune_process()
-    if (folder.last / MANIFEST).is_file():
+    if folder.config.is_file():
         agent = tolman.resume(folder.path, env=config.env)
     else:
-        folder.clear_unstarted()
         arguments = config.model_dump(include={"preset", "steps", "seed"}) | config.settings
         agent = tolman.train(config.env, out=folder.path, env_args=config.env_args, **arguments)
     seed = _EVALUATION_SEED + config.seed

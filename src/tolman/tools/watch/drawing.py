@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tolman.storage.checkpoint import write_atomically
+from tolman.storage.files import write_atomically
 from tolman.tools.watch.playing import Bar, Moment
 
 _HEIGHT, _WIDEST, _PANEL, _MARGIN = 300, 480, 240, 14

@@ -19,6 +19,7 @@ from tolman.errors import EnvError
 from tolman.experience import Tensor
 from tolman.maths import randomness
 from tolman.networks.frames import Frames
+from tolman.training.evaluation import step_frozen
 from tolman.training.trace import env_seeds
 
 _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
@@ -89,9 +90,7 @@ class Player:
                 yield Moment(picture, list(self._bars(scores, chosen)), caption)
             if self._screen is not None:
                 screen = self._screen.step(self._layout.actions.to_env(chosen))[0]
-            _, reward, terminated, truncated, _ = copies.step(chosen, active, lambda: None)
-            ended = (terminated | truncated) & active
-            driver.observe(None, reward, terminated, ended, active)
+            reward, ended = step_frozen(driver, copies, chosen, active)
             total, age = total + float(reward[:seats].sum()) * active[0], age + int(active[0])
             if ended[0]:
                 self.returns.append(total / max(members, 1))

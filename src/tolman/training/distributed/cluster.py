@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from tolman.errors import ClusterError, SettingError
-from tolman.process import free_memory
+from tolman.machine import free_memory
 from tolman.settings.values import read_count
 from tolman.training.distributed import user_files
 

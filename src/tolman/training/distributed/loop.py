@@ -17,7 +17,7 @@ from tolman.envs.source import Source
 from tolman.errors import ClusterError, EnvError, TolmanError
 from tolman.training.distributed.actor import TolmanWorker
 from tolman.training.distributed.cluster import Cluster, Placement, connected
-from tolman.training.distributed.learner import Learner, Ticket
+from tolman.training.distributed.coordinator import Coordinator, Ticket
 from tolman.training.evaluation import Score, play
 from tolman.training.trace import Trace
 
@@ -52,7 +52,9 @@ def ray_loop(loops: Loops, source: Source, total: int, placement: Placement) -> 
         )
     with connected(placement, source.env_args.values()) as cluster:
         workers = placement.workers or min(cluster.free_cpus, loops.engine.settings.num_envs) or 1
-        loop = RayLoop(loops, source, Learner(loops, workers, source.fixed_count, total), cluster)
+        loop = RayLoop(
+            loops, source, Coordinator(loops, workers, source.fixed_count, total), cluster
+        )
         try:
             yield loop
         finally:
@@ -60,16 +62,18 @@ def ray_loop(loops: Loops, source: Source, total: int, placement: Placement) -> 
 
 
 class RayLoop:
-    def __init__(self, loops: Loops, source: Source, learner: Learner, cluster: Cluster) -> None:
-        self._engine, self._source, self._learner = loops.engine, source, learner
+    def __init__(
+        self, loops: Loops, source: Source, coordinator: Coordinator, cluster: Cluster
+    ) -> None:
+        self._engine, self._source, self._coordinator = loops.engine, source, coordinator
         self._cluster, self._ray = cluster, cluster.ray
         self._kind = self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(TolmanWorker)
         errors = self._ray.exceptions
         self._deaths = errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError
-        self._posts = [_Post() for _ in range(learner.workers)]
+        self._posts = [_Post() for _ in range(coordinator.workers)]
         self._seed = self._turn = self._died = 0
         self._staffed_at = time.monotonic()
-        self.copies, self.inspect = learner.workers * learner.copies, learner.inspect
+        self.copies, self.inspect = coordinator.workers * coordinator.copies, coordinator.inspect
 
     def start(self, seed: int) -> None:
         """Waits for the workers, or the first to be ready could spend the whole budget."""
@@ -96,7 +100,7 @@ class RayLoop:
         return trace
 
     def figures(self) -> dict[str, float]:
-        return {"workers": sum(post.is_ready for post in self._posts)} | self._learner.figures()
+        return {"workers": sum(post.is_ready for post in self._posts)} | self._coordinator.figures()
 
     def play(self, episodes: int, entropy: tuple[int, ...], limit: int) -> Score:
         """The workers share an evaluation. The share of one that dies is played here."""
@@ -107,7 +111,7 @@ class RayLoop:
             (len(share), (*entropy, index), limit)
             for index, share in enumerate(np.array_split(range(episodes), len(actors)))
         ]
-        policy, scores = self._learner.policy(), list[Score]()
+        policy, scores = self._coordinator.policy(), list[Score]()
         calls = [a.evaluate.remote(policy, *share) for a, share in zip(actors, shares, strict=True)]
         for call, share in zip(calls, shares, strict=True):
             try:
@@ -129,7 +133,7 @@ class RayLoop:
     def _hire(self, worker: int) -> None:
         env = self._source.portable
         env = self._cluster.name_for(env) if isinstance(env, str) else env
-        job = self._learner.job(worker, env, self._source.env_args, self._seed)
+        job = self._coordinator.job(worker, env, self._source.env_args, self._seed)
         try:
             pickled = self._ray.cloudpickle.dumps(job)
         except Exception as error:
@@ -144,7 +148,7 @@ class RayLoop:
 
     def _place_orders(self, until: int) -> None:
         for worker, post in enumerate(self._posts):
-            while post.is_ready and (placed := self._learner.order(worker, until)):
+            while post.is_ready and (placed := self._coordinator.order(worker, until)):
                 post.calls.append((post.actor.work.remote(placed[0]), placed[1]))
 
     def _collect(self) -> Trace:
@@ -154,7 +158,7 @@ class RayLoop:
         done, _ = self._ray.wait(list(oldest), timeout=_PATIENCE)
         if not done:
             self._check_staffed()
-            return self._learner.idle()
+            return self._coordinator.idle()
         worker = oldest[done[0]]
         post, self._turn, self._staffed_at = self._posts[worker], worker + 1, time.monotonic()
         try:
@@ -163,9 +167,9 @@ class RayLoop:
             return self._replace(worker, death)
         (_, ticket), post.answers = post.calls.popleft(), post.answers + 1
         if ticket is None:
-            return self._learner.idle()
+            return self._coordinator.idle()
         self._died = 0
-        return self._learner.receive(worker, ticket, delivery)
+        return self._coordinator.receive(worker, ticket, delivery)
 
     def _result(self, call: Any) -> Any:
         """Any error but Tolman's own carries the worker's traceback."""
@@ -189,7 +193,7 @@ class RayLoop:
         step = self._engine.clock.steps
         _log.warning(f"Worker {worker + 1} was lost at step {step:,}. Another takes its place.")
         self._ray.kill(post.actor)
-        trace = self._learner.lose(worker, [ticket for _, ticket in post.calls if ticket])
+        trace = self._coordinator.lose(worker, [ticket for _, ticket in post.calls if ticket])
         self._hire(worker)
         return trace
 

@@ -1,5 +1,6 @@
 """The learner's side: writes orders, and learns from what comes back. It knows nothing of Ray."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -41,7 +42,7 @@ class _Account:
     updates: int = 0  # at that time
 
 
-class Learner:
+class Coordinator:
     def __init__(self, loops: Loops, workers: int, fixed_count: int | None, total: int) -> None:
         """`fixed_count` is the number of copies in each worker, if the environment decides it."""
         self._engine = engine = loops.engine
@@ -60,7 +61,7 @@ class Learner:
         self._hired = self._reserved = self._updates = self._rollouts = 0
         self._policy: Packed | None = None
         self._insides: Any = None
-        self._staleness: list[int] = []
+        self._staleness: Counter[int] = Counter()
         self._bytes, self._counted_from = 0, engine.clock.steps
 
     def job(self, worker: int, env: Any, env_args: dict[str, Any], seed: int) -> Job:
@@ -109,7 +110,7 @@ class Learner:
         account.has_more = delivery.gradient is not None and delivery.gradient.has_more
         self._reserved -= ticket.steps
         self._bytes += sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(delivery))
-        self._staleness.append(self._updates - ticket.updates)
+        self._staleness[self._updates - ticket.updates] += 1
         engine.has_met_mask |= delivery.has_met_mask
         self._insides = delivery.insides or self._insides
         trace = self.idle() if delivery.trace is None else self._widen(worker, delivery.trace)
@@ -145,13 +146,13 @@ class Learner:
 
     def figures(self) -> dict[str, float]:
         """Since the last call. Staleness is the updates between a policy and its delivery."""
-        staleness, steps = self._staleness or [0], self._engine.clock.steps
+        staleness, steps = self._staleness or Counter([0]), self._engine.clock.steps
         found = {
-            "staleness_mean": float(np.mean(staleness)),
+            "staleness_mean": sum(age * n for age, n in staleness.items()) / staleness.total(),
             "staleness_max": max(staleness),
             "bytes_per_step": self._bytes / max(steps - self._counted_from, 1),
         }
-        self._staleness, self._bytes, self._counted_from = [], 0, steps
+        self._staleness, self._bytes, self._counted_from = Counter(), 0, steps
         return found
 
     def _widen(self, worker: int, trace: Trace) -> Trace:

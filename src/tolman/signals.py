@@ -1,0 +1,60 @@
+"""Ctrl-C, SIGTERM and SIGHUP, put off until what is in hand can be saved."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_STOPS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal has ended a block that `Signals.at_once` marked as safe to end."""
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.received = 0
+        """The number of the first signal; 0 if none has come."""
+        self._is_prompt = False
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Notes the signals that the program neither handles nor ignores. A second Ctrl-C acts."""
+        is_main = threading.current_thread() is threading.main_thread()
+        defaults = signal.SIG_DFL, signal.default_int_handler
+        heeded = [number for number in _STOPS if is_main and signal.getsignal(number) in defaults]
+        before = {number: signal.signal(number, self._receive) for number in heeded}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    @contextmanager
+    def at_once(self, *, even_if_earlier: bool = True) -> Iterator[None]:
+        """Raises `Interrupted` when a signal comes, or has come earlier."""
+        try:
+            self._is_prompt = True
+            if self.received and even_if_earlier:
+                raise Interrupted
+            yield
+        finally:
+            self._is_prompt = False
+
+    def obey(self) -> None:
+        """Ends the program as the signal that came would have, but lets it clean up."""
+        if self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        if self.received:
+            raise SystemExit(128 + self.received)
+
+    def _receive(self, number: int, _: object) -> None:
+        if number == self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = self.received or number
+        if self._is_prompt:
+            self._is_prompt = False
+            raise Interrupted

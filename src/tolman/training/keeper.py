@@ -1,0 +1,91 @@
+"""Keeps a run in its folder, so that a stop at any moment loses only the last stretch."""
+
+import shlex
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from tolman.agent import saving
+from tolman.agent.loops import Loops
+from tolman.errors import StorageError
+from tolman.settings.run_config import RunConfig
+from tolman.storage.files import write_atomically
+from tolman.storage.metrics import MetricsLog
+from tolman.storage.run_folder import Progress, RunFolder, read_progress
+
+_FIRST_WAIT, _LONGEST_WAIT = 2.0, 30.0  # seconds between checkpoints, which double
+_LEAST_WAIT_PER_SAVE = 30  # times as long as the last save took, so that saving stays near 3%
+
+
+class Keeper:
+    def __init__(self, folder: RunFolder, config: RunConfig, how_to_resume: str) -> None:
+        self._folder, self._how_to_resume = folder, how_to_resume
+        self._config = config.to_toml().encode()
+        self._log: MetricsLog | None = None
+        self._saved_step: int | None = None  # that of a sound checkpoint in `last`
+        self._best_score: float | None = None
+        self._wait, self._due = _FIRST_WAIT, 0.0
+
+    def open(self, loops: Loops, progress: Progress, *, is_last: bool) -> None:
+        """`is_last` if `loops` and `progress` were read from the last checkpoint.
+
+        The checkpoint comes first: a config says that there is one, and the log is cut to fit it.
+        """
+        folder, step = self._folder, loops.engine.clock.steps
+        if not is_last:
+            saving.save(loops, folder.last, replay=True, run=progress)
+        write_atomically(folder.config, self._config)
+        self._saved_step = step
+        self._log = MetricsLog(folder, step, progress.metrics_bytes)
+        with suppress(StorageError):
+            self._best_score = read_progress(folder.best).score
+        self._due = time.monotonic() + self._wait
+
+    def close(self) -> None:
+        if self._log is not None:
+            self._log.close()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    @property
+    def what_is_kept(self) -> str:
+        if self._saved_step is None:
+            return ""
+        return f"The run is saved at step {self._saved_step:,}. To go on: {self._how_to_resume}"
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        assert self._log is not None
+        self._log.write(record)
+
+    def save(self, loops: Loops, progress: Progress) -> None:
+        assert self._log is not None
+        started, step = time.monotonic(), loops.engine.clock.steps
+        progress = progress.model_copy(update={"metrics_bytes": self._log.sync()})
+        folder = self._folder
+        saving.save(loops, folder.last, replay=True, run=progress, previous=folder.previous)
+        self._saved_step, now = step, time.monotonic()
+        self._wait = min(2 * self._wait, _LONGEST_WAIT)
+        self._due = now + max(self._wait, _LEAST_WAIT_PER_SAVE * (now - started))
+
+    def save_if_best(self, loops: Loops, score: float) -> None:
+        if self._best_score is None or score >= self._best_score:
+            saving.save(loops, self._folder.best, replay=False, run=Progress(score=score))
+            self._best_score = score
+
+
+def resume_command(path: object, env: object, own: list[str], cluster: str | None) -> str:
+    """For the shell, unless Python must supply the `own` modules, or an `env` that is no name.
+
+    `env` is None where the run's config is enough.
+    """
+    given = {"env": env, "cluster": cluster} | dict.fromkeys(own, ...)
+    given = {name: value for name, value in given.items() if value is not None}
+    if all(isinstance(value, str) for value in given.values()):
+        folder = f"./{path}" if str(path).startswith("-") else str(path)
+        options = [word for name, value in given.items() for word in (f"--{name}", str(value))]
+        return shlex.join(["tolman", "resume", folder, *options])
+    keywords = (f", {k}={repr(v) if isinstance(v, str) else '...'}" for k, v in given.items())
+    return f"tolman.resume({str(path)!r}{''.join(keywords)})"
