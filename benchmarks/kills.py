@@ -24,13 +24,13 @@ RUNS = [
 ]
 LOG_EVERY = 320
 _COMMON = ["--steps", "100M", "--set", f"log_every={LOG_EVERY}", "--set", "eval_every=1600"]
-_SHARE_IN_START_UP = 0.15
+_SHARE_IN_START_UP = 0.1
 _PATIENCE = 120  # seconds
 
 
 def _command(words: list[str], pipe: Connection) -> None:
-    """The command, but saving about half of the time, and telling when it does."""
-    keeper._FIRST_WAIT, keeper._LONGEST_WAIT, keeper._LEAST_WAIT_PER_SAVE = 0, 0, 1
+    """The command, but saving as often as it can, and telling when it does."""
+    keeper._FIRST_WAIT, keeper._LONGEST_WAIT, keeper._LEAST_WAIT_PER_SAVE = 0, 0, 0
 
     def telling(name: str) -> None:
         method = getattr(keeper.Keeper, name)
@@ -60,10 +60,10 @@ def _run(words: list[str], rng: random.Random | None) -> list[tuple[str, int]]:
     told = []
     try:
         if rng is not None:
-            is_early = rng.random() < _SHARE_IN_START_UP
-            while not is_early and len(told) < 4 and ours.poll(_PATIENCE):
+            saves = 0 if rng.random() < _SHARE_IN_START_UP else rng.randint(2, 12)
+            while len(told) < 2 * saves and ours.poll(_PATIENCE):
                 told.append(ours.recv())
-            time.sleep(rng.uniform(0, 2 if is_early else 0.5))
+            time.sleep(rng.uniform(0, 0.2 if saves else 2))
             child.kill()
         while True:
             told.append(ours.recv())

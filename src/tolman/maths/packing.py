@@ -69,9 +69,14 @@ class Packing(Generic[Tree]):
         tree: Tree = jax.tree.unflatten(self._structure, leaves)
         return tree
 
-    def zeros(self, *lead: int, xp: Any = np) -> Packed:
+    def zeros(self, *lead: int) -> Packed:
+        return Packed(tuple(np.zeros(each.shape, each.dtype) for each in self.shapes(*lead)))
+
+    def shapes(self, *lead: int) -> tuple[jax.ShapeDtypeStruct, ...]:
         def shape(group: list[int]) -> tuple[int, ...]:
             joined = (sum(self._sizes[index] for index in group),)
             return joined if len(group) > 1 else self._shapes[group[0]]
 
-        return Packed(tuple(xp.zeros((*lead, *shape(g)), self._dtypes[g[0]]) for g in self._groups))
+        return tuple(
+            jax.ShapeDtypeStruct((*lead, *shape(g)), self._dtypes[g[0]]) for g in self._groups
+        )

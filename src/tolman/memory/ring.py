@@ -5,6 +5,7 @@ costs the other copies nothing.
 """
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -39,6 +40,11 @@ class Memory(NamedTuple):
     ledger: Ledger
 
 
+@partial(jax.jit, static_argnums=0)
+def _zeros(shapes: tuple[jax.ShapeDtypeStruct, ...]) -> tuple[Array, ...]:
+    return tuple(jnp.zeros(each.shape, each.dtype) for each in shapes)
+
+
 class Ring(ABC):
     def __init__(self, row: Row, lanes: int, length: int, settings: Settings) -> None:
         """`row` is one example row, without leading axes."""
@@ -53,7 +59,7 @@ class Ring(ABC):
         return self.length * self.lanes * self.packing.nbytes
 
     def init(self) -> Memory:
-        rows = jax.jit(lambda: self.packing.zeros(self.length, self.lanes, xp=jnp))()
+        rows = Packed(_zeros(self.packing.shapes(self.length, self.lanes)))
         return Memory(rows, jax.device_put(self.empty_ledger()))
 
     def add(self, memory: Memory, row: Row, present: Array, lane: Tensor = None) -> Memory:
