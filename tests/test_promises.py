@@ -95,11 +95,12 @@ def test_a_run_and_a_sweep_of_format_1_go_on(run, tmp_path):
 def test_a_recording_and_a_predictor_of_format_1_are_used(run):
     recording = str(STORED / "recording")
     assert "AUC" in run("fit-predictor", recording, "--size", "2", "--updates", "1", "--out", "p")
-    expert = tolman.load(STORED / "imitation", replay=False)
-    pair = expert.observation_space, expert.action_space
+    earlier = tolman.load(STORED / "imitation")
+    earlier.reset()
+    pair = earlier.observation_space, earlier.action_space
     fresh = tolman.Agent(*pair, preset="imitation", predictor=STORED / "predictor", replay_size=100)
     seen = observation(pair[0], 0)
-    assert_allclose(fresh.features(seen), expert.features(seen), atol=1e-5)
+    assert_allclose(fresh.features(seen), earlier.features(seen), atol=1e-5)
 
 
 def test_a_resnet_keeps_the_names_of_its_arrays():
