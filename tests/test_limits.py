@@ -53,6 +53,7 @@ def box(shape, dtype="float32"):
         (LINE, TWO, {"hidden": [1] * 65}, "at most 64"),
         (LINE, TWO, {"preset": "rainbow", "atoms": "2G"}, "network needs more than"),
         (LINE, TWO, {"history": "1M"}, "history='1M'"),
+        (LINE, TWO, {"batch_size": "2G"}, "batch_size=2,000,000,000 needs"),
         (LINE, DIAL, {"critics": "1M"}, "critics"),
         (spaces.Box(0, 1, (10_000,)), TWO, {"replay_size": "2G", "hidden": 8}, "GB are free"),
     ],
@@ -149,6 +150,25 @@ def test_files_that_never_end(saved, pattern):
     file.unlink()
     os.mkfifo(file)
     with pytest.raises(tolman.StorageError, match=r"missing|no checkpoint"):
+        tolman.load(saved)
+
+
+def test_a_piece_cannot_be_listed_again_and_again(saved):
+    listed = json.loads((saved / "tolman.json").read_bytes())["replay"]["pieces"]
+    forge(saved, replay={"pieces": listed * 2})
+    with pytest.raises(tolman.StorageError, match="do not follow each other"):
+        tolman.load(saved)
+
+
+def test_the_members_spaces_count_together(saved):
+    def wide(name):
+        return spaces.MultiBinary(2**24 + name)
+
+    with pytest.raises(tolman.SpaceError, match="members' own spaces"):
+        tolman.Agent(wide, TWO, members=range(3))
+    own = {"observation_space": {"type": "MultiBinary", "n": 2**24}, "action_space": box([1])}
+    forge(saved, members=[{"name": name, **own} for name in range(3)])
+    with pytest.raises(tolman.StorageError, match="limit of 33,554,432"):
         tolman.load(saved)
 
 

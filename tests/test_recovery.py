@@ -308,6 +308,49 @@ def test_damage_that_both_checkpoints_share_costs_only_the_replay(
     assert_whole(tmp_path, 100)
 
 
+def test_each_checkpoint_has_an_encoder_of_its_own(tmp_path, always_due):
+    tolman.Agent(LINE, TWO, **plain()).save(expert := tmp_path / "expert")
+    tolman.train(Noise, out=tmp_path / "run", encoder=expert, **plain(steps=12, eval_every=0))
+    flip_a_bit(*tmp_path.glob("run/last/encoder-*"))
+    with pytest.raises(tolman.StorageError, match="has a sound agent"):
+        tolman.load(tmp_path / "run/last")
+    assert tolman.load(tmp_path / "run/previous").steps > 0
+    flip_a_bit(*tmp_path.glob("run/previous/encoder-*"))
+    with pytest.raises(tolman.StorageError, match=r"checksum does not match\.$"):
+        tolman.load(tmp_path / "run")
+
+
+def test_what_users_do_to_a_run_folder(run, tmp_path):
+    agent = tolman.train(NOISE, out="run", **plain(steps=40))
+    (tmp_path / "link").symlink_to("run/best")
+    for inside in ("run/last", "run/previous", "link"):
+        with pytest.raises(tolman.StorageError, match="run's folder"):
+            agent.save(inside)
+    with (tmp_path / "run/metrics.jsonl").open("r+") as log:
+        log.write("z")
+    assert "Trained dqn to 60" in run("resume", "run/", "--env", NOISE, "--steps", "60")
+    config = tmp_path / "run/config.toml"
+    config.write_text(config.read_text().replace("gamma = 0.99", "gamma = 0.5"))
+    assert "gamma=0.5, but a run keeps" in run("resume", "run", "--env", NOISE, status=2)
+
+
+@pytest.mark.parametrize(
+    ("env", "env_args", "advice"),
+    [
+        ("CartPole-v1", {}, "tolman resume ./-x"),
+        ("CartPole-v1", {"sutton_barto_reward": np.ones(1)}, "tolman.resume('-x', env=...)"),
+    ],
+)
+def test_a_callback_that_raises_loses_no_step(run, env, env_args, advice):
+    def mistaken(event):
+        tolman.evaluate(event.agent, "CartPol-v1")
+
+    with pytest.raises(tolman.EnvError) as caught:
+        tolman.train(env, env_args=env_args, out="-x", callback=mistaken, **plain())
+    assert (step := tolman.load("-x").steps) > 0
+    assert caught.value.__notes__ == [f"The run is saved at step {step}. To go on: {advice}"]
+
+
 def test_a_save_does_not_keep_a_file_that_has_been_damaged(tmp_path):
     agent = tolman.Agent(LINE, TWO, **plain())
     play(agent, Noise(), 40)
@@ -345,12 +388,19 @@ def test_a_best_that_is_newer_than_the_last_checkpoint_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cost", "waits"), [(0.0, [2, 4, 8, 16, 30, 30]), (10.0, [2, 300, 300, 300, 300, 300])]
+    ("cost", "size", "waits"),
+    [(0, 0, [2, 4, 8, 16, 30, 30]), (10, 1e9, [2, 300, 300]), (3600, 0, [2, 30, 30])],
+    ids=["small", "large", "held up"],
 )
-def test_saves_come_early_and_often_unless_they_are_costly(tmp_path, monkeypatch, cost, waits):
+def test_saves_come_early_and_often_unless_they_are_large(tmp_path, monkeypatch, cost, size, waits):
     clock, found = SimpleNamespace(now=0.0), []
+
+    def save(*_, **__):
+        clock.now += cost
+        return size
+
     monkeypatch.setattr(keeper, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(saving, "save", lambda *_, **__: setattr(clock, "now", clock.now + cost))
+    monkeypatch.setattr(saving, "save", save)
     kept = keeper.Keeper(RunFolder(tmp_path), keeper.RunConfig(), "")
     loops = tolman.Agent(LINE, TWO, **plain())._loops
     kept.open(loops, keeper.Progress(), is_last=False)

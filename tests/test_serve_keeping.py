@@ -82,6 +82,17 @@ def test_an_earlier_agent_is_resumed_and_never_overwritten(tmp_path):
     assert (home / "tolman.json").read_text() == "{"
 
 
+@pytest.mark.parametrize("lost", ["tolman.json", "state-*"])
+def test_a_damaged_home_goes_on_from_its_previous_checkpoint(tmp_path, lost):
+    for _ in range(2):
+        run(DECLARE, *script(5), folder=tmp_path)
+    next(tmp_path.glob(lost)).unlink()
+    session = Session(tmp_path)
+    refused(session, DECLARE, "storage", f"open {tmp_path / 'previous'} instead")
+    ask(session, {"op": "load", "path": str(tmp_path / "previous")}, ACT, OBSERVE, {"op": "quit"})
+    assert [tolman.load(tmp_path / part).steps for part in ("", "previous")] == [6, 5]
+
+
 def test_a_failed_load_or_quit_keeps_the_agent(tmp_path):
     tolman.Agent(LINE, spaces.Discrete(3), **plain()).save(tmp_path / "other")
     session = declared(Path(__file__, "home"))

@@ -9,7 +9,7 @@ from probes import LINE, TWO, Noise, plain, play, stored_rows
 
 import tolman
 from tolman.envs.actions import Actions
-from tolman.envs.descriptions import describe, rebuild
+from tolman.envs.descriptions import describe_spaces, rebuild_spaces
 
 NESTED = spaces.Dict(
     {
@@ -51,7 +51,8 @@ def test_a_nested_space_trains_saves_and_loads(tmp_path):
 
 
 def test_descriptions_are_strict_json():
-    assert rebuild(json.loads(json.dumps(describe(NESTED), allow_nan=False))) == NESTED
+    text = json.dumps(describe_spaces(NESTED, TWO), allow_nan=False)
+    assert rebuild_spaces(json.loads(text)) == (NESTED, TWO)
 
 
 def test_categories_are_one_hot_from_their_start():

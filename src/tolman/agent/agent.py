@@ -238,7 +238,6 @@ def load(
 
     `replay=False` leaves the replay on disk. Your own `network` or `encoder` is needed again.
     """
-    run = RunFolder(path)
-    folder = run.checkpoint(best=best)
+    run, folder = RunFolder.around(path), RunFolder(path).checkpoint(best=best)
     with run.offering_previous(folder, f"To use it, open {run.previous} instead."):
         return Agent._around(loading.load(folder, replay=replay, network=network, encoder=encoder))

@@ -194,6 +194,6 @@ def _all(flags: Tensor) -> bool:
 
 def diverged(step: int) -> DivergenceError:
     return DivergenceError(
-        f"At step {step:,} the network's outputs are no longer finite. Lower learning_rate, or "
-        "set normalize=true and normalize_rewards=true."
+        f"At step {step:,} the network's outputs are no longer finite. Train with a lower "
+        "learning_rate, or with normalize=true and normalize_rewards=true."
     )

@@ -22,6 +22,7 @@ from tolman.maths import randomness
 from tolman.maths.packing import Packed
 from tolman.memory import pieces
 from tolman.memory.ring import Memory, Ring
+from tolman.settings.families import ReplaySettings
 from tolman.storage.checkpoint import Stored
 
 _SHARE_OF_ACCELERATOR = 0.75  # the rest is for the network and its activations
@@ -86,6 +87,17 @@ class Engine:
                 f"{int(0.8 * size * free / ring.nbytes):,}{smaller}."
             )
         return None if room is None else jax.devices("cpu")[-1]
+
+    def check_batch(self, ring: Ring) -> None:
+        """Raises if a batch's windows and dense activations alone would not fit."""
+        if isinstance(settings := self.settings, ReplaySettings):
+            rows = settings.history + settings.n_step
+            needed = settings.batch_size * (rows * ring.packing.nbytes + 4 * sum(settings.hidden))
+            if needed > (free := max(free_memory(), accelerator_room() or 0)):
+                raise SettingError(
+                    f"batch_size={settings.batch_size:,} needs at least {needed / 1e9:,.1f} GB of "
+                    f"memory, but {free / 1e9:.1f} GB are free."
+                )
 
     def install(self, ring: Ring, make: Callable[[], Memory]) -> None:
         """Makes the memory, where it fits."""

@@ -56,13 +56,16 @@ def stored_front(settings: Settings) -> FrontPlan | None:
     is_ours = any((path / MANIFEST).is_file() for path in (folder.path, folder.last))
     if settings.encoder in ("", "custom") or not is_ours:
         return None
-    with restoring(folder.path):
-        return front_of(folder.checkpoint(best=False))
+    return front_of(folder.checkpoint(best=False))
 
 
 def front_of(folder: Path) -> FrontPlan:
     """A saved agent's frozen encoder; else its convolutions; else its dense layers."""
-    manifest = read_manifest(folder, None)
+    with restoring(folder):
+        return _front_in(folder, read_manifest(folder, None))
+
+
+def _front_in(folder: Path, manifest: Mapping[str, Any]) -> FrontPlan:
     is_frozen = manifest["encoder"] is not None
     stored = (manifest["encoder"] if is_frozen else manifest)["settings"]
     if stored["network"] == "custom" or manifest.get("members"):

@@ -116,8 +116,11 @@ def _load_replay(engine: Engine, folder: Path, saved: SavedReplay) -> None:
     replay, files = engine.system.ring(saved.lanes), {}
 
     def read() -> Iterator[tuple[int, Row]]:
+        slots = range(0)
         for piece in saved.pieces:
-            slots = range(replay.length)[piece.start : piece.stop]
+            if not slots.stop == piece.start < piece.stop <= replay.length:
+                raise ValueError("the pieces of its replay do not follow each other")
+            slots = range(piece.start, piece.stop)
             blank = replay.packing.unpack(replay.packing.zeros(len(slots), replay.lanes))
             yield slots.start, from_names(blank, read_tensors(folder, piece.file))
             files[slots, piece.writes] = Stored.of(folder, piece.file)

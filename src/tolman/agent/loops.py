@@ -25,7 +25,8 @@ class Loops:
     @staticmethod
     def fresh(blueprint: Blueprint) -> "Loops":
         engine = Engine(blueprint)
-        engine.check_room(engine.system.ring(blueprint.layout.seats))
+        engine.check_room(ring := engine.system.ring(blueprint.layout.seats))
+        engine.check_batch(ring)
         if blueprint.settings.pretrained:
             engine.pretrain()
         return Loops(engine)

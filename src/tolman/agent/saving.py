@@ -27,8 +27,8 @@ def save(
     replay: bool,
     run: Progress | None = None,
     previous: Path | None = None,
-) -> None:
-    """The checkpoint that was in `folder` goes to `previous`, if that is given."""
+) -> int:
+    """Gives the bytes written. What `folder` held goes to `previous`, if that is given."""
     engine, blueprint = loops.engine, loops.engine.blueprint
     state = get_state(loops)
     if _has_diverged(state["learner"]):
@@ -62,6 +62,7 @@ def save(
         if previous is not None and manifest["state"] not in listed_in(folder):
             mirror(folder, previous)
         writer.commit("agent", AgentManifest.of(manifest).model_dump())
+    return writer.bytes_written
 
 
 def _has_diverged(learner: Any) -> bool:

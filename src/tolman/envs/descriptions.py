@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tolman.envs.sizes import LARGEST_ACTION, LARGEST_OBSERVATION, Tally
+from tolman.envs.sizes import LARGEST_ACTION, LARGEST_OBSERVATION, Tally, team_tally
 from tolman.envs.team import Member, Team
 from tolman.errors import SpaceError
 from tolman.experience import Tensor
-from tolman.machine import free_memory
 
 Spaces = tuple[spaces.Space[Any], spaces.Space[Any]]
-_BYTES_PER_ENTRY = 100  # generous, for a Box's bounds and their copies
 
 
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:
@@ -89,7 +87,7 @@ def describe_team(team: Team, *shared: spaces.Space[Any]) -> list[dict[str, Any]
 
 
 def rebuild_team(members: list[dict[str, Any]], *shared: spaces.Space[Any]) -> Team:
-    together = Tally(free_memory() // _BYTES_PER_ENTRY, most=2**20)
+    together = team_tally()
 
     def member(entry: dict[str, Any]) -> Member:
         if "observation_space" not in entry:

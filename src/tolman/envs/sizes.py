@@ -1,6 +1,7 @@
 """The limits on a space, which hold for environments, saved agents and clients alike."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from gymnasium import spaces
 from tolman.errors import SpaceError
 
 LARGEST_OBSERVATION, LARGEST_ACTION = 2**25, 2**20
-_DEEPEST, _MOST_SPACES = 16, 4096
+_DEEPEST, _MOST_SPACES, _MOST_SPACES_OF_TEAM = 16, 2**12, 2**16
 
 
 class Tally:
@@ -34,14 +35,23 @@ class Tally:
             raise SpaceError(f"{where} passes the limit of {self._largest:,} on a space's size.")
 
 
+def team_tally() -> Tally:
+    """For all the spaces together of the members that do not have the network's."""
+    return Tally(LARGEST_OBSERVATION, most=_MOST_SPACES_OF_TEAM)
+
+
+def check_team(own_spaces: Iterable[spaces.Space[Any]]) -> None:
+    tally = team_tally()
+    for space in own_spaces:
+        _check(space, tally, "With its members' own spaces, the team")
+
+
 def check_sizes(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> None:
-    _check(observations, LARGEST_OBSERVATION, "The observation space")
-    _check(actions, LARGEST_ACTION, "The action space")
+    _check(observations, Tally(LARGEST_OBSERVATION), "The observation space")
+    _check(actions, Tally(LARGEST_ACTION), "The action space")
 
 
-def _check(space: spaces.Space[Any], largest: int, where: str) -> None:
-    tally = Tally(largest)
-
+def _check(space: spaces.Space[Any], tally: Tally, where: str) -> None:
     def visit(space: Any, depth: int) -> None:
         tally.enter(depth, where)
         if isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):

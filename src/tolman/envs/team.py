@@ -15,7 +15,7 @@ from tolman.envs.actions import Actions
 from tolman.envs.copies import read_reward
 from tolman.envs.layout import Layout
 from tolman.envs.padding import Padding, widest
-from tolman.envs.sizes import check_sizes
+from tolman.envs.sizes import check_sizes, check_team
 from tolman.errors import EnvError, SettingError, SpaceError
 from tolman.experience import Percept, Tensor
 
@@ -63,11 +63,13 @@ class Team:
         """The observation and action spaces that the network has."""
         _, observations, actions = zip(*self.members, strict=True)
         try:
-            return widest(observations), widest(actions)
+            shared = widest(observations), widest(actions)
         except SpaceError as error:
             raise SpaceError(
                 f"A team shares one network, so its members must share their spaces, but {error}."
             ) from None
+        check_team(space for _, *own in self.members if tuple(own) != shared for space in own)
+        return shared
 
     def joined_by(self, names: Sequence[Name]) -> "Team":
         """Seats grow by doubling, because each size of team is compiled anew."""

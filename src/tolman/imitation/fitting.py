@@ -42,8 +42,8 @@ class Fit(NamedTuple):
 
 
 def fit_predictor(recording: Path, out: Path, size: int, updates: int, seed: int) -> Fit:
-    RunFolder(out).check_unused()
-    recorded = Recording(recording)
+    (target := RunFolder(out)).check_unused()
+    recorded = Recording(recording.expanduser())
     expert, random = recorded.play("expert"), recorded.play("random")
     split = round((1 - _HELD_OUT) * len(expert.cut))
     seen, held_out = (Play(*(a[rows] for a in expert)) for rows in np.s_[:split, split:])
@@ -63,7 +63,7 @@ def fit_predictor(recording: Path, out: Path, size: int, updates: int, seed: int
     medians = float(np.median(of_expert)), float(np.median(of_random))
     foreseen = float((of_random < threshold).mean())
     fit = Fit(float(threshold), *medians, foreseen, area_under_curve(of_expert, of_random))
-    with CheckpointWriter(out) as writer:
+    with CheckpointWriter(target.path) as writer:
         encoder = fronts.describe_front(plan, writer.add("encoder", by_name(frozen)).name)
         writer.commit("predictor", {"encoder": encoder, "fit": fit._asdict()})
     return fit

@@ -40,16 +40,16 @@ class Play(NamedTuple):
 
 def record(expert: Path, source: Source, out: Path, steps: int, seed: int) -> dict[str, Any]:
     """Gives the mean reward of a step of each kind of play."""
-    RunFolder(out).check_unused()
-    plan = fronts.front_of(RunFolder(expert).checkpoint(best=False))
+    (target := RunFolder(out)).check_unused()
     engine = load(expert, replay=False)._engine
+    plan = fronts.front_of(RunFolder(expert).checkpoint(best=False))
     blueprint, layout = engine.blueprint, engine.blueprint.layout
     source.check_fits(layout, blueprint.atari)
     front = Front(layout.fields, layout.actions.controls, plan, plan.settings)
     files: dict[str, list[str]] = {"expert": [], "random": []}
     means = {}
     piece = max(1, PIECE_BYTES // engine.programs.arrival.nbytes)
-    with CheckpointWriter(out) as writer:
+    with CheckpointWriter(target.path) as writer:
         for player, count in {"expert": steps, "random": round(_SHARE_OF_RANDOM * steps)}.items():
             rows, total = _play(engine, source, count, seed, is_random=player == "random"), 0.0
             while part := list(islice(rows, piece)):

@@ -14,10 +14,13 @@ import tomli_w
 from pydantic import Field
 
 from tolman.errors import SettingError
+from tolman.settings.families import check_names
 from tolman.settings.presets import find_preset
+from tolman.settings.schema import Settings
 from tolman.settings.values import NOT_A_LITERAL, Count, Positive, Strict, validate
 
 _LARGEST_FILE = 2**20
+_LOST = {"python": "..."}
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 # tomllib takes time and memory by the square of a dotted key's parts.
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
@@ -56,6 +59,20 @@ class RunConfig(Strict):
         changes = {name: value for name, value in stored if value != getattr(base, name)}
         is_recurrent_by_choice = stored.recurrent and not preset.settings.get("recurrent")
         return changes | ({"recurrent": True} if is_recurrent_by_choice else {})
+
+    @property
+    def loses_env_args(self) -> bool:
+        return _LOST in map(_encode, self.env_args.values())
+
+    def check_describes(self, settings: Settings, path: Path) -> None:
+        """Raises if the config at `path` has been edited to differ from a run's `settings`."""
+        check_names(self.settings, type(settings))
+        for name, value in validate(type(settings), dict(settings) | self.settings):
+            if value != (own := getattr(settings, name)):
+                raise SettingError(
+                    f"{path} has {name}={value}, but a run keeps its settings, and this one has "
+                    f"{own}. Change it back, or start a new run by `tolman train --config`."
+                )
 
     def to_toml(self) -> str:
         arguments = self.model_dump(exclude={"settings", "env_args"}, exclude_none=True)
@@ -109,7 +126,7 @@ def _encode(value: Any) -> Any:
     with suppress(*NOT_A_LITERAL):
         ast.literal_eval(repr(value))
         return {"python": repr(value)}
-    return {"python": "..."}
+    return _LOST
 
 
 def _decode(value: Any) -> Any:

@@ -20,8 +20,8 @@ from tolman.experience import Tensor
 from tolman.machine import free_memory
 from tolman.storage.files import (
     PARTIAL,
+    duplicate,
     explaining,
-    link_atomically,
     make_folder,
     sync_folder,
     write_atomically,
@@ -42,13 +42,12 @@ class Stored(NamedTuple):
     """A file that this process has written or verified, as it was then."""
 
     name: str
-    size: int
-    modified: int
+    identity: tuple[int, int, int]
 
     @staticmethod
     def of(folder: Path, name: str) -> "Stored":
         status = (folder / name).stat()
-        return Stored(name, status.st_size, status.st_mtime_ns)
+        return Stored(name, (status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 @contextmanager
@@ -70,6 +69,7 @@ class CheckpointWriter:
         self._folder = folder
         self._files: set[str] = set()
         self._new: set[str] = set()
+        self.bytes_written = 0
         make_folder(folder)
 
     def __enter__(self) -> "CheckpointWriter":
@@ -89,6 +89,7 @@ class CheckpointWriter:
             self._new.add(name)
         write_atomically(self._folder / name, data)
         self._files.add(name)
+        self.bytes_written += len(data)
         return Stored.of(self._folder, name)
 
     def keep(self, file: Stored) -> bool:
@@ -112,7 +113,7 @@ class CheckpointWriter:
 
 
 def seal(manifest: Mapping[str, Any]) -> bytes:
-    """As a file, with a checksum that does not depend on the file's spacing."""
+    """As a file, with a checksum that does not depend on its spacing or its order."""
     contents = {key: value for key, value in manifest.items() if key != "checksum"}
     sealed = contents | {"checksum": _checksum_of(contents)}
     return json.dumps(sealed, indent=1, allow_nan=False).encode()
@@ -162,7 +163,8 @@ def mirror(source: Path, target: Path) -> None:
     if names and all((source / name).is_file() for name in names):
         make_folder(target)
         for name in names:
-            link_atomically(source / name, target / name)
+            # The encoder stays in `source` too, and no agent could do without it.
+            duplicate(source / name, target / name, may_link=not name.startswith("encoder"))
         sync_folder(target)
         _publish(target, seal(read_manifest(source, None)), names)
 
@@ -185,7 +187,7 @@ def _publish(folder: Path, manifest: bytes, listed: set[str]) -> None:
 
 
 def _checksum_of(contents: Mapping[str, Any]) -> str:
-    return _checksum(json.dumps(contents, separators=(",", ":")).encode())
+    return _checksum(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())
 
 
 def _checksum(data: bytes) -> str:

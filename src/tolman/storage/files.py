@@ -26,19 +26,24 @@ def write_atomically(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def link_atomically(source: Path, path: Path) -> None:
-    """Gives a file a second name, or copies it where the file system has no hard links."""
+def duplicate(source: Path, path: Path, *, may_link: bool) -> None:
+    """Copies a file, unless `path` is such a copy already. A hard link will do if it `may_link`."""
     with explaining("write", path):
-        if path.exists() and path.samefile(source):
-            return
-        partial = _partial(path)
-        try:
-            os.link(source, partial)
-        except OSError:
-            with source.open("rb") as original, _replacing(path) as file:
-                shutil.copyfileobj(original, file)
-        else:
-            partial.replace(path)
+        status = source.stat()
+        with suppress(FileNotFoundError):
+            if ((own := path.stat()).st_size, own.st_mtime_ns) == (
+                status.st_size,
+                status.st_mtime_ns,
+            ):
+                return
+        if may_link:
+            with suppress(OSError):  # not every file system can
+                os.link(source, partial := _partial(path))
+                partial.replace(path)
+                return
+        with source.open("rb") as original, _replacing(path) as file:
+            shutil.copyfileobj(original, file)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def make_folder(folder: Path) -> None:

@@ -49,9 +49,15 @@ class RunFolder:
     def around(path: str | PathLike[str]) -> "RunFolder":
         """The run that `path` is, or is a checkpoint of."""
         own = RunFolder(path)
-        outer = RunFolder(own.path.parent)
-        is_part = own.path in (outer.last, outer.previous, outer.best) and outer.config.is_file()
-        return outer if is_part and not own.config.is_file() else own
+        for place in () if own.config.is_file() else (own.path, own.path.resolve()):
+            outer = RunFolder(place.parent)
+            if place in (outer.last, outer.previous, outer.best) and outer.config.is_file():
+                return outer
+        return own
+
+    @property
+    def holds_checkpoint(self) -> bool:
+        return any((folder / MANIFEST).is_file() for folder in (self.last, self.previous))
 
     def check_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -65,11 +71,12 @@ class RunFolder:
     def check_holds_no_run(self) -> None:
         if (self.path / MANIFEST).is_file():
             read_manifest(self.path)  # an agent may replace an agent, but nothing else
-        if (self.last / MANIFEST).is_file() and self.config.is_file():
-            raise StorageError(f"{self.path} is a run's folder. Save to a folder of its own.")
+        run = RunFolder.around(self.path)
+        if run.holds_checkpoint and run.config.is_file():
+            raise StorageError(f"{run.path} is a run's folder. Save to a folder of its own.")
 
     def check_is_run(self) -> None:
-        if not (self.config.is_file() and self._holds_checkpoint()):
+        if not (self.config.is_file() and self.holds_checkpoint):
             lack = (
                 "has no config.toml with a checkpoint" if self.path.exists() else "does not exist"
             )
@@ -83,7 +90,7 @@ class RunFolder:
             if best:
                 raise StorageError(f"{self.path} is one saved agent; only a run folder has a best.")
             return self.path
-        if not self._holds_checkpoint():
+        if not self.holds_checkpoint:
             reason = "it holds no checkpoint" if self.path.exists() else "it does not exist"
             raise StorageError(f"{self.path} is not a saved agent or a run folder: {reason}.")
         if best and not (self.best / MANIFEST).is_file():
@@ -99,11 +106,15 @@ class RunFolder:
             step = None
             with suppress(StorageError), restoring(self.previous):
                 manifest = read_manifest(self.previous)
-                read_tensors(self.previous, manifest["state"])
+                for name in (name for name in manifest["files"] if not name.startswith("replay")):
+                    read_tensors(self.previous, name)
                 step = int(manifest["steps"])
-            if step is None or checkpoint not in (self.path, self.last):
+            if step is None or checkpoint.resolve() not in (
+                self.path.resolve(),
+                self.last.resolve(),
+            ):
                 raise
-            offer = f"The previous checkpoint, of step {step:,}, is sound. {how}"
+            offer = f"The previous checkpoint, of step {step:,}, has a sound agent. {how}"
             raise StorageError(f"{error} {offer}") from None
 
     @contextmanager
@@ -119,9 +130,6 @@ class RunFolder:
             yield
         finally:
             lock.release()
-
-    def _holds_checkpoint(self) -> bool:
-        return any((folder / MANIFEST).is_file() for folder in (self.last, self.previous))
 
     def _holds_false_start(self) -> bool:
         """A run starts with a checkpoint and then its config, and may be killed between them."""

@@ -3,11 +3,13 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tolman.errors import StorageError
 from tolman.settings.run_config import RunConfig
 from tolman.storage.metrics import read_metrics
 from tolman.storage.run_folder import RunFolder
@@ -69,8 +71,9 @@ class Doctor:
         """One that has read the run so far."""
         folder = RunFolder(path)
         doctor = Doctor(RunConfig.read(folder.config))
-        for line in read_metrics(folder):
-            doctor.add(line)
+        with suppress(StorageError, LookupError, TypeError):  # a damaged line must not stop a run
+            for line in read_metrics(folder):
+                doctor.add(line)
         return doctor
 
     def add(self, line: Mapping[str, Any]) -> None:

@@ -16,6 +16,7 @@ from tolman.storage.run_folder import Progress, RunFolder, read_progress
 
 _FIRST_WAIT, _LONGEST_WAIT = 2.0, 30.0  # seconds between checkpoints, which double
 _LEAST_WAIT_PER_SAVE = 30  # times as long as the last save took, so that saving stays near 3%
+_SLOWEST_DISK = 2e7  # bytes a second; a slower save was held up, as by Ctrl-Z
 
 
 class Keeper:
@@ -65,10 +66,11 @@ class Keeper:
         started, step = time.monotonic(), loops.engine.clock.steps
         progress = progress.model_copy(update={"metrics_bytes": self._log.sync()})
         folder = self._folder
-        saving.save(loops, folder.last, replay=True, run=progress, previous=folder.previous)
+        size = saving.save(loops, folder.last, replay=True, run=progress, previous=folder.previous)
         self._saved_step, now = step, time.monotonic()
         self._wait = min(2 * self._wait, _LONGEST_WAIT)
-        self._due = now + max(self._wait, _LEAST_WAIT_PER_SAVE * (now - started))
+        cost = min(now - started, 1 + size / _SLOWEST_DISK)
+        self._due = now + max(self._wait, _LEAST_WAIT_PER_SAVE * cost)
 
     def save_if_best(self, loops: Loops, score: float) -> None:
         if self._best_score is None or score >= self._best_score:
@@ -77,7 +79,7 @@ class Keeper:
 
 
 def resume_command(path: object, env: object, own: list[str], cluster: str | None) -> str:
-    """For the shell, unless Python must supply the `own` modules, or an `env` that is no name.
+    """For the shell, unless Python must supply the arguments `own`, or an `env` that is no name.
 
     `env` is None where the run's config is enough.
     """

@@ -102,9 +102,9 @@ def resume(
     _check_callback(callback)
     run = RunFolder.around(folder)
     run.check_is_run()
-    if (given := RunFolder(folder).path) == run.best:
-        raise StorageError(f"A run cannot go back to {given}. Use train(env, agent=load(...)).")
-    checkpoint = run.previous if given == run.previous else run.last
+    if (given := RunFolder(folder).path.resolve()) == run.best.resolve():
+        raise StorageError(f"A run cannot go back to {run.best}. Use train(env, agent=load(...)).")
+    checkpoint = run.previous if given == run.previous.resolve() else run.last
     with run.locked():
         config = RunConfig.read(run.config)
         placement = Placement.of((config.workers or 0) if workers is None else workers, cluster)
@@ -114,6 +114,7 @@ def resume(
             with run.offering_previous(checkpoint, offer):
                 progress = read_progress(checkpoint)
                 agent = _reopen(checkpoint, checkpoint == run.previous, network, encoder)
+            config.check_describes(agent.settings, run.config)
             _move_into(agent, source)
             if total < agent.steps:
                 raise SettingError(
@@ -182,6 +183,7 @@ def _check_callback(callback: object) -> None:
 def _how_to_resume(path: Path, config: RunConfig, env: Any, cluster: str | None) -> str:
     is_in_config = isinstance(env, str) and env == config.env and not names_code(env)
     own = [name for name in ("network", "encoder") if config.settings.get(name) == "custom"]
+    own += ["env"] * config.loses_env_args
     return resume_command(path, None if is_in_config else env, own, cluster)
 
 

@@ -58,6 +58,7 @@ class Supervisor:
         progress = progress or Progress()
         self._episodes, self._started = progress.episodes, time.monotonic() - progress.seconds
         self._signals, self._stopping = Signals(), False
+        self._is_calling_back = False
 
     def run(self, placement: Placement, open_keeper: Callable[[], None] = lambda: None) -> None:
         """`open_keeper` is called once nothing is left that could refuse the run."""
@@ -85,14 +86,18 @@ class Supervisor:
         try:
             self._supervise(loop)
         except Exception as error:
-            # After bad numbers or a failed write, the checkpoint on disk is the better one.
-            is_sound = isinstance(error, ClusterError) or not isinstance(error, TolmanError)
-            if not (is_sound and self._signals.received):  # which may have ended a simulator too
-                if is_sound and not isinstance(loop, CompiledLoop):  # whose clock runs ahead
-                    with suppress(Exception):
-                        self._finish()
+            if not self._is_sound_after(error, loop):
+                raise
+            if not self._signals.received:  # else that has probably ended a simulator too
+                with suppress(Exception):
+                    self._finish()
                 raise
         self._finish()
+
+    def _is_sound_after(self, error: Exception, loop: Loop) -> bool:
+        """Not after bad numbers or a failed write; nor a compiled loop, whose clock runs ahead."""
+        is_from_outside = isinstance(error, ClusterError) or not isinstance(error, TolmanError)
+        return self._is_calling_back or (is_from_outside and not isinstance(loop, CompiledLoop))
 
     def _supervise(self, loop: Loop) -> None:
         clock, settings = self._engine.clock, self._engine.settings
@@ -151,8 +156,9 @@ class Supervisor:
             self._keeper.write(record)
         if self._callback is not None:
             kind, step = record["kind"], record["step"]
+            self._is_calling_back = True
             self._callback(Event(kind, step, self._total, record, self._agent, self._stop))
-            self._agent.learning = False
+            self._is_calling_back = self._agent.learning = False
 
     def _stop(self) -> None:
         self._stopping = True

@@ -26,6 +26,7 @@ class Session:
         self._home = home
         self._served: Served | None = None
         self._is_kept = True
+        self._has_gone_back = False  # to the home's previous checkpoint, which must then stay
         self.has_quit = False
 
     @property
@@ -49,8 +50,9 @@ class Session:
         if self._home is not None and not self._is_kept:
             home = RunFolder(self._home)
             home.check_holds_no_run()
-            saving.save(self.served.agent._loops, home.path, replay=True, previous=home.previous)
-            self._is_kept = True
+            previous = None if self._has_gone_back else home.previous
+            saving.save(self.served.agent._loops, home.path, replay=True, previous=previous)
+            self._is_kept, self._has_gone_back = True, False
 
     def _perform(self, op: str, request: messages.Fields) -> Reply:
         reply: Reply = {}
@@ -104,8 +106,10 @@ class Session:
 
     def _load(self, request: Storage) -> Reply:
         folder = self._folder(request)
-        is_home = self._home is not None and self._home.resolve() == folder.resolve()
-        if self._served is None and self._earlier() and not is_home:
+        home = None if self._home is None else RunFolder(self._home.resolve())
+        is_home = home is not None and folder.resolve() == home.path
+        is_previous = home is not None and folder.resolve() == home.previous
+        if self._served is None and self._earlier() and not (is_home or is_previous):
             raise RequestError(
                 f"{self._home} holds an agent, which the one from {folder} would overwrite. Go on "
                 "from it by 'load' without a path, or serve another folder.",
@@ -120,7 +124,7 @@ class Session:
         served = Served(load(folder, replay=request.replay))
         if self._served is not None:
             _check_same(_spaces(self._served.agent), served.agent, folder, "Start another server.")
-        self._served = served
+        self._served, self._has_gone_back = served, is_previous
         return self._status()
 
     def _status(self) -> Reply:
@@ -130,7 +134,8 @@ class Session:
 
     def _earlier(self) -> Path | None:
         """The home, if it holds an agent."""
-        return self._home if self._home and (self._home / MANIFEST).exists() else None
+        places = () if self._home is None else (self._home, RunFolder(self._home).previous)
+        return self._home if any((place / MANIFEST).exists() for place in places) else None
 
     def _folder(self, request: Storage) -> Path:
         if request.path is not None:
