@@ -188,6 +188,19 @@ def test_the_weights_that_a_manifest_names_are_not_fetched_again(saved):
     np.testing.assert_array_equal(tolman.load(saved).values([1]), values)
 
 
+def test_a_log_that_is_a_link_is_neither_cut_nor_read_for_ever(run, tmp_path):
+    tolman.train(Noise, out="run", **plain(steps=8))
+    (other := tmp_path / "other").touch()
+    os.truncate(other, 2**40)
+    (tmp_path / "run/metrics.jsonl").unlink()
+    (tmp_path / "run/metrics.jsonl").symlink_to(other)
+    with pytest.raises(tolman.StorageError, match="is a link"):
+        tolman.resume("run", env=Noise, steps=16)
+    assert "too long" in run("report", "run", status=2)
+    assert other.stat().st_size == 2**40
+    other.unlink()
+
+
 def test_a_newer_format_is_refused_by_name(saved):
     forge(saved, format_version=2, algorithm="one of the future")
     with pytest.raises(tolman.StorageError, match=r"format version 2, .* Upgrade Tolman"):

@@ -30,12 +30,9 @@ def duplicate(source: Path, path: Path, *, may_link: bool) -> None:
     """Copies a file, unless `path` is such a copy already. A hard link will do if it `may_link`."""
     with explaining("write", path):
         status = source.stat()
-        with suppress(FileNotFoundError):
-            if ((own := path.stat()).st_size, own.st_mtime_ns) == (
-                status.st_size,
-                status.st_mtime_ns,
-            ):
-                return
+        own = path.stat() if path.exists() else None
+        if own and (own.st_size, own.st_mtime_ns) == (status.st_size, status.st_mtime_ns):
+            return
         if may_link:
             with suppress(OSError):  # not every file system can
                 os.link(source, partial := _partial(path))

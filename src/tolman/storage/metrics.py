@@ -17,7 +17,7 @@ from tolman.storage.files import explaining, sync_folder
 from tolman.storage.run_folder import RunFolder
 
 _BINS = 20
-_CHUNK = 2**16
+_CHUNK, _LONGEST_LINE = 2**16, 2**27  # bytes
 
 
 def histogram(values: Tensor) -> dict[str, Any]:
@@ -33,6 +33,8 @@ class MetricsLog:
     def __init__(self, folder: RunFolder, step: int, size: int) -> None:
         """Goes on from `step`, when the log had `size` bytes; what came later is dropped."""
         self._path = folder.metrics
+        if self._path.is_symlink():  # in a stranger's run it could lead to any file
+            raise StorageError(f"{self._path} is a link. Put a copy of the file in its place.")
         with explaining("write", self._path):
             self._lines = self._path.open("a+b", buffering=0)
             self._size = self._end_of_line_before(size)
@@ -116,7 +118,9 @@ def _histogram_proto(bins: Mapping[str, Any]) -> Any:
 def read_metrics(folder: RunFolder) -> Iterator[dict[str, Any]]:
     """The lines so far. A run in progress may be in the middle of its last."""
     with explaining("read", folder.metrics), folder.metrics.open("rb") as file:
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+            if len(line) == _LONGEST_LINE:
+                raise StorageError(f"Line {number} of {folder.metrics} is too long to be one.")
             if line.endswith(b"\n") and line.strip():
                 try:
                     record = json.loads(line)
