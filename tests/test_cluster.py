@@ -21,6 +21,7 @@ def own_folder(tmp_path, monkeypatch):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "Use `make test-cluster`."
     monkeypatch.chdir(tmp_path)
     write_own_env(tmp_path)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
 
 
 @pytest.fixture
