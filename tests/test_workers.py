@@ -1,9 +1,11 @@
 """Workers and their learner, in one process and without Ray."""
 
 import pickle
+import signal
 import sys
 import types
 from collections import Counter as Tally
+from contextlib import suppress
 from dataclasses import replace
 
 import gymnasium
@@ -15,7 +17,7 @@ from team_probes import SMALL, Shifts
 
 import tolman
 from tolman.envs.source import Source
-from tolman.training.distributed import user_files
+from tolman.training.distributed import cluster, user_files
 from tolman.training.distributed.coordinator import Coordinator
 from tolman.training.distributed.worker import Worker
 from tolman.training.statistics import Episodes
@@ -203,3 +205,10 @@ def test_a_missing_ray_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(tolman.ClusterError, match=r"tolman\[ray\]"):
         tolman.train(Counter, workers=1, **plain())
+
+
+def test_a_ctrl_c_that_is_swallowed_while_ray_starts_still_stops_the_run():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), cluster._heeding_signals(), suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler

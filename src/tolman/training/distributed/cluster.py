@@ -22,6 +22,7 @@ import psutil
 from tolman.errors import ClusterError, SettingError
 from tolman.machine import free_memory
 from tolman.settings.values import read_count
+from tolman.signals import Signals
 from tolman.training.distributed import user_files
 
 _WORKER_BYTES = 250 * 10**6  # the least that a process with JAX and Ray takes
@@ -121,7 +122,7 @@ def _private(workers: int) -> Iterator[Any]:
         stack.callback(forget_token)
         with (
             _variables(HOME=str(home)),
-            _keeping_handlers(),
+            _heeding_signals(),
             _shut_down_by(stack, ray),
             warnings.catch_warnings(),
         ):
@@ -220,14 +221,16 @@ def _shut_down_by(stack: ExitStack, ray: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _keeping_handlers() -> Iterator[None]:
-    """`ray.init` takes over SIGTERM, for good."""
-    handler = signal.getsignal(signal.SIGTERM)
+def _heeding_signals() -> Iterator[None]:
+    """`ray.init` takes over SIGTERM for good, and forks: a fork's hooks swallow any exception."""
+    handler, signals = signal.getsignal(signal.SIGTERM), Signals()
     try:
-        yield
+        with signals.deferred(), signals.at_once():
+            yield
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
+        signals.obey()
 
 
 @contextmanager
