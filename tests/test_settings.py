@@ -84,6 +84,7 @@ def test_a_rollout_grows_to_hold_its_returns():
         (TWO, {"preset": "td3"}, "continuous.*Use 'dqn'"),
         (DIAL, {"preset": "rainbow"}, "Discrete.*Use 'td3'"),
         (DIAL, {"preset": "td3", "recurrent": True}, "no recurrent form"),
+        (TWO, {"actions": 1e41}, r"actions=1e\+41 .* less than"),
         (DIAL, {"actions": [0]}, "needs a Discrete space"),
         (TWO, {"preset": "ppo", "double": True}, "of Q-learning, not of policy gradients"),
         (TWO, {"preset": "ppo", "epoch": 3}, "Did you mean 'epochs'"),

@@ -62,7 +62,7 @@ class Settings(Strict):
     action_repeat: Size = Field(
         1, description="Hold each action for this many steps, and sum their rewards."
     )
-    actions: Several[Integer] = Field(
+    actions: Several[Annotated[Integer, Field(ge=-(2**63), lt=2**63)]] = Field(
         (), description="Use only these actions of a Discrete space; empty for all."
     )
 
