@@ -55,10 +55,6 @@ class RunFolder:
                 return outer
         return own
 
-    @property
-    def holds_checkpoint(self) -> bool:
-        return any((folder / MANIFEST).is_file() for folder in (self.last, self.previous))
-
     def check_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise StorageError(f"{self.path} is a file. Choose a new folder for the run.")
@@ -71,12 +67,11 @@ class RunFolder:
     def check_holds_no_run(self) -> None:
         if (self.path / MANIFEST).is_file():
             read_manifest(self.path)  # an agent may replace an agent, but nothing else
-        run = RunFolder.around(self.path)
-        if run.holds_checkpoint and run.config.is_file():
+        if (run := RunFolder.around(self.path))._is_run():
             raise StorageError(f"{run.path} is a run's folder. Save to a folder of its own.")
 
     def check_is_run(self) -> None:
-        if not (self.config.is_file() and self.holds_checkpoint):
+        if not self._is_run():
             lack = (
                 "has no config.toml with a checkpoint" if self.path.exists() else "does not exist"
             )
@@ -90,7 +85,7 @@ class RunFolder:
             if best:
                 raise StorageError(f"{self.path} is one saved agent; only a run folder has a best.")
             return self.path
-        if not self.holds_checkpoint:
+        if not self._holds_checkpoint():
             reason = "it holds no checkpoint" if self.path.exists() else "it does not exist"
             raise StorageError(f"{self.path} is not a saved agent or a run folder: {reason}.")
         if best and not (self.best / MANIFEST).is_file():
@@ -103,16 +98,15 @@ class RunFolder:
         try:
             yield
         except DamageError as error:
+            if checkpoint.resolve() not in (self.path.resolve(), self.last.resolve()):
+                raise
             step = None
             with suppress(StorageError), restoring(self.previous):
                 manifest = read_manifest(self.previous)
                 for name in (name for name in manifest["files"] if not name.startswith("replay")):
                     read_tensors(self.previous, name)
                 step = int(manifest["steps"])
-            if step is None or checkpoint.resolve() not in (
-                self.path.resolve(),
-                self.last.resolve(),
-            ):
+            if step is None:
                 raise
             offer = f"The previous checkpoint, of step {step:,}, has a sound agent. {how}"
             raise StorageError(f"{error} {offer}") from None
@@ -130,6 +124,12 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def _holds_checkpoint(self) -> bool:
+        return any((folder / MANIFEST).is_file() for folder in (self.last, self.previous))
+
+    def _is_run(self) -> bool:
+        return self.config.is_file() and self._holds_checkpoint()
 
     def _holds_false_start(self) -> bool:
         """A run starts with a checkpoint and then its config, and may be killed between them."""
