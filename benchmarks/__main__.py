@@ -4,6 +4,7 @@ import argparse
 import json
 
 from benchmarks import report
+from benchmarks.processes import RESULTS
 from benchmarks.sections import SECTIONS
 from tolman.machine import usable_cores
 
@@ -18,8 +19,8 @@ cores = usable_cores()
 for name in arguments.sections or SECTIONS:
     if name != "report":
         result = SECTIONS[name](arguments.peers) | {"cores": cores}
-        (report.RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
-if missing := [name for name in SECTIONS if not (report.RESULTS / f"{name}.json").exists()]:
+        (RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
+if missing := [name for name in SECTIONS if not (RESULTS / f"{name}.json").exists()]:
     print(f"The docs stay as they are until these have run too: {', '.join(missing)}.")
 else:
     report.write()

@@ -2,23 +2,29 @@
 
     python -m benchmarks.gpu [PEERS_PYTHON]
 
-The peers' environment needs a CUDA build of PyTorch for SB3 to use the GPU too.
+The peers' environment needs a CUDA build of PyTorch for SB3 to use the GPU too. The results go to
+`benchmarks/results/gpu.json`, as each one comes.
 """
 
+import json
 import os
 import sys
+import tempfile
 import time
+from collections.abc import Iterator
 from typing import Any
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the timed processes need room
 
 import jax
 import numpy as np
 
 import tolman
 from benchmarks.cases import tolman_arguments
-from benchmarks.processes import run_peer, run_tolman
+from benchmarks.processes import RESULTS, Result, run_peer, run_tolman
 from benchmarks.sections import NO_STICKY, SB3
+from tolman.machine import usable_cores
+
+_CHECKED = [("CartPole-v1", "dqn"), ("CartPole-v1", "rainbow"), ("ALE/Pong-v5", "atari-fast")]
+_SEEDS, _STEPS = 32, 50_000
 
 
 def disagreement(device: Any, env: str, **settings: Any) -> float:
@@ -39,31 +45,54 @@ def disagreement(device: Any, env: str, **settings: Any) -> float:
     return float(np.linalg.norm(changes[1] - changes[0]) / np.linalg.norm(changes[0]))
 
 
-def check(device: Any) -> None:
-    for env, preset in [("CartPole-v1", "dqn"), ("CartPole-v1", "rainbow"), ("ALE/Pong-v5", None)]:
+def check(device: Any) -> dict[str, float]:
+    differences = {}
+    for env, preset in _CHECKED:
         # Uniform replay, because a rounding error in a priority changes which rows are drawn.
-        difference = disagreement(device, env, preset=preset, prioritized=False)
-        print(f"{env}, {preset or 'default'}: the devices differ by {difference:.1e}")
-        if not difference < 1e-2:
-            sys.exit("The GPU's updates differ from the CPU's.")
+        differences[preset] = disagreement(device, env, preset=preset, prioritized=False)
+        print(f"{env}, {preset}: the devices differ by {differences[preset]:.1e}", flush=True)
+    if not all(difference < 1e-2 for difference in differences.values()):
+        sys.exit("The GPU's updates differ from the CPU's.")
+    return differences
 
 
-def benchmark(peers: str) -> None:
-    threads = os.cpu_count() or 1
+def cold_and_warm(arguments: list[str], **environment: str) -> Result:
+    with tempfile.TemporaryDirectory() as cache:
+        return {
+            key: run_tolman(arguments, 0, cache=cache, **environment) for key in ("cold", "warm")
+        }
+
+
+def many_seeds() -> Result:
+    started = time.time()
+    tolman.train_seeds("tolman/CartPole-v0", seeds=range(_SEEDS), steps=_STEPS)
+    return {"seconds": time.time() - started}
+
+
+def timings(peers: str) -> Iterator[tuple[str, Result]]:
+    yield "pong", run_tolman(["ALE/Pong-v5", *NO_STICKY], 0, episodes=10)
     for case, ours in [
         ("nature", tolman_arguments("nature")),
         ("zoo", ["tolman/CartPole-v0", *tolman_arguments("zoo")[1:]]),
     ]:
-        ratio = run_peer(peers, SB3, case, 0, threads)["seconds"] / run_tolman(ours, 0)["seconds"]
-        print(f"{ours[0]}, the same settings: {ratio:.1f}× SB3")
-    run_tolman(["ALE/Pong-v5", *NO_STICKY], 0, episodes=30)
-    started = time.time()
-    tolman.train_seeds("tolman/CartPole-v0", seeds=range(32), steps=50_000)
-    print(f"32 seeds of tolman/CartPole-v0 at once: {time.time() - started:.1f} s")
+        yield case, cold_and_warm(ours) | {SB3: run_peer(peers, SB3, case, 0, 1)}
+    default = ["CartPole-v1", "--steps", str(_STEPS)]
+    yield "cartpole", run_tolman(default, 0)
+    yield "cartpole_cpu", run_tolman(default, 0, JAX_PLATFORMS="cpu")
+    yield "seeds", many_seeds()
+
+
+def main(peers: str = ".venv-peers/bin/python") -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the timed processes need room
+    if jax.default_backend() == "cpu":
+        sys.exit('JAX sees no GPU. Install the extra: pip install ".[cuda]"')
+    device = jax.devices()[0]
+    result: Result = {"device": device.device_kind, "cores": usable_cores(), "jax": jax.__version__}
+    result["differences"] = check(device)
+    for name, timing in timings(peers):
+        result[name] = timing
+        (RESULTS / "gpu.json").write_text(json.dumps(result) + "\n")
 
 
 if __name__ == "__main__":
-    if jax.default_backend() == "cpu":
-        sys.exit('JAX sees no GPU. Install the extra: pip install ".[cuda]"')
-    check(jax.devices()[0])
-    benchmark(sys.argv[1] if len(sys.argv) > 1 else ".venv-peers/bin/python")
+    main(*sys.argv[1:])

@@ -12,6 +12,7 @@ from typing import Any
 from benchmarks.cases import PEER
 
 ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "benchmarks" / "results"
 Result = dict[str, Any]
 
 
@@ -24,13 +25,18 @@ def output_of(*command: object, **environment: str) -> str:
 
 
 def run_tolman(
-    arguments: list[str], seed: int, *, episodes: int = 0, cache: str | None = None
+    arguments: list[str],
+    seed: int,
+    *,
+    episodes: int = 0,
+    cache: str | None = None,
+    **environment: str,
 ) -> Result:
     """`tolman train`, then, untimed, `tolman eval`. Without a `cache` folder it starts cold."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "run")
         tolman = (sys.executable, "-m", "tolman")
-        environment = {"JAX_COMPILATION_CACHE_DIR": cache or scratch}
+        environment["JAX_COMPILATION_CACHE_DIR"] = cache or scratch
         started = time.time()
         output_of(*tolman, "train", *arguments, "--seed", seed, "--out", folder, **environment)
         result: Result = {"seed": seed, "seconds": time.time() - started}

@@ -9,12 +9,11 @@ from statistics import median
 
 from benchmarks import curves, distributed, endurance, faults, imitating, serving, trading
 from benchmarks.learning import TASKS, short
-from benchmarks.processes import ROOT, Result
+from benchmarks.processes import RESULTS, ROOT, Result
 from benchmarks.sections import SB3, SBX
 from benchmarks.systems import GREEDY, SYSTEMS
 from benchmarks.teams import CONTESTS
 
-RESULTS = ROOT / "benchmarks" / "results"
 PAGE, PRESETS = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "presets.md"
 ATARI = {
     "pong": "Pong",
