@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tolman.cli.app import main
+from tolman.storage import pace
 from tolman.storage.checkpoint import MANIFEST, read_manifest
 from tolman.training import keeper
 
@@ -30,7 +31,7 @@ _PATIENCE = 120  # seconds
 
 def _command(words: list[str], pipe: Connection) -> None:
     """The command, but saving as often as it can, and telling when it does."""
-    keeper._FIRST_WAIT, keeper._LONGEST_WAIT, keeper._LEAST_WAIT_PER_SAVE = 0, 0, 0
+    pace._FIRST_WAIT, pace._LONGEST_WAIT, pace._LEAST_WAIT_PER_SAVE = 0, 0, 0
 
     def telling(name: str) -> None:
         method = getattr(keeper.Keeper, name)

@@ -21,6 +21,7 @@ import tolman
 from tolman import process
 from tolman.agent import loading, saving
 from tolman.memory import pieces
+from tolman.storage import pace
 from tolman.storage.metrics import MetricsLog
 from tolman.storage.run_folder import RunFolder
 from tolman.training import keeper
@@ -389,7 +390,7 @@ def test_a_best_that_is_newer_than_the_last_checkpoint_is_kept(tmp_path):
 
 @pytest.mark.parametrize(
     ("cost", "size", "waits"),
-    [(0, 0, [2, 4, 8, 16, 30, 30]), (10, 1e9, [2, 300, 300]), (3600, 0, [2, 30, 30])],
+    [(0, 1, [2, 4, 8, 16, 30, 30]), (10, 1e9, [2, 300, 300]), (3600, 1, [2, 31, 31])],
     ids=["small", "large", "held up"],
 )
 def test_saves_come_early_and_often_unless_they_are_large(tmp_path, monkeypatch, cost, size, waits):
@@ -399,7 +400,8 @@ def test_saves_come_early_and_often_unless_they_are_large(tmp_path, monkeypatch,
         clock.now += cost
         return size
 
-    monkeypatch.setattr(keeper, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    for module in (keeper, pace):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(saving, "save", save)
     kept = keeper.Keeper(RunFolder(tmp_path), keeper.RunConfig(), "")
     loops = tolman.Agent(LINE, TWO, **plain())._loops

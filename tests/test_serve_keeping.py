@@ -27,8 +27,14 @@ from serve_probes import (
 
 import tolman
 from tolman.agent import saving
+from tolman.storage import pace
 from tolman.tools.serve import server
 from tolman.tools.serve.session import Session
+
+
+@pytest.fixture(autouse=True)
+def no_periodic_saves(monkeypatch):
+    monkeypatch.setattr(pace, "_FIRST_WAIT", 3600)
 
 
 def test_a_diverged_agent_is_reported_and_not_kept(tmp_path):
@@ -126,9 +132,10 @@ def test_it_saves_while_the_client_is_silent(tmp_path, monkeypatch):
     saved, save, found = threading.Event(), saving.save, []
 
     def noted(loops, path, **options):
-        save(loops, path, **options)
+        size = save(loops, path, **options)
         if loops.engine.clock.steps:
             saved.set()
+        return size
 
     class Pausing(io.BytesIO):
         def readline(self, size):
@@ -136,10 +143,19 @@ def test_it_saves_while_the_client_is_silent(tmp_path, monkeypatch):
                 found.append(tolman.load(tmp_path).steps)
             return text
 
-    monkeypatch.setattr(server, "_SAVE_SECONDS", 0.01)
+    monkeypatch.setattr(pace, "_FIRST_WAIT", 0.01)
     monkeypatch.setattr(saving, "save", noted)
     server.serve(Pausing(b"".join(map(line, [DECLARE, ACT, OBSERVE]))), io.BytesIO(), tmp_path)
     assert found == [1]
+
+
+def test_an_idle_server_stays_ready_to_save_and_a_failing_one_slows_down():
+    timing = pace.Pace()
+    timing.measure(Session().keep)
+    assert timing.wait == 3600
+    with pytest.raises(tolman.StorageError):
+        timing.measure(declared(Path(__file__, "home")).keep)
+    assert timing.wait == 30
 
 
 def test_a_signal_waits_for_the_request_in_hand(tmp_path, monkeypatch):

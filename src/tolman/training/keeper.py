@@ -12,11 +12,8 @@ from tolman.errors import StorageError
 from tolman.settings.run_config import RunConfig
 from tolman.storage.files import write_atomically
 from tolman.storage.metrics import MetricsLog
+from tolman.storage.pace import Pace
 from tolman.storage.run_folder import Progress, RunFolder, read_progress
-
-_FIRST_WAIT, _LONGEST_WAIT = 2.0, 30.0  # seconds between checkpoints, which double
-_LEAST_WAIT_PER_SAVE = 30  # times as long as the last save took, so that saving stays near 3%
-_SLOWEST_DISK = 2e7  # bytes a second; a slower save was held up, as by Ctrl-Z
 
 
 class Keeper:
@@ -26,7 +23,7 @@ class Keeper:
         self._log: MetricsLog | None = None
         self._saved_step: int | None = None  # that of a sound checkpoint in `last`
         self._best_score: float | None = None
-        self._wait, self._due = _FIRST_WAIT, 0.0
+        self._pace, self._due = Pace(), 0.0
 
     def open(self, loops: Loops, progress: Progress, *, is_last: bool) -> None:
         """`is_last` if `loops` and `progress` were read from the last checkpoint.
@@ -41,7 +38,7 @@ class Keeper:
         self._log = MetricsLog(folder, step, progress.metrics_bytes)
         with suppress(StorageError):
             self._best_score = read_progress(folder.best).score
-        self._due = time.monotonic() + self._wait
+        self._due = time.monotonic() + self._pace.wait
 
     def close(self) -> None:
         if self._log is not None:
@@ -62,15 +59,15 @@ class Keeper:
         self._log.write(record)
 
     def save(self, loops: Loops, progress: Progress) -> None:
-        assert self._log is not None
-        started, step = time.monotonic(), loops.engine.clock.steps
-        progress = progress.model_copy(update={"metrics_bytes": self._log.sync()})
-        folder = self._folder
-        size = saving.save(loops, folder.last, replay=True, run=progress, previous=folder.previous)
-        self._saved_step, now = step, time.monotonic()
-        self._wait = min(2 * self._wait, _LONGEST_WAIT)
-        cost = min(now - started, 1 + size / _SLOWEST_DISK)
-        self._due = now + max(self._wait, _LEAST_WAIT_PER_SAVE * cost)
+        def save() -> int:
+            assert self._log is not None
+            run = progress.model_copy(update={"metrics_bytes": self._log.sync()})
+            last, previous = self._folder.last, self._folder.previous
+            return saving.save(loops, last, replay=True, run=run, previous=previous)
+
+        self._pace.measure(save)
+        self._saved_step = loops.engine.clock.steps
+        self._due = time.monotonic() + self._pace.wait
 
     def save_if_best(self, loops: Loops, score: float) -> None:
         if self._best_score is None or score >= self._best_score:

@@ -12,11 +12,10 @@ from typing import BinaryIO
 from tolman.errors import TolmanError
 from tolman.signals import Signals
 from tolman.storage.files import explaining
+from tolman.storage.pace import Pace
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.serve.session import Session
 from tolman.tools.serve.streams import lines_of
-
-_SAVE_SECONDS = 30.0
 
 
 def serve(requests: BinaryIO, replies: BinaryIO, folder: Path | None) -> int:
@@ -57,13 +56,13 @@ def _claimed(folder: Path) -> Iterator[Path]:
 @contextmanager
 def _keeping(session: Session, turn: threading.Lock) -> Iterator[None]:
     """Saves between requests, from a thread, so that it happens when the client is silent too."""
-    over = threading.Event()
+    over, pace = threading.Event(), Pace()
 
     def keep() -> None:
-        while not over.wait(_SAVE_SECONDS):
+        while not over.wait(pace.wait):
             try:
                 with turn:
-                    session.keep()
+                    pace.measure(session.keep)
             except TolmanError as error:
                 logging.getLogger(__name__).warning("The agent was not saved. %s", error)
 

@@ -45,14 +45,16 @@ class Session:
             message = str(error) if isinstance(error, TolmanError | OSError) else repr(error)
             return {"ok": False, "error": kind, "message": message[:_LONGEST_MESSAGE]}
 
-    def keep(self) -> None:
-        """Saves the agent to its home, if it has one and has changed."""
-        if self._home is not None and not self._is_kept:
-            home = RunFolder(self._home)
-            home.check_holds_no_run()
-            previous = None if self._has_gone_back else home.previous
-            saving.save(self.served.agent._loops, home.path, replay=True, previous=previous)
-            self._is_kept, self._has_gone_back = True, False
+    def keep(self) -> int:
+        """Saves the agent to its home, if it has one and has changed. Gives the bytes written."""
+        if self._home is None or self._is_kept:
+            return 0
+        home = RunFolder(self._home)
+        home.check_holds_no_run()
+        previous = None if self._has_gone_back else home.previous
+        size = saving.save(self.served.agent._loops, home.path, replay=True, previous=previous)
+        self._is_kept, self._has_gone_back = True, False
+        return size
 
     def _perform(self, op: str, request: messages.Fields) -> Reply:
         reply: Reply = {}
