@@ -67,6 +67,11 @@ def test_seeds_are_grouped_and_real_returns_are_discounted(runs):
     assert set(groups[0].runs[0].column("episode", "discounted_return")) == {1 + 2 / 2 + 3 / 4}
 
 
+def test_a_checkpoint_stands_for_its_run(runs):
+    (group,) = read_groups([runs / "a" / "previous", runs / "a" / "last"])
+    assert [run.name for run in group.runs] == [str(runs / "a")]
+
+
 @pytest.mark.parametrize("kept", [0, 0.5])
 def test_a_run_in_progress(run, runs, kept):
     metrics = Path(shutil.copytree(runs / "a", "going"), "metrics.jsonl")

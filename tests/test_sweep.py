@@ -1,11 +1,14 @@
 import json
 import os
+import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import tolman
 from tolman.settings.run_config import RunConfig
+from tolman.tools.sweep import running
 from tolman.tools.sweep.plan import Plan, read_grid
 from tolman.tools.sweep.results import Result, table
 
@@ -88,3 +91,17 @@ def test_the_interval_is_students():
     assert "1, 2, 3, failed" in table([wide, near])
     assert "do not tell" in table([wide, near])
     assert "do not tell" not in table([Result({}, [9, 9.1]), near])
+
+
+def test_a_ctrl_c_that_is_swallowed_at_the_start_still_stops_a_sweep(run, monkeypatch):
+    def swallowing(_):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(running, "_check_variants", swallowing)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert "To go on" in run("sweep", "CartPole-v1", *QUICK, "--out", "s", status=130)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert not list(Path("s").glob("**/output.txt"))

@@ -38,11 +38,16 @@ class Signals:
         """Raises `Interrupted` when a signal comes, or has come earlier."""
         try:
             self._is_prompt = True
-            if self.received and even_if_earlier:
-                raise Interrupted
+            if even_if_earlier:
+                self.check()
             yield
         finally:
             self._is_prompt = False
+
+    def check(self) -> None:
+        """Raises `Interrupted` if a signal has come. A fork's hooks can swallow the first raise."""
+        if self.received:
+            raise Interrupted
 
     def obey(self) -> None:
         """Ends the program as the signal that came would have, but lets it clean up."""

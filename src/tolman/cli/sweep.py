@@ -69,8 +69,7 @@ def sweep(
         plan = Plan(base, read_grid(grid or []), seeds, episodes, folder)
         again = shlex.join(["tolman", *sys.argv[1:], *([] if out else ["--out", str(folder)])])
         try:
-            with signals.at_once():
-                running.run_sweep(plan, jobs, Placement.of(workers, cluster), report)
+            running.run_sweep(plan, jobs, Placement.of(workers, cluster), report, signals)
         except KeyboardInterrupt:
             print(f"Stopped. To go on: {again}", file=sys.stderr)
             signals.obey()

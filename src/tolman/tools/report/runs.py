@@ -89,7 +89,7 @@ def differing(groups: Sequence[Group]) -> list[str]:
 
 
 def _runs_in(path: Path) -> Iterator[RunFolder]:
-    path, found = path.expanduser(), False
+    path, found = RunFolder.around(path).path, False
     for folder, below, _ in os.walk(path):
         below[:] = sorted(name for name in below if not name.startswith("."))
         run = RunFolder(folder)

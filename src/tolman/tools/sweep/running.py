@@ -18,6 +18,7 @@ from tolman.agent.blueprint import for_source
 from tolman.envs.source import Source
 from tolman.errors import SettingError, TolmanError
 from tolman.machine import usable_cores
+from tolman.signals import Signals
 from tolman.storage.files import explaining
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep import trial as one
@@ -31,13 +32,18 @@ Runner = Callable[[Trial, threading.Event], str | None]
 
 
 def run_sweep(
-    plan: Plan, jobs: int | None, placement: Placement, report: Callable[[Trial, str | None], None]
+    plan: Plan,
+    jobs: int | None,
+    placement: Placement,
+    report: Callable[[Trial, str | None], None],
+    signals: Signals,
 ) -> None:
     """`report` is given each trial as it ends, and the cause if it failed."""
     if jobs is not None and placement:
         raise SettingError("--jobs is for local processes. On Ray, --workers says how many run.")
-    _check_variants(plan)
-    with RunFolder(plan.folder).locked(), ExitStack() as stack:
+    with signals.at_once(), ExitStack() as stack:
+        _check_variants(plan)
+        stack.enter_context(RunFolder(plan.folder).locked())
         plan.claim_folder()
         by_seed = zip(*map(plan.trials, plan.variants), strict=True)
         waiting = [trial for trials in by_seed for trial in trials if trial.score is None]
@@ -54,6 +60,7 @@ def run_sweep(
             cores = usable_cores()
             jobs = min(jobs or cores, len(waiting))
             runner = partial(one.run, threads=1 if 2 * jobs > cores else None)
+        signals.check()
         pool, stop = ThreadPoolExecutor(jobs), threading.Event()
         try:
             running = {pool.submit(runner, trial, stop): trial for trial in waiting}
