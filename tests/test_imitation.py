@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 from probes import TWO, network_of, plain, stored_rows
 
 import tolman
-from tolman.envs.source import Source
 from tolman.imitation.fitting import area_under_curve, fit_predictor
 from tolman.imitation.recording import record
 
@@ -116,8 +115,7 @@ def made(tmp_path_factory):
     network_of(expert, learner, "q").head.bias[:] = 0, 1
     expert._engine.set_learner(learner)
     expert.save(folder / "expert")
-    with Source(Corridor) as source:
-        record(folder / "expert", source, folder / "recording", 300, 0)
+    record(folder / "expert", Corridor, {}, folder / "recording", 300, 0)
     return folder, fit_predictor(folder / "recording", folder / "predictor", 16, 300, 0)
 
 

@@ -201,6 +201,22 @@ def test_a_log_that_is_a_link_is_neither_cut_nor_read_for_ever(run, tmp_path):
     other.unlink()
 
 
+@pytest.mark.parametrize("part", ["last", "previous", "best"])
+def test_a_run_is_not_written_through_a_link(tmp_path, part):
+    tolman.train(Noise, out=tmp_path / "run", **plain(steps=8))
+    (tmp_path / "run" / part).rename(mine := tmp_path / "mine")
+    (tmp_path / "run" / part).symlink_to(mine)
+    with pytest.raises(tolman.StorageError, match=f"{part} is a link"):
+        tolman.resume(tmp_path / "run", env=Noise, steps=16)
+
+
+@pytest.mark.parametrize("task", ["Catch", "Levers", "TrafficJunction"])
+def test_a_built_in_task_is_not_made_at_any_size(task):
+    others = {"levers": 10**6, "identities": 10**6} if task == "Levers" else {}
+    with pytest.raises(tolman.EnvError, match="1,024"):
+        tolman.train(f"tolman/{task}-v0", env_args={"size": 10**6, **others})
+
+
 def test_a_newer_format_is_refused_by_name(saved):
     forge(saved, format_version=2, algorithm="one of the future")
     with pytest.raises(tolman.StorageError, match=r"format version 2, .* Upgrade Tolman"):

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -21,6 +22,7 @@ import tolman
 from tolman import process
 from tolman.agent import loading, saving
 from tolman.memory import pieces
+from tolman.signals import Insisted
 from tolman.storage import pace
 from tolman.storage.metrics import MetricsLog
 from tolman.storage.run_folder import RunFolder
@@ -190,6 +192,59 @@ def test_a_signal_does_not_wait_for_an_evaluation(tmp_path, default_handlers):
     assert tolman.load(tmp_path).steps == 500
 
 
+def test_resume_makes_up_a_final_evaluation_that_was_cut_short(tmp_path, default_handlers):
+    def interrupt(event):
+        if event.kind == "learning":
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(SystemExit):
+        tolman.train(Noise, out=tmp_path, callback=interrupt, **plain(steps=40))
+    assert not lines(tmp_path, "evaluation")
+    for _ in range(2):
+        tolman.resume(tmp_path, env=Noise)
+    assert [line["step"] for line in lines(tmp_path, "evaluation")] == [40]
+    assert tolman.load(tmp_path, best=True).steps == 40
+    assert_whole(tmp_path, 40)
+
+
+@pytest.mark.parametrize(
+    ("number", "error", "ending"),
+    [(signal.SIGINT, KeyboardInterrupt, KeyboardInterrupt), (signal.SIGTERM, EOFError, SystemExit)],
+)
+def test_a_signal_that_ends_a_simulator_too(tmp_path, default_handlers, number, error, ending):
+    """As a terminal's does to the processes of an AsyncVectorEnv."""
+    calls = count()
+
+    class Remote(Noise):
+        def step(self, action):
+            if next(calls) == 101:
+                signal.raise_signal(number)
+                raise error
+            return super().step(action)
+
+        def close(self):
+            raise BrokenPipeError
+
+    with pytest.raises(ending):
+        tolman.train(Remote, out=tmp_path, **plain())
+    assert tolman.load(tmp_path).steps == 100
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_simulator_ends_when_it_is_told_to(tmp_path, default_handlers):
+    statuses = []
+
+    def fork(event):
+        arguments = {"target": signal.raise_signal, "args": [signal.SIGTERM]}
+        (child := multiprocessing.get_context("fork").Process(**arguments)).start()
+        child.join()
+        statuses.append(child.exitcode)
+        event.stop()
+
+    tolman.train(Noise, out=tmp_path, callback=fork, **plain())
+    assert set(statuses) == {-signal.SIGTERM}
+
+
 def test_a_second_ctrl_c_does_not_wait(tmp_path, default_handlers):
     def interrupt(_):
         signal.raise_signal(signal.SIGINT)
@@ -198,6 +253,7 @@ def test_a_second_ctrl_c_does_not_wait(tmp_path, default_handlers):
 
     with pytest.raises(KeyboardInterrupt) as caught:
         tolman.train(Noise, out=tmp_path, callback=interrupt, **plain())
+    assert tolman.load(tmp_path).steps == 0
     assert caught.value.__notes__[0].endswith(f"tolman.resume('{tmp_path}', env=...)")
 
 
@@ -218,16 +274,17 @@ def test_the_command_is_refused_a_second_time_and_saves_on_sigterm(tmp_path, run
     assert said.endswith(f"saved at step {step:,}. To go on: tolman resume run\n")
 
 
-def test_an_environment_that_raises_loses_no_step(tmp_path):
+@pytest.mark.parametrize("error", [ConnectionError, SystemExit])
+def test_an_environment_that_raises_loses_no_step(tmp_path, error):
     calls = count()
 
     class Crashing(Noise):
         def step(self, action):
             if next(calls) == 101:
-                raise ConnectionError("the simulator has gone")
+                raise error("the simulator has gone")
             return super().step(action)
 
-    with pytest.raises(ConnectionError, match="simulator") as caught:
+    with pytest.raises(error, match="simulator") as caught:
         tolman.train(Crashing, out=tmp_path, **plain())
     assert "saved at step 100." in caught.value.__notes__[0]
     tolman.resume(tmp_path, env=Noise, steps=200)
@@ -333,6 +390,11 @@ def test_what_users_do_to_a_run_folder(run, tmp_path):
     config = tmp_path / "run/config.toml"
     config.write_text(config.read_text().replace("gamma = 0.99", "gamma = 0.5"))
     assert "gamma=0.5, but a run keeps" in run("resume", "run", "--env", NOISE, status=2)
+    config.write_text("workers = 0\n" + config.read_text().replace('"dqn"', '"ppo"'))
+    assert "preset=ppo, but a run keeps" in run("resume", "run", "--env", NOISE, status=2)
+    config.unlink()
+    assert "has lost its config.toml" in run("resume", "run", status=2)
+    assert "resume" not in run("train", NOISE, "--out", "run", status=2)
 
 
 @pytest.mark.parametrize(
@@ -379,7 +441,7 @@ def test_a_reader_survives_a_save_in_the_meantime(tmp_path, monkeypatch):
 def test_a_best_that_is_newer_than_the_last_checkpoint_is_kept(tmp_path):
     def die(event):
         if event.kind == "evaluation":
-            raise KeyboardInterrupt
+            raise Insisted
 
     with pytest.raises(KeyboardInterrupt):
         tolman.train(partial(Counter, 9), out=tmp_path, callback=die, **plain(steps=40))

@@ -1,5 +1,6 @@
 """Ctrl-C, SIGTERM and SIGHUP, put off until what is in hand can be saved."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,10 @@ _STOPS = [
 
 class Interrupted(KeyboardInterrupt):
     """A signal has ended a block that `Signals.at_once` marked as safe to end."""
+
+
+class Insisted(KeyboardInterrupt):
+    """A second Ctrl-C, which waits for nothing."""
 
 
 class Signals:
@@ -58,8 +63,20 @@ class Signals:
 
     def _receive(self, number: int, _: object) -> None:
         if number == self.received == signal.SIGINT:
-            raise KeyboardInterrupt
+            raise Insisted
         self.received = self.received or number
         if self._is_prompt:
             self._is_prompt = False
             raise Interrupted
+
+
+def _restore_defaults() -> None:
+    """A simulator that an environment forks must still end when it is told to."""
+    for number in _STOPS:
+        if isinstance(getattr(signal.getsignal(number), "__self__", None), Signals):
+            is_ctrl_c = number == signal.SIGINT
+            signal.signal(number, signal.default_int_handler if is_ctrl_c else signal.SIG_DFL)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restore_defaults)

@@ -17,6 +17,7 @@ from tolman.experience import Field
 from tolman.networks.encoder import UserNetwork
 from tolman.networks.frames import Frames
 from tolman.networks.front import FrontPlan, Port
+from tolman.paths import user_path
 from tolman.settings.schema import Settings
 from tolman.settings.values import validate
 from tolman.storage import weights
@@ -49,7 +50,7 @@ def rebuild_front(folder: Path, record: Mapping[str, Any], custom: UserNetwork |
 def stored_front(settings: Settings) -> FrontPlan | None:
     """The front that `predictor` or `encoder` names, if that is one of Tolman's own folders."""
     if settings.predictor:
-        path = Path(settings.predictor).expanduser()
+        path = user_path(settings.predictor)
         with restoring(path):
             return rebuild_front(path, read_manifest(path, "predictor")["encoder"], None)
     folder = RunFolder(settings.encoder)

@@ -21,7 +21,7 @@ class Display:
 
     def __init__(self, folder: Path, env: str | None) -> None:
         self.agent: Agent | None = None
-        self._folder = folder
+        self._folder, self._anchored = folder, folder.absolute()
         again = ["--env", env] if env and names_code(env) else []
         self._arguments = shlex.join([str(folder), *again])
         self._returns: deque[float] = deque(maxlen=20)
@@ -99,7 +99,7 @@ class Display:
         else:  # the file has this event's line, and those of the run before it was resumed
             from tolman.tools.diagnosis import Doctor
 
-            self._doctor = Doctor.of(self._folder)
+            self._doctor = Doctor.of(self._anchored)
         if event.kind == "learning" and event.step < event.total_steps:
             for name, text in self._doctor.findings():
                 if name not in self._said:

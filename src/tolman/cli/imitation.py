@@ -50,12 +50,10 @@ def record(
     env_arg: EnvArgs = None,
 ) -> None:
     """Record what an expert sees as it plays."""
-    from tolman.envs.source import Source
     from tolman.imitation.recording import record
 
     tolman.tune_process()
-    with Source(*stored_environment(expert, env, env_arg)) as source:
-        means = record(expert, source, out, steps, seed)
+    means = record(expert, *stored_environment(expert, env, env_arg), out, steps, seed)
     print(
         f"Recorded {steps:,} steps. The expert earned {means['expert']:.3g} a step, and random "
         f"play {means['random']:.3g}.\nNext: tolman fit-predictor {shlex.quote(str(out))} --out DIR"

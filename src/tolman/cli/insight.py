@@ -26,6 +26,7 @@ from tolman.cli.options import (
 )
 from tolman.cli.words import duration, size, wrapped
 from tolman.errors import SettingError, StorageError
+from tolman.paths import user_path
 
 app = typer.Typer()
 
@@ -111,9 +112,9 @@ def watch(
     tolman.tune_process()
     name, env_args = stored_environment(folder, env, env_arg)
     out = _output(out, folder, "watch.gif", ".gif")
-    agent = tolman.load(folder, best=best, replay=False)
+    agent, file = tolman.load(folder, best=best, replay=False), out.absolute()
     with Player(agent._engine, name, env_args, seed) as player:
-        shown = write_gif(player.play(episodes, steps), player.title, fps or player.fps, out)
+        shown = write_gif(player.play(episodes, steps), player.title, fps or player.fps, file)
     if not player.has_picture:
         print("The environment draws nothing with render_mode='rgb_array', so there is no picture.")
     returns = ", ".join(f"{each:.6g}" for each in player.returns)
@@ -143,8 +144,8 @@ def export(
 def _output(out: Path | None, folder: Path, name: str, suffix: str | None = None) -> Path:
     """Where to write, in a folder that exists."""
     if out is None:
-        return folder.expanduser() / name
-    out = out.expanduser()
+        return user_path(folder) / name
+    out = user_path(out)
     if suffix is not None and out.suffix.lower() != suffix:
         raise SettingError(f"--out must end in {suffix}, but it is {out}.")
     try:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from tolman.errors import SettingError
+from tolman.paths import user_path
 
 
 def count_option(help: str, least: int = 1, most: int = 2**63) -> Any:
@@ -63,13 +64,13 @@ def read_settings(assignments: list[str] | None) -> dict[str, Any]:
 def run_folder(out: Path | None, name: str) -> Iterator[Path]:
     """`out`, or a new folder under runs/, made at once so that no other command takes it too."""
     if out is not None:
-        yield out.expanduser()
+        yield user_path(out)
         return
     from tolman.storage.files import explaining
 
     stem = f"{re.sub(r'[^A-Za-z0-9-]+', '-', name)[:100]}-{time.strftime('%Y%m%d-%H%M%S')}"
     runs = Path("runs")
-    made = [] if runs.exists() else [runs]
+    made = [] if runs.exists() else [runs.absolute()]
     with explaining("write to", runs):
         runs.mkdir(exist_ok=True)
         for number in itertools.count(1):
@@ -77,11 +78,12 @@ def run_folder(out: Path | None, name: str) -> Iterator[Path]:
             with suppress(FileExistsError):
                 folder.mkdir()
                 break
+    made.insert(0, folder.absolute())
     try:
         yield folder
     finally:
         with suppress(OSError):  # it is not empty
-            for unused in (folder, *made):
+            for unused in made:
                 unused.rmdir()
 
 

@@ -11,6 +11,7 @@ import gymnasium
 import pettingzoo
 
 from tolman.errors import EnvError, suggestion
+from tolman.paths import user_path
 
 TURN_BASED = (
     "is turn-based, and Tolman trains teams whose members all act at once. Give a PettingZoo "
@@ -22,6 +23,12 @@ _VERSIONED = re.compile(r".*-v\d+|.*/.*_v\d+")
 def names_code(name: str) -> bool:
     """Whether making this environment would import something that the name chooses."""
     return ":" in name
+
+
+def anchored(name: str) -> str:
+    """The same environment, even after it has changed the working directory."""
+    where, _, what = name.rpartition(":")
+    return f"{user_path(where).absolute()}:{what}" if where.endswith(".py") else name
 
 
 def find(name: str) -> Any:
@@ -56,7 +63,7 @@ def _registered(name: str) -> Any:
 
 
 def _import(where: str) -> Any:
-    path = Path(where).expanduser().resolve()
+    path = user_path(where).resolve()
     is_file = where.endswith(".py")
     if is_file and not path.is_file():
         raise EnvError(f"There is no file {where}.")

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from tolman.errors import SpaceError
 
 LARGEST_OBSERVATION, LARGEST_ACTION = 2**25, 2**20
+LARGEST_TASK = 1024  # the `size` of a built-in task, which a stranger's run may choose
 _DEEPEST, _MOST_SPACES, _MOST_SPACES_OF_TEAM = 16, 2**12, 2**16
 
 

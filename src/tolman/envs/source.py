@@ -152,7 +152,7 @@ class Source:
                         "The factory returned the same environment twice. Make a new one at each "
                         "call, or pass the instance itself."
                     )
-                owned.callback(env.close)
+                owned.push(partial(_close, env))
                 return env
 
             if self.atari is not None:
@@ -189,9 +189,9 @@ class Source:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *ending: object) -> None:
         if self._owns_example and self.example is not None:
-            self.example.close()
+            _close(self.example, *ending)
 
     def _call(self, factory: Callable[..., Any]) -> Any:
         label = self.name or getattr(factory, "__name__", "the environment")
@@ -209,6 +209,15 @@ class Source:
                 f"{label} gave a {type(env).__name__}, not a Gymnasium or PettingZoo environment."
             )
         return env
+
+
+def _close(env: Any, error_type: object, *_: object) -> None:
+    """What has ended a run may have broken the environment too, and is the better news."""
+    try:
+        env.close()
+    except Exception:
+        if error_type is None:
+            raise
 
 
 def _portable(env: Any, found: Any) -> Any:

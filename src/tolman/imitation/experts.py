@@ -27,7 +27,7 @@ def import_npy(
     """The run has taken no step, so it needs no room for a replay until it is resumed."""
     if not holds_npy_layers(str(layers)):
         raise StorageError(f"{layers} is not a folder with l1_W.npy, l1_b.npy and so on.")
-    folder = RunFolder(out)
+    folder = RunFolder(out).anchored()
     folder.check_unused()
     with Source(env, env_args) as source:
         blueprint = for_source(source, preset, None, 0, {**settings, "pretrained": layers})

@@ -19,6 +19,7 @@ from tolman.maths.compiling import jit
 from tolman.maths.moments import Moments
 from tolman.maths.trees import by_name
 from tolman.networks.predictor import Forecaster, Predictor
+from tolman.paths import user_path
 from tolman.settings.schema import Settings
 from tolman.settings.values import validate
 from tolman.storage.checkpoint import CheckpointWriter
@@ -43,7 +44,7 @@ class Fit(NamedTuple):
 
 def fit_predictor(recording: Path, out: Path, size: int, updates: int, seed: int) -> Fit:
     (target := RunFolder(out)).check_unused()
-    recorded = Recording(recording.expanduser())
+    recorded = Recording(user_path(recording))
     expert, random = recorded.play("expert"), recorded.play("random")
     split = round((1 - _HELD_OUT) * len(expert.cut))
     seen, held_out = (Play(*(a[rows] for a in expert)) for rows in np.s_[:split, split:])

@@ -1,6 +1,7 @@
 """A recording: what an expert saw as it played, and for comparison what random play sees."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,18 +39,21 @@ class Play(NamedTuple):
     cut: Tensor  # bool [T]: a sequence starts here
 
 
-def record(expert: Path, source: Source, out: Path, steps: int, seed: int) -> dict[str, Any]:
+def record(
+    expert: Path, env: Any, env_args: Mapping[str, Any], out: Path, steps: int, seed: int
+) -> dict[str, Any]:
     """Gives the mean reward of a step of each kind of play."""
-    (target := RunFolder(out)).check_unused()
+    (target := RunFolder(out).anchored()).check_unused()
     engine = load(expert, replay=False)._engine
     plan = fronts.front_of(RunFolder(expert).checkpoint(best=False))
     blueprint, layout = engine.blueprint, engine.blueprint.layout
-    source.check_fits(layout, blueprint.atari)
     front = Front(layout.fields, layout.actions.controls, plan, plan.settings)
     files: dict[str, list[str]] = {"expert": [], "random": []}
     means = {}
     piece = max(1, PIECE_BYTES // engine.programs.arrival.nbytes)
-    with CheckpointWriter(target.path) as writer:
+    with Source(env, env_args) as source, ExitStack() as stack:
+        source.check_fits(layout, blueprint.atari)
+        writer = stack.enter_context(CheckpointWriter(target.path))
         for player, count in {"expert": steps, "random": round(_SHARE_OF_RANDOM * steps)}.items():
             rows, total = _play(engine, source, count, seed, is_random=player == "random"), 0.0
             while part := list(islice(rows, piece)):

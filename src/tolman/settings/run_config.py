@@ -14,6 +14,7 @@ import tomli_w
 from pydantic import Field
 
 from tolman.errors import SettingError
+from tolman.paths import user_path
 from tolman.settings.families import check_names
 from tolman.settings.presets import find_preset
 from tolman.settings.schema import Settings
@@ -32,7 +33,7 @@ class RunConfig(Strict):
     preset: str | None = None
     steps: Positive | None = None
     seed: Count = 0
-    workers: Positive | None = None  # but no cluster: a file never chooses where code is sent
+    workers: Count | None = None  # but no cluster: a file never chooses where code is sent
     situation: str | None = None  # for which the preset filled in a complete config
     env_args: dict[str, Any] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -64,11 +65,13 @@ class RunConfig(Strict):
     def loses_env_args(self) -> bool:
         return _LOST in map(_encode, self.env_args.values())
 
-    def check_describes(self, settings: Settings, path: Path) -> None:
+    def check_describes(self, preset: str, settings: Settings, path: Path) -> None:
         """Raises if the config at `path` has been edited to differ from a run's `settings`."""
         check_names(self.settings, type(settings))
-        for name, value in validate(type(settings), dict(settings) | self.settings):
-            if value != (own := getattr(settings, name)):
+        stated = validate(type(settings), dict(settings) | self.settings)
+        kept = {"preset": preset, **dict(settings)}
+        for name, value in [("preset", self.preset or preset), *stated]:
+            if value != (own := kept[name]):
                 raise SettingError(
                     f"{path} has {name}={value}, but a run keeps its settings, and this one has "
                     f"{own}. Change it back, or start a new run by `tolman train --config`."
@@ -78,7 +81,12 @@ class RunConfig(Strict):
         arguments = self.model_dump(exclude={"settings", "env_args"}, exclude_none=True)
         env_args = {name: _encode(value) for name, value in self.env_args.items()}
         text = tomli_w.dumps({**arguments, **self.settings, "env_args": env_args})
-        if len(text.encode()) > _LARGEST_FILE:
+        try:
+            size = len(text.encode())
+        except UnicodeEncodeError as error:
+            near = text[max(error.start - 30, 0) : error.end + 30]
+            raise SettingError(f"A config cannot hold {near!a}: name the file in UTF-8.") from None
+        if size > _LARGEST_FILE:
             raise SettingError(
                 f"The run's config would pass its limit of {_LARGEST_FILE:,} bytes. Put large data "
                 "in a file, and give its path in env_args."
@@ -88,7 +96,7 @@ class RunConfig(Strict):
 
 def _read_table(path: Path) -> dict[str, Any]:
     try:
-        with path.expanduser().open("rb") as file:
+        with user_path(path).open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise SettingError(f"Cannot read {path}: {error.strerror}.") from None

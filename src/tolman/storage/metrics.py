@@ -33,8 +33,6 @@ class MetricsLog:
     def __init__(self, folder: RunFolder, step: int, size: int) -> None:
         """Goes on from `step`, when the log had `size` bytes; what came later is dropped."""
         self._path = folder.metrics
-        if self._path.is_symlink():  # in a stranger's run it could lead to any file
-            raise StorageError(f"{self._path} is a link. Put a copy of the file in its place.")
         with explaining("write", self._path):
             self._lines = self._path.open("a+b", buffering=0)
             self._size = self._end_of_line_before(size)

@@ -8,6 +8,7 @@ from pathlib import Path
 import filelock
 
 from tolman.errors import StorageError
+from tolman.paths import user_path
 from tolman.settings.values import Count, Strict
 from tolman.storage.checkpoint import (
     MANIFEST,
@@ -25,6 +26,7 @@ class Progress(Strict):
     episodes: Count = 0
     seconds: float = 0.0
     metrics_bytes: Count = 0
+    owes_evaluation: bool = False  # one was due at this step, and a stop cut it short
     score: float | None = None  # of the best checkpoint
 
 
@@ -37,7 +39,7 @@ def read_progress(checkpoint: Path) -> Progress:
 
 class RunFolder:
     def __init__(self, path: str | PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.config = self.path / "config.toml"
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
@@ -55,6 +57,10 @@ class RunFolder:
                 return outer
         return own
 
+    def anchored(self) -> "RunFolder":
+        """The same folder, even after an environment has changed the working directory."""
+        return RunFolder(self.path.absolute())
+
     def check_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise StorageError(f"{self.path} is a file. Choose a new folder for the run.")
@@ -71,6 +77,11 @@ class RunFolder:
             raise StorageError(f"{run.path} is a run's folder. Save to a folder of its own.")
 
     def check_is_run(self) -> None:
+        if self._has_lost_config():
+            raise StorageError(
+                f"{self.path} has lost its config.toml, so it cannot be resumed. Its agent still "
+                "opens, and trains on by tolman.train(env, agent=tolman.load(path))."
+            )
         if not self._is_run():
             lack = (
                 "has no config.toml with a checkpoint" if self.path.exists() else "does not exist"
@@ -113,7 +124,11 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        """For whoever writes to the folder."""
+        for part in (self.metrics, self.last, self.previous, self.best):
+            if part.is_symlink():  # in a stranger's run it could lead anywhere
+                raise StorageError(f"{part} is a link. Put a copy in its place.")
+        lock = filelock.FileLock(self.path.absolute() / ".lock", blocking=False)
         make_folder(self.path)
         with explaining("write to", self.path):
             try:
@@ -131,6 +146,9 @@ class RunFolder:
     def _is_run(self) -> bool:
         return self.config.is_file() and self._holds_checkpoint()
 
+    def _has_lost_config(self) -> bool:
+        return self.metrics.exists() and self._holds_checkpoint() and not self.config.is_file()
+
     def _holds_false_start(self) -> bool:
         """A run starts with a checkpoint and then its config, and may be killed between them."""
         with suppress(StorageError):
@@ -138,7 +156,7 @@ class RunFolder:
         return False
 
     def _taken(self, sign: Path) -> StorageError:
+        other_way = ", or go on with that run by `tolman resume`" * (not self._has_lost_config())
         return StorageError(
-            f"{self.path} already holds a run ({sign.name}). Choose another folder, or go on with "
-            "that run by `tolman resume`."
+            f"{self.path} already holds a run ({sign.name}). Choose another folder{other_way}."
         )

@@ -9,6 +9,7 @@ import safetensors.numpy
 
 from tolman.errors import StorageError
 from tolman.experience import Tensor
+from tolman.paths import user_path
 from tolman.storage.files import explaining
 
 _ON_THE_HUB = re.compile(r"timm/[\w.-]+")
@@ -17,7 +18,7 @@ _HUB_FILE = "model.safetensors"
 
 def read_safetensors(source: str) -> dict[str, Tensor]:
     """`source` is a file, a folder with a `model.safetensors`, or a name such as timm/NAME."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not path.exists():
         if not _ON_THE_HUB.fullmatch(source):
             raise StorageError(
@@ -48,12 +49,12 @@ def _download(name: str) -> Path:
 
 
 def holds_npy_layers(source: str) -> bool:
-    return any(Path(source).expanduser().glob("*.npy"))
+    return any(user_path(source).glob("*.npy"))
 
 
 def read_npy_layers(source: str) -> dict[Path, Tensor]:
     """The weights and then the biases of `l1`, `l2` and so on, and last those of `q_value`."""
-    folder = Path(source).expanduser()
+    folder = user_path(source)
     numbered = takewhile(lambda n: n == 1 or any(folder.glob(f"l{n}_*.npy")), count(1))
     layers = [*(f"l{number}" for number in numbered), "q_value"]
     paths = [folder / f"{layer}_{part}.npy" for layer in layers for part in "Wb"]

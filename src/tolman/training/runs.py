@@ -54,9 +54,10 @@ def train(
         raise SettingError(f"agent takes an Agent, not {agent!r}. `tolman.load` opens one.")
     _check_callback(callback)
     seed = read_count("seed", seed, minimum=0)
-    folder = None if out is None else RunFolder(out)
-    if folder is not None:
-        folder.check_unused()
+    named = None if out is None else RunFolder(out)
+    if named is not None:
+        named.check_unused()
+        folder = named.anchored()
     with Source(env, env_args) as source, ExitStack() as stack:
         if agent is None:
             agent = Agent._around(Loops.fresh(for_source(source, preset, steps, seed, settings)))
@@ -67,11 +68,11 @@ def train(
             _move_into(agent, source)
         further = agent._blueprint.budget if steps is None else read_count("steps", steps)
         total = agent.steps + further
-        if folder is None:
+        if named is None:
             Supervisor(agent, source, total, seed, None, callback).run(placement)
             return agent
         config = config_of(agent._blueprint, source, total, seed, placement.workers)
-        keeper = Keeper(folder, config, _how_to_resume(folder.path, config, env, cluster))
+        keeper = Keeper(folder, config, _how_to_resume(named.path, config, env, cluster))
 
         def claim_folder() -> None:
             stack.enter_context(folder.locked())
@@ -100,8 +101,9 @@ def resume(
     With the run's `previous` folder as `folder`, it goes on from the checkpoint before the last.
     """
     _check_callback(callback)
-    run = RunFolder.around(folder)
-    run.check_is_run()
+    named = RunFolder.around(folder)
+    named.check_is_run()
+    run = named.anchored()
     if (given := RunFolder(folder).path.resolve()) == run.best.resolve():
         raise StorageError(f"A run cannot go back to {run.best}. Use train(env, agent=load(...)).")
     checkpoint = run.previous if given == run.previous.resolve() else run.last
@@ -110,21 +112,21 @@ def resume(
         placement = Placement.of((config.workers or 0) if workers is None else workers, cluster)
         total = read_count("steps", config.steps if steps is None else steps)
         with Source(*environment_of(config, env)) as source:
-            offer = f"To go on from it: {_how_to_resume(run.previous, config, env, cluster)}"
+            offer = f"To go on from it: {_how_to_resume(named.previous, config, env, cluster)}"
             with run.offering_previous(checkpoint, offer):
                 progress = read_progress(checkpoint)
                 agent = _reopen(checkpoint, checkpoint == run.previous, network, encoder)
-            config.check_describes(agent.settings, run.config)
+            config.check_describes(agent.preset, agent.settings, run.config)
             _move_into(agent, source)
             if total < agent.steps:
                 raise SettingError(
                     f"steps is the run's total, and {total:,} is less than the {agent.steps:,} "
                     "that it has done."
                 )
-            if total > agent.steps:
+            if total > agent.steps or (progress.owes_evaluation and source.can_copy):
                 changes = {"steps": total, "workers": placement.workers or None}
                 config = config.model_copy(update=changes)
-                keeper = Keeper(run, config, _how_to_resume(run.path, config, env, cluster))
+                keeper = Keeper(run, config, _how_to_resume(named.path, config, env, cluster))
                 Supervisor(agent, source, total, config.seed, keeper, callback, progress).run(
                     placement,
                     partial(keeper.open, agent._loops, progress, is_last=checkpoint == run.last),

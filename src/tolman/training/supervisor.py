@@ -11,7 +11,7 @@ from typing import Any
 from tolman.agent.agent import Agent
 from tolman.envs.source import Source
 from tolman.errors import ClusterError, TolmanError
-from tolman.signals import Interrupted, Signals
+from tolman.signals import Insisted, Interrupted, Signals
 from tolman.storage.run_folder import Progress
 from tolman.training.choice import Loop, loop_for
 from tolman.training.compiled_loop import CompiledLoop
@@ -39,6 +39,7 @@ class Event:
 
 
 Callback = Callable[[Event], object]
+_Player = Callable[[int, tuple[int, ...], int], Score]
 
 
 class Supervisor:
@@ -58,7 +59,7 @@ class Supervisor:
         progress = progress or Progress()
         self._episodes, self._started = progress.episodes, time.monotonic() - progress.seconds
         self._signals, self._stopping = Signals(), False
-        self._is_calling_back = False
+        self._is_calling_back, self._owes_evaluation = False, progress.owes_evaluation
 
     def run(self, placement: Placement, open_keeper: Callable[[], None] = lambda: None) -> None:
         """`open_keeper` is called once nothing is left that could refuse the run."""
@@ -80,12 +81,13 @@ class Supervisor:
                 raise
             if keeper is not None and self._signals.received:
                 logging.getLogger("tolman").warning(f"Stopped. {keeper.what_is_kept}")
+                self._signals.obey()  # here too, lest a simulator that it ended fail to close
         self._signals.obey()
 
     def _train(self, loop: Loop) -> None:
         try:
             self._supervise(loop)
-        except Exception as error:
+        except (Exception, KeyboardInterrupt, SystemExit) as error:
             if not self._is_sound_after(error, loop):
                 raise
             if not self._signals.received:  # else that has probably ended a simulator too
@@ -94,8 +96,10 @@ class Supervisor:
                 raise
         self._finish()
 
-    def _is_sound_after(self, error: Exception, loop: Loop) -> bool:
+    def _is_sound_after(self, error: BaseException, loop: Loop) -> bool:
         """Not after bad numbers or a failed write; nor a compiled loop, whose clock runs ahead."""
+        if isinstance(error, Insisted):
+            return False
         is_from_outside = isinstance(error, ClusterError) or not isinstance(error, TolmanError)
         return self._is_calling_back or (is_from_outside and not isinstance(loop, CompiledLoop))
 
@@ -112,24 +116,30 @@ class Supervisor:
         def next_multiple(period: int) -> int:
             return min((clock.steps // period + 1) * period, self._total) if period else self._total
 
+        if eval_every:
+            self._evaluate_if_owed(player)
         while clock.steps < self._total and not (self._stopping or self._signals.received):
             log_at, eval_at = next_multiple(settings.log_every), next_multiple(eval_every)
             trace = loop.advance(min(log_at, eval_at))
             if not is_watched:
                 continue
+            self._owes_evaluation = bool(eval_every) and clock.steps >= eval_at
             interval.add(trace)
             for record in episodes.add(trace.by_team(self._engine.system.layout.seats)):
                 self._episodes = episodes.count
                 self._emit(record)
             if clock.steps >= log_at:
                 self._emit(interval.close() | (crew.figures() if crew else {}))
-            if eval_every and clock.steps >= eval_at:
-                with suppress(Interrupted):
-                    self._evaluate(player)
+            self._evaluate_if_owed(player)
             if self._keeper is not None and self._keeper.is_due and clock.steps < self._total:
                 self._save()
 
-    def _evaluate(self, player: Callable[[int, tuple[int, ...], int], Score]) -> None:
+    def _evaluate_if_owed(self, player: _Player) -> None:
+        if self._owes_evaluation:
+            with suppress(Interrupted):
+                self._evaluate(player)
+
+    def _evaluate(self, player: _Player) -> None:
         engine, settings = self._engine, self._engine.settings
         # Without a time limit, an evaluation takes at most as many steps as training between two.
         limit = max(settings.eval_every // settings.eval_episodes, 1000)
@@ -137,6 +147,7 @@ class Supervisor:
             score = player(settings.eval_episodes, (self._seed, 5, engine.clock.steps), limit)
         if self._keeper is not None:
             self._keeper.save_if_best(self._agent._loops, score.mean)
+        self._owes_evaluation = False
         self._emit(
             {
                 "kind": "evaluation",
@@ -170,7 +181,9 @@ class Supervisor:
 
     def _save(self) -> None:
         if self._keeper is not None:
-            seconds = time.monotonic() - self._started
-            self._keeper.save(
-                self._agent._loops, Progress(episodes=self._episodes, seconds=seconds)
+            progress = Progress(
+                episodes=self._episodes,
+                seconds=time.monotonic() - self._started,
+                owes_evaluation=self._owes_evaluation,
             )
+            self._keeper.save(self._agent._loops, progress)

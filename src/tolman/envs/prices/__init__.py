@@ -11,6 +11,7 @@ from tolman.envs.prices.amounts import read_amounts
 from tolman.envs.prices.dates import read_times
 from tolman.envs.prices.table import Table, read_table
 from tolman.errors import EnvError
+from tolman.paths import user_path
 
 
 class Prices(NamedTuple):
@@ -30,7 +31,7 @@ def read_prices(
 ) -> Prices:
     """The keywords settle what the file leaves open; an error names the one that is needed."""
     try:
-        return _parse(path.expanduser().read_bytes(), column, ticker, date_order, decimal)
+        return _parse(user_path(path).read_bytes(), column, ticker, date_order, decimal)
     except OSError as error:
         raise EnvError(f"Cannot read the prices in {path}: {error.strerror}.") from None
     except EnvError as error:

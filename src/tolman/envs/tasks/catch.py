@@ -9,14 +9,15 @@ from gymnasium import spaces
 from jax import Array
 
 from tolman.envs.compiled import CompiledEnv
+from tolman.envs.sizes import LARGEST_TASK
 
 
 class Catch(CompiledEnv):
     """The state is the ball's row and column and the paddle's column. A catch pays 1, a miss -1."""
 
     def __init__(self, size: int = 10) -> None:
-        if size < 4:
-            raise ValueError("size must be at least 4")
+        if not 4 <= size <= LARGEST_TASK:
+            raise ValueError(f"size must be at least 4, and at most {LARGEST_TASK:,}")
         self.size = size
         self.observation_space = spaces.Box(0, 255, (size, size, 1), np.uint8)
         self.action_space = spaces.Discrete(3, start=-1)  # left, stay, right

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from jax import Array
 
 from tolman.envs.compiled_team import CompiledTeam
+from tolman.envs.sizes import LARGEST_TASK
 
 
 class Levers(CompiledTeam):
@@ -19,8 +20,10 @@ class Levers(CompiledTeam):
     max_episode_steps = 1
 
     def __init__(self, size: int = 5, levers: int = 5, identities: int = 500) -> None:
-        if not 2 <= size <= min(levers, identities):
-            raise ValueError("size must be at least 2, and at most levers and identities")
+        if not 2 <= size <= min(levers, identities, LARGEST_TASK):
+            raise ValueError(
+                f"size must be at least 2, and at most levers, identities and {LARGEST_TASK:,}"
+            )
         self.size, self._levers, self._identities = size, levers, identities
         self.observation_space = spaces.Discrete(identities)
         self.action_space = spaces.Discrete(levers)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from jax import Array
 
 from tolman.envs.compiled_team import CompiledTeam
+from tolman.envs.sizes import LARGEST_TASK
 
 _AGE_COST, _COLLISION_COST = 0.01, 10.0
 _COLOURS = np.array(
@@ -74,8 +75,8 @@ class TrafficJunction(CompiledTeam):
             raise ValueError(f"level must be one of {', '.join(_LEVELS)}")
         self._level = chosen = _LEVELS[level]
         self.size, self.max_episode_steps = chosen.cars if size is None else size, chosen.steps
-        if self.size < 1:
-            raise ValueError("size must be at least 1")
+        if not 1 <= self.size <= LARGEST_TASK:
+            raise ValueError(f"size must be at least 1, and at most {LARGEST_TASK:,}")
         routes = [route for entry in chosen.routes for route in entry]
         self._lengths = np.array([len(route) for route in routes], np.int32)
         longest, shortest = int(self._lengths.max()), int(self._lengths.min())

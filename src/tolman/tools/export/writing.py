@@ -5,7 +5,6 @@ import json
 import logging
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from tolman.agent.engine import Engine
 from tolman.envs.layout import MASK_KEY, Layout
 from tolman.errors import ExportError, UsageError
 from tolman.maths import randomness
+from tolman.paths import user_path
 from tolman.storage.files import explaining, write_atomically
 from tolman.tools.export.policy import STATE, Policy, Port
 
@@ -56,7 +56,7 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
     except Exception as error:  # onnxruntime's errors have no base of their own
         raise ExportError(f"onnxruntime cannot run this policy: {error}") from None
     _check(session, policy, agent._engine)
-    file = Path(path).expanduser()
+    file = user_path(path)
     with explaining("write", file):
         file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, data)

@@ -7,6 +7,7 @@ from typing import Any
 from tolman.agent import saving
 from tolman.agent.agent import Agent, load
 from tolman.errors import DivergenceError, StorageError, TolmanError
+from tolman.paths import user_path
 from tolman.settings.families import check_names
 from tolman.settings.values import validate
 from tolman.storage.checkpoint import MANIFEST
@@ -141,10 +142,7 @@ class Session:
 
     def _folder(self, request: Storage) -> Path:
         if request.path is not None:
-            try:
-                return Path(request.path).expanduser()
-            except RuntimeError as error:
-                raise StorageError(f"Cannot find {request.path}: {error}") from None
+            return user_path(request.path)
         if self._home is None:
             raise RequestError("The request needs a 'path', as `tolman serve` was given no folder.")
         return self._home

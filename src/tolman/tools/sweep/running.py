@@ -8,7 +8,7 @@ import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -75,7 +75,7 @@ def run_sweep(
 def _check_variants(plan: Plan) -> None:
     """So that a mistake stops the sweep before its first run."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the runs may share a GPU
-    with Source(plan.base.env, plan.base.env_args) as source:
+    with chdir(Path.cwd()), Source(plan.base.env, plan.base.env_args) as source:
         for variant in plan.variants:
             config = plan.trials(variant)[0].config
             try:

@@ -10,6 +10,7 @@ import sys
 import threading
 
 import tolman
+from tolman.envs.names import anchored
 from tolman.errors import TolmanError
 from tolman.storage.files import explaining, write_atomically
 from tolman.storage.run_folder import RunFolder
@@ -41,7 +42,8 @@ def run(trial: Trial, stop: threading.Event, threads: int | None = None) -> str 
 
 
 def _train_and_score(trial: Trial) -> None:
-    config, folder = trial.config, RunFolder(trial.folder)
+    config, folder = trial.config, RunFolder(trial.folder).anchored()
+    env, score_file = anchored(str(config.env)), trial.score_file.absolute()
     tolman.tune_process()
     if folder.config.is_file():
         agent = tolman.resume(folder.path, env=config.env)
@@ -50,10 +52,10 @@ def _train_and_score(trial: Trial) -> None:
         agent = tolman.train(config.env, out=folder.path, env_args=config.env_args, **arguments)
     seed = _EVALUATION_SEED + config.seed
     score = tolman.evaluate(
-        agent, config.env, episodes=trial.episodes, seed=seed, env_args=config.env_args
+        agent, env, episodes=trial.episodes, seed=seed, env_args=config.env_args
     )
     result = {"mean": score.mean, "returns": score.returns.tolist(), "steps": agent.steps}
-    write_atomically(trial.score_file, json.dumps(result).encode())
+    write_atomically(score_file, json.dumps(result).encode())
 
 
 def _interrupt_at_end_of_input(pipe: int) -> None:

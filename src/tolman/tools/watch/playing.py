@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from tolman.agent.driver import Driver
 from tolman.agent.engine import Engine
 from tolman.envs.copies import Copies
-from tolman.envs.names import find
+from tolman.envs.names import anchored, find
 from tolman.envs.source import Source
 from tolman.errors import EnvError
 from tolman.experience import Tensor
@@ -152,6 +152,7 @@ class Player:
 
 def _drawing(env: str, env_args: Mapping[str, Any]) -> Source:
     """The environment with `render_mode="rgb_array"`, if it has a way to be told."""
+    env = anchored(env)
     found, source = find(env), Source(env, env_args, held_out=True)
     example = source.example
     modes = getattr(example, "metadata", {}).get("render_modes")

@@ -9,6 +9,8 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from tolman.paths import user_path
+
 _MOST_FILES, _MOST_BYTES = 2000, 50 * 10**6  # of one folder
 
 _log = logging.getLogger("tolman")
@@ -48,7 +50,7 @@ def gather(staging: Path, arguments: Iterable[object]) -> bool:
 
 def shipped_name(env: str) -> str:
     where, _, what = env.rpartition(":")
-    return f"{Path(where).expanduser().resolve().name}:{what}" if where.endswith(".py") else env
+    return f"{user_path(where).resolve().name}:{what}" if where.endswith(".py") else env
 
 
 def _own_modules() -> Iterator[Path]:

@@ -1,0 +1,19 @@
+"""Paths as users give them."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from tolman.errors import StorageError
+
+
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """With its `~` expanded as a shell would. Raises if the system cannot even look for it."""
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 - Path's own raises for a name like ~draft
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise StorageError(f"Cannot use the path {str(path)!r:.300}: {cause}.") from None
+    return path
