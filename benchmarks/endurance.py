@@ -19,6 +19,10 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "`ppo`, CartPole-v1": ("CartPole-v1", {"steps": 1_000_000, "preset": "ppo"}),
     "`dqn`, compiled CartPole": ("tolman/CartPole-v0", {"steps": 2_000_000, "replay_size": 50_000}),
     "`atari-fast`, Pong": ("ALE/Pong-v5", {"steps": 120_000, "replay_size": 20_000}),
+    "`dqn-nature`, Pong, 1M frames": (
+        "ALE/Pong-v5",
+        {"steps": 1_500_000, "preset": "dqn-nature", "num_envs": 16, "train_every": 1024},
+    ),
 }
 _PARTS = 10
 

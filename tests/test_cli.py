@@ -99,3 +99,26 @@ def test_importing_changes_no_global_setting():
         "after = look()\n"
         "assert before[0].items() <= after[0].items() and before[1:] == after[1:]",
     )
+
+
+def test_the_config_of_an_extended_run_still_scales_to_a_new_budget(run):
+    run("train", "CartPole-v1", "--steps", "40", "--out", "a", "--set", "eval_every=0")
+    run("resume", "a", "--steps", "60")
+    run("train", "--config", "a/config.toml", "--steps", "80", "--out", "b")
+    assert tolman.load("b").settings.anneal_steps == 80
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (lambda: tolman.train_seeds("CartPole-v1", seeds=3), r"range\(3\)"),
+        (lambda: tolman.train_seeds("CartPole-v1", seeds="10"), r"range\(3\)"),
+        (lambda: tolman.load(None), "path is needed"),
+        (lambda: tolman.train("CartPole-v1", out=True), "path is needed"),
+        (lambda: tolman.train("CartPole-v1", env_args="a=1"), "takes a dict"),
+        (lambda: tolman.train("CartPole-v1", hidden="1,024"), "write 1024"),
+    ],
+)
+def test_mistakes_in_python(mistake, cause):
+    with pytest.raises(tolman.SettingError, match=cause):
+        mistake()

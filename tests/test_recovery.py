@@ -1,5 +1,6 @@
 """A run survives whatever stops it."""
 
+import _thread
 import errno
 import json
 import multiprocessing
@@ -11,6 +12,7 @@ import sys
 import time
 from functools import partial
 from itertools import count
+from operator import call
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,9 +22,9 @@ from probes import LINE, TWO, Counter, Noise, assert_identical, lines, plain, pl
 
 import tolman
 from tolman import process
-from tolman.agent import loading, saving
+from tolman.agent import engine, loading, saving
 from tolman.memory import pieces
-from tolman.signals import Insisted
+from tolman.signals import Insisted, call_and_keep, repeating_swallowed_ctrl_c
 from tolman.storage import pace
 from tolman.storage.metrics import MetricsLog
 from tolman.storage.run_folder import RunFolder
@@ -243,6 +245,64 @@ def test_a_forked_simulator_ends_when_it_is_told_to(tmp_path, default_handlers):
 
     tolman.train(Noise, out=tmp_path, callback=fork, **plain())
     assert set(statuses) == {-signal.SIGTERM}
+
+
+@pytest.mark.parametrize("is_in_train", [False, True])
+@pytest.mark.parametrize("program", ["act", "record", "learn"])
+def test_an_agent_survives_ctrl_c(tmp_path, monkeypatch, default_handlers, program, is_in_train):
+    agent = tolman.Agent(LINE, TWO, **plain())
+    play(agent, Noise(), 40)
+    compiled, calls = getattr(agent._engine.programs, program), count()
+
+    # All in C, so the signal's handler first runs when the compiled call is over.
+    def arguments(*given):
+        return partial(compiled, *given), partial(_thread.interrupt_main)
+
+    def keeping(keep, function, *given):
+        if function is not compiled or next(calls):
+            return call_and_keep(keep, function, *given)
+        return call_and_keep(lambda both: keep(both[0]), list, map(call, arguments(*given)))[0]
+
+    monkeypatch.setattr(engine, "call_and_keep", keeping)
+    with pytest.raises(KeyboardInterrupt):
+        tolman.train(Noise, agent=agent) if is_in_train else play(agent, Noise(), 40)
+    agent.save(tmp_path)
+    for each in (agent, tolman.load(tmp_path)):
+        each.learning, before = True, each.steps
+        play(each, Noise(), 20)
+        assert each.steps == before + 20
+
+
+def test_a_ctrl_c_that_a_hook_swallows_comes_again(default_handlers):
+    class Swallower:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def wait():
+        Swallower()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    with pytest.raises(KeyboardInterrupt), repeating_swallowed_ctrl_c():
+        wait()
+
+
+def test_a_run_goes_on_when_nobody_reads_its_output(tmp_path):
+    words = ["train", "CartPole-v1", "--steps", "90", "--out", tmp_path, "--set", "eval_every=0"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "tolman", *words], stdout=subprocess.PIPE
+    ) as child:
+        child.stdout.close()
+    assert (child.returncode, tolman.load(tmp_path).steps) == (0, 90)
+
+
+def test_a_best_checkpoint_in_the_place_of_the_last_is_refused(tmp_path):
+    tolman.train(Noise, out=tmp_path, **plain(steps=40))
+    shutil.copytree(tmp_path / "best", tmp_path / "last", dirs_exist_ok=True)
+    log = lines(tmp_path)
+    with pytest.raises(tolman.StorageError, match="cannot go back"):
+        tolman.resume(tmp_path, env=Noise, steps=80)
+    assert lines(tmp_path) == log
 
 
 def test_a_second_ctrl_c_does_not_wait(tmp_path, default_handlers):
@@ -483,8 +543,8 @@ def test_saves_come_early_and_often_unless_they_are_large(tmp_path, monkeypatch,
 )
 def test_counters_hold_beyond_32_bits(tmp_path, env, start):
     agent = tolman.train(env, **plain(steps=20, log_every=20, eval_every=0))
-    engine = agent._engine
-    engine.clock.steps, engine.clock.next_round = start, start + 4
+    clock = agent._engine.clock
+    clock.steps, clock.next_round = start, start + 4
     tolman.train(env, agent=agent, out=tmp_path, steps=100)
     tolman.resume(tmp_path, env=env, steps=start + 200)
     assert_whole(tmp_path, start + 200)

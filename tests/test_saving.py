@@ -1,5 +1,6 @@
 import copy
 import json
+import pickle
 
 import equinox as eqx
 import jax
@@ -66,6 +67,16 @@ def test_a_save_between_act_and_observe(tmp_path):
         each.observe([2], 3)
         play(each, Noise(), 10)
     assert_identical(whole_state(loaded), whole_state(agent))
+
+
+def test_a_deep_copy_goes_on_as_the_original_does():
+    agent = trained()
+    twin = copy.deepcopy(agent)
+    actions = [play(each, Noise(), 30)[1] for each in (agent, twin)]
+    assert actions[0] == actions[1]
+    assert_identical(whole_state(twin), whole_state(agent))
+    with pytest.raises(tolman.UsageError, match="`save`"):
+        pickle.dumps(agent)
 
 
 def test_a_second_save_writes_only_new_pieces(tmp_path, monkeypatch):

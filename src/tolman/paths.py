@@ -4,11 +4,13 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from tolman.errors import StorageError
+from tolman.errors import SettingError, StorageError
 
 
 def user_path(given: str | os.PathLike[str]) -> Path:
     """With its `~` expanded as a shell would. Raises if the system cannot even look for it."""
+    if not isinstance(given, str | os.PathLike):
+        raise SettingError(f"A path is needed, not {given!r:.100}.")
     path = Path(os.path.expanduser(given))  # noqa: PTH111 - Path's own raises for a name like ~draft
     try:
         with suppress(FileNotFoundError, NotADirectoryError):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
+from tolman.signals import Signals
+
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for `mallopt`
 _CACHE_BYTES = 2**28
 _OBJECTS_PER_COLLECTION = 20_000
@@ -32,7 +34,10 @@ def tune_process(*, cache: bool = True) -> None:
         for option, value in ((_TRIM_THRESHOLD, 2**30), (_MMAP_THRESHOLD, 2**28), (_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
 
-    import jax
+    signals = Signals()
+    with signals.deferred(only_ctrl_c=True):  # an interrupt can crash its extensions' start
+        import jax
+    signals.obey()
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if not cache:

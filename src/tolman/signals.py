@@ -2,13 +2,18 @@
 
 import os
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from _thread import interrupt_main
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import starmap
+from typing import Any
 
 _STOPS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
+_RETRY_SECONDS = 0.05
 
 
 class Interrupted(KeyboardInterrupt):
@@ -26,11 +31,12 @@ class Signals:
         self._is_prompt = False
 
     @contextmanager
-    def deferred(self) -> Iterator[None]:
+    def deferred(self, *, only_ctrl_c: bool = False) -> Iterator[None]:
         """Notes the signals that the program neither handles nor ignores. A second Ctrl-C acts."""
         is_main = threading.current_thread() is threading.main_thread()
         defaults = signal.SIG_DFL, signal.default_int_handler
-        heeded = [number for number in _STOPS if is_main and signal.getsignal(number) in defaults]
+        stops = [signal.SIGINT] if only_ctrl_c else _STOPS
+        heeded = [number for number in stops if is_main and signal.getsignal(number) in defaults]
         before = {number: signal.signal(number, self._receive) for number in heeded}
         try:
             yield
@@ -68,6 +74,40 @@ class Signals:
         if self._is_prompt:
             self._is_prompt = False
             raise Interrupted
+
+
+def call_and_keep(keep: Callable[[Any], None], function: Any, *arguments: Any) -> Any:
+    """Gives `function(*arguments)` to `keep` too, at least once, even if a Ctrl-C lands meanwhile.
+
+    For a compiled function that consumes its arguments: with its result, they would be lost.
+    """
+    results: list[Any] = []
+    try:
+        results.extend(starmap(function, (arguments,)))  # in C, where no signal handler runs
+        keep(results[0])
+    except BaseException:
+        if results:
+            keep(results[0])
+        raise
+    return results[0]
+
+
+@contextmanager
+def repeating_swallowed_ctrl_c() -> Iterator[None]:
+    """Python drops an interrupt that lands in a hook, such as JAX's for the garbage collector."""
+    before = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if unraisable.exc_type is KeyboardInterrupt:
+            threading.Timer(_RETRY_SECONDS, interrupt_main).start()
+        else:
+            before(unraisable)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = before
 
 
 def _restore_defaults() -> None:

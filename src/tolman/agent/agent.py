@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any, Self
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NoReturn, Self
 
 import gymnasium
 import numpy as np
@@ -220,6 +222,21 @@ class Agent:
         folder = RunFolder(path)
         folder.check_holds_no_run()
         saving.save(self._loops, folder.path, replay=replay)
+
+    def __deepcopy__(self, _: object) -> Self:
+        """Through a checkpoint, since the agent's arrays are views of each other."""
+        engine, front = self._engine, self._blueprint.front
+        saved = engine.saved_pieces, engine.saved_frozen
+        with TemporaryDirectory() as folder:
+            try:
+                saving.save(self._loops, Path(folder), replay=True)
+            finally:
+                engine.saved_pieces, engine.saved_frozen = saved
+            own: Any = {"network": self._blueprint.network, "encoder": front and front.custom}
+            return self._around(loading.load(Path(folder), replay=True, **own))
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("An agent cannot be pickled. Use `save` and `load`, or copy.deepcopy.")
 
     def __repr__(self) -> str:
         state = "learning" if self.learning else "frozen"

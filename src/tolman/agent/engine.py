@@ -21,8 +21,9 @@ from tolman.machine import free_memory
 from tolman.maths import randomness
 from tolman.maths.packing import Packed
 from tolman.memory import pieces
-from tolman.memory.ring import Memory, Ring
+from tolman.memory.ring import Ledger, Memory, Ring
 from tolman.settings.families import ReplaySettings
+from tolman.signals import call_and_keep
 from tolman.storage.checkpoint import Stored
 
 _SHARE_OF_ACCELERATOR = 0.75  # the rest is for the network and its activations
@@ -120,14 +121,13 @@ class Engine:
     def act(self, actor: Packed, arrival: Packed, recording: bool) -> tuple[Packed, Tensor]:
         learns_first = self.system.is_on_policy and self.clock.steps >= self.clock.next_round
         if recording and self.memory_host is None and not learns_first:
-            actor, self.memory, choice = self.programs.act(
-                self.learner, self.frozen, actor, self.memory, arrival, True
-            )
+            arguments = self.learner, self.frozen, actor, self.memory, arrival, True
+            _, actor, choice = call_and_keep(self._keep_memory, self.programs.act, *arguments)
             return actor, np.asarray(choice)
         if recording:
             self.record(actor, arrival)
             self._unreported = self.learn() if learns_first else None
-        actor, _, choice = self.programs.act(
+        _, actor, choice = self.programs.act(
             self.learner, self.frozen, actor, None, arrival, recording
         )
         return actor, np.asarray(choice)
@@ -137,8 +137,8 @@ class Engine:
         # The call may outlive this one, and the caller will write to these arrays again.
         copied = Packed(tuple(array.copy() for array in arrival.arrays))
         actor = actor if self.memory_host is None else jax.device_get(actor)
-        self.memory, earned = self.programs.record(self.frozen, self.memory, actor, copied)
-        return earned
+        arguments = self.frozen, self.memory, actor, copied
+        return call_and_keep(self._keep_memory, self.programs.record, *arguments)[1]
 
     def learn(self) -> Tensor:
         """Starts the updates that are due, and gives their statistics."""
@@ -148,11 +148,22 @@ class Engine:
             return self.system.no_statistics if earlier is None else earlier
         plan = np.array([rounds, clock.learning_rate, clock.importance_exponent], np.float32)
         if self.memory_host is not None:
-            return self._learn_across_devices(self.memory, plan)
+            return self._learn_across_devices(*self.memory, plan)
         rows, ledger = self.memory
-        self.learner, ledger, statistics = self.programs.learn(self.learner, rows, ledger, plan)
-        self.memory = Memory(rows, ledger)
-        return statistics
+
+        def keep(result: tuple[Packed, Ledger, Tensor]) -> None:
+            self.learner, self.memory = result[0], Memory(rows, result[1])
+
+        return call_and_keep(keep, self.programs.learn, self.learner, rows, ledger, plan)[2]
+
+    def update(self, batch: Any, learning_rate: Tensor, ends_round: bool) -> tuple[Tensor, ...]:
+        """One update on a batch from elsewhere. Gives the next key, the errors and statistics."""
+
+        def keep(result: tuple[Any, ...]) -> None:
+            self.learner = result[0]
+
+        arguments = self.learner, batch, learning_rate, ends_round
+        return tuple(call_and_keep(keep, self.programs.update, *arguments)[1:])
 
     def inspect(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The network's outputs and activations on a few batches from memory. Changes nothing."""
@@ -165,18 +176,21 @@ class Engine:
         outputs, activations = jax.tree.map(lambda *parts: np.concatenate(parts), *seen)
         return outputs, activations
 
-    def _learn_across_devices(self, memory: Memory, plan: Tensor) -> Tensor:
+    def _keep_memory(self, result: tuple[Any, ...]) -> None:
+        self.memory = result[0]
+
+    def _learn_across_devices(self, rows: Packed, ledger: Ledger, plan: Tensor) -> Tensor:
+        def keep(settled: Ledger) -> None:
+            self.memory = Memory(rows, settled)
+
         programs, updates = self.programs, self.system.updates
         totals: Tensor = self.system.no_statistics
         key = self.programs.learner.unpack(self.learner).key
         for update in range(int(plan[0]) * updates):
-            batch, receipt = jax.device_get(programs.draw(memory, np.array(key), plan[2]))
-            ends_round = (update + 1) % updates == 0
-            self.learner, key, errors, new = programs.update(
-                self.learner, batch, plan[1], ends_round
-            )
-            ledger = programs.settle(memory.ledger, receipt, np.array(errors), batch.weight)
-            self.memory = memory = Memory(memory.rows, ledger)
+            batch, receipt = jax.device_get(programs.draw(self.memory, np.array(key), plan[2]))
+            key, errors, new = self.update(batch, plan[1], (update + 1) % updates == 0)
+            outcome = receipt, np.array(errors), batch.weight
+            ledger = call_and_keep(keep, programs.settle, ledger, *outcome)
             totals = accumulate(totals, new)
         return totals
 

@@ -48,7 +48,7 @@ def learn(
         weight=np.ones(count, np.float32),
     )
     rate = np.float32(engine.clock.learning_rate)
-    engine.learner, _, _, statistics = engine.programs.update(engine.learner, batch, rate, True)
+    *_, statistics = engine.update(batch, rate, True)
     engine.clock.skip_round()
     if not np.isfinite(loss := float(np.asarray(statistics)[0, 0])):
         raise diverged(engine.clock.steps)

@@ -61,7 +61,7 @@ class Programs:
         row = system.blank_row(jax.tree.map(lambda a: a[0], system.layout.empty(1).observation))
         self.arrival = Packing(Arrival(row, np.False_, np.float32(0), np.False_), largest=1024)
 
-        self.act = jit(self._act, static_argnames="exploring", donate_argnums=(2, 3))
+        self.act = jit(self._act, static_argnames="exploring", donate_argnums=3)
         self.record = jit(self._record, donate_argnums=1)
         self.learn = jit(self._learn, donate_argnums=(0, 2))
         self.values = jit(self._values)
@@ -85,7 +85,7 @@ class Programs:
         memory: Memory | None,
         sent: Packed,
         exploring: bool,
-    ) -> tuple[Packed, Memory | None, Array]:
+    ) -> tuple[Memory | None, Packed, Array]:
         """Records the arrival if given a memory. The result is a `Choice`, as columns."""
         system, (row, present, epsilon, stored) = self.system, self.arrival.unpack(sent)
         packing = self.actor_packing(len(present), exploring=exploring)
@@ -100,7 +100,7 @@ class Programs:
                 system.ring(len(present)), memory, before, row, present & ~stored
             )
         columns = [part.astype(np.float32) for part in choice]
-        return packing.pack(after), memory, jnp.column_stack(columns)
+        return memory, packing.pack(after), jnp.column_stack(columns)
 
     def _record(
         self, frozen: Frozen | None, memory: Memory, actor: Packed, sent: Packed

@@ -28,6 +28,7 @@ from tolman.cli.options import (
     stored_environment,
 )
 from tolman.errors import SettingError, TolmanError
+from tolman.signals import repeating_swallowed_ctrl_c
 
 app = typer.Typer(
     help="Deep reinforcement learning: from an environment to a good policy.",
@@ -178,7 +179,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal can show "±"
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="tolman")
+        with repeating_swallowed_ctrl_c():
+            app(prog_name="tolman")
     except TolmanError as error:
         print("Error:", error, *getattr(error, "__notes__", ()), file=sys.stderr)
         sys.exit(2)

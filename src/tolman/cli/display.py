@@ -1,5 +1,6 @@
 """A run's progress: a live bar on a terminal, plain lines elsewhere."""
 
+import os
 import shlex
 import sys
 import time
@@ -34,7 +35,7 @@ class Display:
         self._said: set[str] = set()
 
     def __enter__(self) -> Self:
-        if sys.stdout.isatty():
+        if sys.stdout is not None and sys.stdout.isatty():
             from rich import progress
 
             self._bar = progress.Progress(
@@ -54,7 +55,7 @@ class Display:
             self._returns.append(event.metrics["return"])
         elif event.kind == "evaluation":
             self._evaluation = event
-            print(f"step {event.step:,}  evaluation {event.metrics['mean']:.6g}", flush=True)
+            _say(f"step {event.step:,}  evaluation {event.metrics['mean']:.6g}")
         self._diagnose(event)
         if self._bar is not None:
             status = self._status(event, self._first)
@@ -63,7 +64,7 @@ class Display:
             )
         elif (tenths := 10 * event.step // event.total_steps) > self._tenths:
             self._tenths = tenths
-            print(self._status(event, self._first), flush=True)
+            _say(self._status(event, self._first))
 
     def __exit__(self, _: object, error: BaseException | None, *rest: object) -> None:
         if self._bar is not None:
@@ -74,24 +75,24 @@ class Display:
         if self.agent is None:
             return
         if self._first is None:
-            print(f"The run has its {self.agent.steps:,} steps already; --steps sets a new total.")
+            _say(f"The run has its {self.agent.steps:,} steps already; --steps sets a new total.")
             return
         seconds = time.monotonic() - self._started
-        print(f"Trained {self.agent.preset} to {self.agent.steps:,} steps in {seconds:.1f} s.")
+        _say(f"Trained {self.agent.preset} to {self.agent.steps:,} steps in {seconds:.1f} s.")
         wait = "warmup" if hasattr(self.agent.settings, "warmup") else "train_every"
         if self.agent.steps <= (first := getattr(self.agent.settings, wait)):
-            print(f"It has learnt nothing yet: that starts after {first:,} steps (--set {wait}=N).")
+            _say(f"It has learnt nothing yet: that starts after {first:,} steps (--set {wait}=N).")
         if self._evaluation is not None and self._evaluation.step == self.agent.steps:
             metrics = self._evaluation.metrics
             cut = f", {metrics['cut']} of them cut short" if metrics["cut"] else ""
-            print(f"Final policy: {metrics['mean']:.6g} over {metrics['episodes']} episodes{cut}.")
+            _say(f"Final policy: {metrics['mean']:.6g} over {metrics['episodes']} episodes{cut}.")
         for name, text in self._doctor.findings() if self._doctor else ():
-            print(wrapped(f"Diagnosis, {name}: {text}"))
+            _say(wrapped(f"Diagnosis, {name}: {text}"))
         folder = shlex.quote(str(self._folder))
-        print(f"Next: tolman eval {self._arguments}")
-        print(f"      tolman report {folder}\n      tolman watch {self._arguments}")
+        _say(f"Next: tolman eval {self._arguments}")
+        _say(f"      tolman report {folder}\n      tolman watch {self._arguments}")
         if self.agent.members is None:
-            print(f"      tolman export {folder}")
+            _say(f"      tolman export {folder}")
 
     def _diagnose(self, event: "Event") -> None:
         if self._doctor is not None:
@@ -104,7 +105,7 @@ class Display:
             for name, text in self._doctor.findings():
                 if name not in self._said:
                     self._said.add(name)
-                    print(wrapped(f"step {event.step:,}  warning, {name}: {text}"), flush=True)
+                    _say(wrapped(f"step {event.step:,}  warning, {name}: {text}"))
 
     def _status(self, event: "Event", first: tuple[float, int]) -> str:
         parts = [f"step {event.step:,} of {event.total_steps:,}"]
@@ -113,3 +114,12 @@ class Display:
         if event.step > first[1]:
             parts.append(f"{(event.step - first[1]) / (time.monotonic() - first[0]):,.0f} steps/s")
         return "  ".join(parts)
+
+
+def _say(text: str) -> None:
+    """A reader that has gone, as `head` does, must not end the run."""
+    try:
+        print(text, flush=True)
+    except OSError:
+        os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.close(nowhere)

@@ -33,6 +33,8 @@ class Source:
         self, env: Any, env_args: Mapping[str, Any] | None = None, *, held_out: bool = False
     ) -> None:
         """With `held_out`, an id that keeps data from training gives it, unless told otherwise."""
+        if not isinstance(env_args or {}, Mapping):
+            raise SettingError(f"env_args takes a dict, not {env_args!r:.100}.")
         self.name = env if isinstance(env, str) else None
         self.env_args = dict(env_args or {})
         self.atari: AtariGame | None = None

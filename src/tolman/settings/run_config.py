@@ -35,6 +35,7 @@ class RunConfig(Strict):
     seed: Count = 0
     workers: Count | None = None  # but no cluster: a file never chooses where code is sent
     situation: str | None = None  # for which the preset filled in a complete config
+    scaled_for: Positive | None = None  # and for which budget, if `steps` has changed since
     env_args: dict[str, Any] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -55,7 +56,7 @@ class RunConfig(Strict):
         situation = {str(known): known for known in preset.situations}.get(self.situation)
         if situation is None:
             raise SettingError(f"Preset '{self.preset}' knows no situation '{self.situation}'.")
-        base = preset.resolve(situation, self.steps or preset.steps, {})
+        base = preset.resolve(situation, self.scaled_for or self.steps or preset.steps, {})
         stored = validate(preset.family, base.model_dump() | self.settings)
         changes = {name: value for name, value in stored if value != getattr(base, name)}
         is_recurrent_by_choice = stored.recurrent and not preset.settings.get("recurrent")

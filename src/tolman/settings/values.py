@@ -27,6 +27,8 @@ def _to_count(value: object) -> int:
 
 def _to_sequence(value: Any) -> object:
     if isinstance(value, str):
+        if re.search(r"(^|,)0\d\d(,|$)", value):
+            raise ValueError("commas separate its entries, so write 1024, not 1,024")
         return value.split(",") if value.strip() else ()
     return (value,) if isinstance(value, Real) else value
 

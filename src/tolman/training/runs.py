@@ -26,6 +26,8 @@ from tolman.training.distributed.cluster import Placement
 from tolman.training.keeper import Keeper, resume_command
 from tolman.training.supervisor import Callback, Supervisor
 
+_NO_WAY_BACK = "A run cannot go back to its best. Use train(env, agent=load(path, best=True))."
+
 
 def train(
     env: Any,
@@ -105,7 +107,7 @@ def resume(
     named.check_is_run()
     run = named.anchored()
     if (given := RunFolder(folder).path.resolve()) == run.best.resolve():
-        raise StorageError(f"A run cannot go back to {run.best}. Use train(env, agent=load(...)).")
+        raise StorageError(_NO_WAY_BACK)
     checkpoint = run.previous if given == run.previous.resolve() else run.last
     with run.locked():
         config = RunConfig.read(run.config)
@@ -116,6 +118,8 @@ def resume(
             with run.offering_previous(checkpoint, offer):
                 progress = read_progress(checkpoint)
                 agent = _reopen(checkpoint, checkpoint == run.previous, network, encoder)
+            if progress.score is not None:  # it knows nothing of the log, which would be lost
+                raise StorageError(f"{checkpoint} is a copy of a best checkpoint. {_NO_WAY_BACK}")
             config.check_describes(agent.preset, agent.settings, run.config)
             _move_into(agent, source)
             if total < agent.steps:
@@ -125,6 +129,7 @@ def resume(
                 )
             if total > agent.steps or (progress.owes_evaluation and source.can_copy):
                 changes = {"steps": total, "workers": placement.workers or None}
+                changes["scaled_for"] = _scaled_for(agent._blueprint, total)
                 config = config.model_copy(update=changes)
                 keeper = Keeper(run, config, _how_to_resume(named.path, config, env, cluster))
                 Supervisor(agent, source, total, config.seed, keeper, callback, progress).run(
@@ -144,6 +149,8 @@ def train_seeds(
     **settings: Any,
 ) -> list[Agent]:
     """One frozen agent for each seed: all at once on a compiled environment, else in turn."""
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
+        raise SettingError(f"seeds takes the seeds themselves, such as range(3), not {seeds!r}.")
     seeds = [read_count("seed", seed, minimum=0) for seed in seeds]
     with Source(env, env_args) as source:
         blueprint = for_source(source, preset, steps, 0, settings)
@@ -172,9 +179,14 @@ def config_of(
         seed=seed,
         workers=workers or None,
         situation=str(blueprint.situation),
+        scaled_for=_scaled_for(blueprint, steps),
         env_args=source.env_args,
         settings=blueprint.settings.model_dump(),
     )
+
+
+def _scaled_for(blueprint: Blueprint, steps: int) -> int | None:
+    return None if blueprint.budget == steps else blueprint.budget
 
 
 def _check_callback(callback: object) -> None:

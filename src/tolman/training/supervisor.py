@@ -71,7 +71,8 @@ class Supervisor:
             loop.start(self._seed)
             if keeper is not None:
                 stack.callback(keeper.close)
-                stack.enter_context(self._signals.deferred())
+            # Without a folder there is nothing to save, but the caller may hold the agent.
+            stack.enter_context(self._signals.deferred(only_ctrl_c=keeper is None))
             try:
                 open_keeper()
                 self._train(loop)
@@ -81,7 +82,7 @@ class Supervisor:
                 raise
             if keeper is not None and self._signals.received:
                 logging.getLogger("tolman").warning(f"Stopped. {keeper.what_is_kept}")
-                self._signals.obey()  # here too, lest a simulator that it ended fail to close
+            self._signals.obey()  # here too, lest a simulator that it ended fail to close
         self._signals.obey()
 
     def _train(self, loop: Loop) -> None:
