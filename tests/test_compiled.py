@@ -116,11 +116,13 @@ def test_no_step_copies_the_replay(program):
     engine, loop = agent._engine, CompiledLoop([agent._loops], task, 100)
     driver, memory = agent._loops.recorder, engine.memory
     if program == "act":
-        lowered = engine.programs.act.lower(
+        lowered = engine.programs.act.compiled.lower(
             engine.learner, None, driver._actor, memory, driver._sent, True
         )
     elif program == "learn":
-        lowered = engine.programs.learn.lower(engine.learner, *memory, np.ones(3, np.float32))
+        lowered = engine.programs.learn.compiled.lower(
+            engine.learner, *memory, np.ones(3, np.float32)
+        )
     else:
         loop.start(0)
         plan = Plan(np.ones(9), np.ones(9, int), np.ones(9), np.ones(9), np.ones((9, 2), bool))

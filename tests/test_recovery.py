@@ -1,7 +1,7 @@
 """A run survives whatever stops it."""
 
-import _thread
 import errno
+import gc
 import json
 import multiprocessing
 import os
@@ -12,19 +12,29 @@ import sys
 import time
 from functools import partial
 from itertools import count
-from operator import call
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from probes import LINE, TWO, Counter, Noise, assert_identical, lines, plain, play, whole_state
+from probes import (
+    LINE,
+    TWO,
+    Counter,
+    Noise,
+    assert_identical,
+    bare,
+    lines,
+    plain,
+    play,
+    whole_state,
+)
 
 import tolman
 from tolman import process
-from tolman.agent import engine, loading, saving
+from tolman.agent import loading, saving
 from tolman.memory import pieces
-from tolman.signals import Insisted, call_and_keep, repeating_swallowed_ctrl_c
+from tolman.signals import Insisted, repeating_swallowed_ctrl_c
 from tolman.storage import pace
 from tolman.storage.metrics import MetricsLog
 from tolman.storage.run_folder import RunFolder
@@ -247,30 +257,65 @@ def test_a_forked_simulator_ends_when_it_is_told_to(tmp_path, default_handlers):
     assert set(statuses) == {-signal.SIGTERM}
 
 
-@pytest.mark.parametrize("is_in_train", [False, True])
-@pytest.mark.parametrize("program", ["act", "record", "learn"])
-def test_an_agent_survives_ctrl_c(tmp_path, monkeypatch, default_handlers, program, is_in_train):
-    agent = tolman.Agent(LINE, TWO, **plain())
-    play(agent, Noise(), 40)
-    compiled, calls = getattr(agent._engine.programs, program), count()
+def interrupt_at(moment, action):
+    """Sends a Ctrl-C as `action` makes or ends its `moment`th call. False if it has fewer."""
+    moments = count()
 
-    # All in C, so the signal's handler first runs when the compiled call is over.
-    def arguments(*given):
-        return partial(compiled, *given), partial(_thread.interrupt_main)
+    def profile(*_):
+        if next(moments) == moment:
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
 
-    def keeping(keep, function, *given):
-        if function is not compiled or next(calls):
-            return call_and_keep(keep, function, *given)
-        return call_and_keep(lambda both: keep(both[0]), list, map(call, arguments(*given)))[0]
+    gc.disable()  # its hooks swallow interrupts, which the next test is about
+    try:
+        sys.setprofile(profile)
+        action()
+        moment = None
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    return False
 
-    monkeypatch.setattr(engine, "call_and_keep", keeping)
-    with pytest.raises(KeyboardInterrupt):
-        tolman.train(Noise, agent=agent) if is_in_train else play(agent, Noise(), 40)
+
+@pytest.mark.parametrize("preset", ["dqn", "a2c"])
+def test_an_agent_survives_ctrl_c_at_any_moment(tmp_path, default_handlers, preset):
+    settings = plain() if preset == "dqn" else bare(preset, num_envs=1, n_step=1, train_every=1)
+    agent = tolman.Agent(LINE, TWO, **settings)
+
+    def episode():
+        agent.reset()
+        for ends in (False, True):
+            agent.act([0.5])
+            agent.observe([0.5], 1, ends)
+
+    for _ in range(30):
+        episode()
+    moment, before = 0, agent.steps
+    while interrupt_at(moment, episode):
+        moment += 1
+        episode()
+    assert moment > 100
+    assert agent.steps > before + 2 * moment
     agent.save(tmp_path)
-    for each in (agent, tolman.load(tmp_path)):
-        each.learning, before = True, each.steps
-        play(each, Noise(), 20)
-        assert each.steps == before + 20
+    assert_identical(whole_state(agent), whole_state(tolman.load(tmp_path)))
+
+
+def test_ctrl_c_waits_for_the_step_in_hand_even_without_a_folder(default_handlers):
+    agent, finished = tolman.Agent(LINE, TWO, **plain()), []
+
+    def interrupt(event):
+        if not finished:
+            signal.raise_signal(signal.SIGINT)
+            finished.append(event.step)
+
+    with pytest.raises(KeyboardInterrupt):
+        tolman.train(Noise, agent=agent, steps=100_000, callback=interrupt)
+    assert finished[0] <= agent.steps < 100_000
+    before, agent.learning = agent.steps, True
+    play(agent, Noise(), 20)
+    assert agent.steps == before + 20
 
 
 def test_a_ctrl_c_that_a_hook_swallows_comes_again(default_handlers):

@@ -5,9 +5,8 @@ import signal
 import sys
 import threading
 from _thread import interrupt_main
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import starmap
 from typing import Any
 
 _STOPS = [
@@ -74,22 +73,6 @@ class Signals:
         if self._is_prompt:
             self._is_prompt = False
             raise Interrupted
-
-
-def call_and_keep(keep: Callable[[Any], None], function: Any, *arguments: Any) -> Any:
-    """Gives `function(*arguments)` to `keep` too, at least once, even if a Ctrl-C lands meanwhile.
-
-    For a compiled function that consumes its arguments: with its result, they would be lost.
-    """
-    results: list[Any] = []
-    try:
-        results.extend(starmap(function, (arguments,)))  # in C, where no signal handler runs
-        keep(results[0])
-    except BaseException:
-        if results:
-            keep(results[0])
-        raise
-    return results[0]
 
 
 @contextmanager

@@ -23,7 +23,6 @@ from tolman.maths.packing import Packed
 from tolman.memory import pieces
 from tolman.memory.ring import Ledger, Memory, Ring
 from tolman.settings.families import ReplaySettings
-from tolman.signals import call_and_keep
 from tolman.storage.checkpoint import Stored
 
 _SHARE_OF_ACCELERATOR = 0.75  # the rest is for the network and its activations
@@ -122,7 +121,7 @@ class Engine:
         learns_first = self.system.is_on_policy and self.clock.steps >= self.clock.next_round
         if recording and self.memory_host is None and not learns_first:
             arguments = self.learner, self.frozen, actor, self.memory, arrival, True
-            _, actor, choice = call_and_keep(self._keep_memory, self.programs.act, *arguments)
+            _, actor, choice = self.programs.act(*arguments, keep=self._keep_memory)
             return actor, np.asarray(choice)
         if recording:
             self.record(actor, arrival)
@@ -138,7 +137,7 @@ class Engine:
         copied = Packed(tuple(array.copy() for array in arrival.arrays))
         actor = actor if self.memory_host is None else jax.device_get(actor)
         arguments = self.frozen, self.memory, actor, copied
-        return call_and_keep(self._keep_memory, self.programs.record, *arguments)[1]
+        return self.programs.record(*arguments, keep=self._keep_memory)[1]
 
     def learn(self) -> Tensor:
         """Starts the updates that are due, and gives their statistics."""
@@ -154,7 +153,7 @@ class Engine:
         def keep(result: tuple[Packed, Ledger, Tensor]) -> None:
             self.learner, self.memory = result[0], Memory(rows, result[1])
 
-        return call_and_keep(keep, self.programs.learn, self.learner, rows, ledger, plan)[2]
+        return self.programs.learn(self.learner, rows, ledger, plan, keep=keep)[2]
 
     def update(self, batch: Any, learning_rate: Tensor, ends_round: bool) -> tuple[Tensor, ...]:
         """One update on a batch from elsewhere. Gives the next key, the errors and statistics."""
@@ -162,8 +161,8 @@ class Engine:
         def keep(result: tuple[Any, ...]) -> None:
             self.learner = result[0]
 
-        arguments = self.learner, batch, learning_rate, ends_round
-        return tuple(call_and_keep(keep, self.programs.update, *arguments)[1:])
+        result = self.programs.update(self.learner, batch, learning_rate, ends_round, keep=keep)
+        return tuple(result[1:])
 
     def inspect(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The network's outputs and activations on a few batches from memory. Changes nothing."""
@@ -189,8 +188,7 @@ class Engine:
         for update in range(int(plan[0]) * updates):
             batch, receipt = jax.device_get(programs.draw(self.memory, np.array(key), plan[2]))
             key, errors, new = self.update(batch, plan[1], (update + 1) % updates == 0)
-            outcome = receipt, np.array(errors), batch.weight
-            ledger = call_and_keep(keep, programs.settle, ledger, *outcome)
+            ledger = programs.settle(ledger, receipt, np.array(errors), batch.weight, keep=keep)
             totals = accumulate(totals, new)
         return totals
 

@@ -25,6 +25,7 @@ from tolman.experience import Observation, Row, Tensor
 from tolman.machine import free_memory
 from tolman.maths import randomness
 from tolman.maths.compiling import jit
+from tolman.maths.donation import Donating
 from tolman.maths.packing import Packed, Packing
 from tolman.maths.trees import select
 from tolman.memory.ring import Ledger, Memory
@@ -61,17 +62,17 @@ class Programs:
         row = system.blank_row(jax.tree.map(lambda a: a[0], system.layout.empty(1).observation))
         self.arrival = Packing(Arrival(row, np.False_, np.float32(0), np.False_), largest=1024)
 
-        self.act = jit(self._act, static_argnames="exploring", donate_argnums=3)
-        self.record = jit(self._record, donate_argnums=1)
-        self.learn = jit(self._learn, donate_argnums=(0, 2))
+        self.act = Donating(self._act, static_argnames="exploring", donate_argnums=3)
+        self.record = Donating(self._record, donate_argnums=1)
+        self.learn = Donating(self._learn, donate_argnums=(0, 2))
         self.values = jit(self._values)
         self.greedy = jit(self._greedy)
         self.prepare = jit(self._prepare)
         self.inspect = jit(self._inspect)
         # The parts of `learn`, for a replay that is on another device than the learner.
         self.draw = jit(self._draw)
-        self.update = jit(self._update, donate_argnums=0)
-        self.settle = jit(self._settle, donate_argnums=0)
+        self.update = Donating(self._update, donate_argnums=0)
+        self.settle = Donating(self._settle, donate_argnums=0)
 
     def actor_packing(self, copies: int, *, exploring: bool) -> Packing[Actor]:
         actor = self.system.actor(copies, randomness.make_key(0), exploring=exploring)
