@@ -12,7 +12,7 @@ import psutil
 
 import tolman
 from benchmarks.processes import Result, output_of
-from tolman.training.keeper import Keeper
+from tolman.training.checkpointer import Checkpointer
 
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "`dqn`, CartPole-v1": ("CartPole-v1", {"steps": 500_000, "replay_size": 50_000}),
@@ -29,7 +29,7 @@ _PARTS = 10
 
 def one_run(name: str) -> Result:
     env, settings = RUNS[name]
-    saves, marks, save = [], [], Keeper.save
+    saves, marks, save = [], [], Checkpointer.save
 
     def timed(*arguments: Any) -> None:
         started = time.monotonic()
@@ -40,7 +40,7 @@ def one_run(name: str) -> Result:
         if event.kind == "learning":
             marks.append((time.monotonic(), event.step, psutil.Process().memory_info().rss))
 
-    Keeper.save = timed  # type: ignore[method-assign]
+    Checkpointer.save = timed  # type: ignore[method-assign]
     tolman.tune_process(cache=False)
     with tempfile.TemporaryDirectory() as folder:
         started, period = time.monotonic(), settings["steps"] // _PARTS

@@ -31,15 +31,15 @@ def disagreement(device: Any, env: str, **settings: Any) -> float:
     """The largest relative difference in weight changes, over five updates from one state."""
     with jax.default_device(jax.devices("cpu")[0]):
         agent = tolman.train(env, steps=600, warmup=200, replay_size=1000, **settings)
-    engine, plan = agent._engine, np.float32([5, 1e-4, 1])
-    assert engine.memory is not None
-    state = jax.tree.map(np.array, (engine.learner, *engine.memory))
+    runtime, plan = agent._runtime, np.float32([5, 1e-4, 1])
+    assert runtime.memory is not None
+    state = jax.tree.map(np.array, (runtime.learner, *runtime.memory))
     changes = []
     for where in (jax.devices("cpu")[0], device):
         with jax.default_matmul_precision("highest"):
             copy = jax.device_put(jax.tree.map(np.copy, state), where)
-            after = jax.device_get(engine.programs.learn(*copy, plan)[0])
-        models = (engine.programs.learner.unpack(p).models.values() for p in (after, state[0]))
+            after = jax.device_get(runtime.jitted.learn(*copy, plan)[0])
+        models = (runtime.jitted.learner.unpack(p).models.values() for p in (after, state[0]))
         pairs = (jax.tree.leaves([model.weights for model in each]) for each in models)
         changes.append(np.concatenate([(a - b).ravel() for a, b in zip(*pairs, strict=True)]))
     return float(np.linalg.norm(changes[1] - changes[0]) / np.linalg.norm(changes[0]))

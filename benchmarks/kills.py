@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from tolman.cli.app import main
-from tolman.storage import pace
+from tolman.storage import save_schedule as pace
 from tolman.storage.checkpoint import MANIFEST, read_manifest
-from tolman.training import keeper
+from tolman.training import checkpointer
 
 RUNS = [
     ["CartPole-v1", "--set", "prioritized=true", "--set", "warmup=200"],
@@ -34,14 +34,14 @@ def _command(words: list[str], pipe: Connection) -> None:
     pace._FIRST_WAIT, pace._LONGEST_WAIT, pace._LEAST_WAIT_PER_SAVE = 0, 0, 0
 
     def telling(name: str) -> None:
-        method = getattr(keeper.Keeper, name)
+        method = getattr(checkpointer.Checkpointer, name)
 
-        def told(self: Any, loops: Any, *rest: Any, **keywords: Any) -> None:
-            pipe.send((name, loops.engine.clock.steps))
-            method(self, loops, *rest, **keywords)
-            pipe.send(("done", loops.engine.clock.steps))
+        def told(self: Any, collectors: Any, *rest: Any, **keywords: Any) -> None:
+            pipe.send((name, collectors.runtime.clock.steps))
+            method(self, collectors, *rest, **keywords)
+            pipe.send(("done", collectors.runtime.clock.steps))
 
-        setattr(keeper.Keeper, name, told)
+        setattr(checkpointer.Checkpointer, name, told)
 
     telling("open")
     telling("save")

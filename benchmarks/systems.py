@@ -10,7 +10,7 @@ import numpy as np
 import tolman
 from benchmarks.learning import Task, learn
 from benchmarks.processes import Result
-from tolman.envs.source import Source
+from tolman.envs.factory import EnvFactory
 
 OWN = "benchmarks.tasks"
 GREEDY = {"epsilon_frozen": 0}
@@ -55,7 +55,7 @@ SYSTEMS = {
 
 
 def at_random(env: str, episodes: int = 200) -> float:
-    with Source(env) as source:
+    with EnvFactory(env) as source:
         game, returns = source.example, [0.0] * episodes
         game.action_space.seed(0)
         for episode in range(episodes):
@@ -69,7 +69,7 @@ def at_random(env: str, episodes: int = 200) -> float:
 
 def deepest_losses(updates: int = 30) -> list[float]:
     """ResNet-152 on one batch of 16 rendered steps of random play that ended their episodes."""
-    with Source(f"{OWN}:rendered_catch") as source:
+    with EnvFactory(f"{OWN}:rendered_catch") as source:
         game, rows = source.example, []
         game.action_space.seed(0)
         obs, _ = game.reset(seed=0)

@@ -16,8 +16,8 @@ from gymnasium.spaces import Discrete
 import tolman
 from tolman.cli.app import app
 from tolman.settings.families import FAMILIES
-from tolman.settings.presets import find_preset, preset_names
-from tolman.settings.run_config import RunConfig
+from tolman.presets import find_preset, preset_names
+from tolman.presets.run_config import RunConfig
 from tolman.tools.export.policy import Port
 from tolman.tools.serve import declarations, messages
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tolman.agent.state import get_state
-from tolman.memory import pieces
+from tolman.buffers import pieces
 
 LINE = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 TWO = spaces.Discrete(2)
@@ -46,17 +46,17 @@ def bare(preset, **changes):
 
 def network_of(agent, learner, name, part="weights"):
     """In NumPy views: writing to them writes to `learner`."""
-    packing = agent._engine.system.algorithm.networks[name].packing
+    packing = agent._runtime.core.algorithm.networks[name].packing
     return packing.unpack(getattr(learner.models[name], part))
 
 
 def scrambled(agent):
     """A learner with random weights, since fresh output layers are zero."""
-    learner, rng = agent._engine.get_learner(), np.random.default_rng(0)
+    learner, rng = agent._runtime.get_state(), np.random.default_rng(0)
     for model in learner.models.values():
         for array in jax.tree.leaves((model.weights, model.target)):
             array += 0.3 * rng.standard_normal(array.shape, np.float32)
-    agent._engine.set_learner(learner)
+    agent._runtime.set_state(learner)
     return learner
 
 
@@ -166,8 +166,8 @@ def lines(folder, kind=None):
 
 def stored_rows(agent):
     """Each lane's rows, oldest first. The ring must not have wrapped."""
-    memory = agent._engine.memory
-    replay = agent._engine.system.ring(memory.ledger.lanes)
+    memory = agent._runtime.memory
+    replay = agent._runtime.core.ring(memory.ledger.streams)
     cursor, laps = np.array(memory.ledger.clock)
     assert not laps.any()
     rows = pieces.read(replay, memory, range(cursor.max()))
@@ -185,8 +185,8 @@ def stored_transitions(agent):
 
 
 def whole_state(agent):
-    arrays = (get_state(agent._loops), agent._engine.memory)
-    clock = agent._engine.clock
+    arrays = (get_state(agent._collectors), agent._runtime.memory)
+    clock = agent._runtime.clock
     return [clock.steps, clock.next_round, *(np.array(a) for a in jax.tree.leaves(arrays))]
 
 

@@ -19,7 +19,7 @@ from probes import (
 )
 
 import tolman
-from tolman.agent import engine
+from tolman.agent import runtime
 
 EPISODE = [(0, 1, 1, False), (1, 2, 2, False), (2, 3, 3, False)]
 
@@ -176,13 +176,13 @@ def test_a_trained_agent_goes_on_in_a_single_loop_with_its_replay():
     agent.learning = True
     play(agent, Counter(), 3)
     assert agent.steps == 1003
-    assert agent._engine.memory.ledger.lanes == 1
-    assert np.array(agent._engine.memory.ledger.clock).any()
+    assert agent._runtime.memory.ledger.streams == 1
+    assert np.array(agent._runtime.memory.ledger.clock).any()
 
 
 def test_schedules_rest_at_their_ends_and_counts_pass_32_bits(tmp_path):
     agent = make(epsilon_start=0.5, epsilon_end=0.1, epsilon_steps=100, learning_rate_end=0.25)
-    clock, seen = agent._engine.clock, []
+    clock, seen = agent._runtime.clock, []
     for clock.steps in (15, 16, 66, 2**40):
         seen.append(agent.epsilon)
     assert seen == pytest.approx([1, 0.5, 0.3, 0.1])
@@ -191,16 +191,16 @@ def test_schedules_rest_at_their_ends_and_counts_pass_32_bits(tmp_path):
     play(agent, Noise(), 41)
     agent.save(tmp_path)
     assert tolman.load(tmp_path).steps == 2**40 + 41
-    assert agent._engine.get_learner().updates == 7
+    assert agent._runtime.get_state().updates == 7
 
 
 def test_a_replay_too_large_for_the_accelerator_stays_on_the_host(monkeypatch, tmp_path):
     settings = {"warmup": 900, "prioritized": True, "target_every": 10, "updates": 2}
     together = tolman.train(Noise, **plain(**settings))
-    monkeypatch.setattr(engine, "accelerator_room", lambda: 0)
+    monkeypatch.setattr(runtime, "accelerator_room", lambda: 0)
     apart = tolman.train(Noise, out=tmp_path, **plain(**settings))
     for agent in (apart, tolman.load(tmp_path)):
-        learner, rows = agent._engine.learner.arrays[0], agent._engine.memory.rows.arrays[0]
+        learner, rows = agent._runtime.learner.arrays[0], agent._runtime.memory.rows.arrays[0]
         assert learner.devices() != rows.devices()
         np.testing.assert_allclose(agent.values([1]), together.values([1]), atol=1e-4)
 

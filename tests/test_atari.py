@@ -5,9 +5,9 @@ from numpy.testing import assert_array_equal
 from probes import stored_rows
 
 import tolman
-from tolman.agent.blueprint import for_source
+from tolman.agent.spec import for_env
 from tolman.envs import atari
-from tolman.envs.source import Source
+from tolman.envs.factory import EnvFactory
 
 IDLE = {"warmup": 10_000, "num_envs": 1, "replay_size": 1000}
 
@@ -23,11 +23,11 @@ IDLE = {"warmup": 10_000, "num_envs": 1, "replay_size": 1000}
 def test_the_id_and_its_arguments_reach_the_emulator(monkeypatch, env, env_args, expected):
     made, real = [], atari.AtariVectorEnv
     monkeypatch.setattr(atari, "AtariVectorEnv", lambda **kw: made.append(kw) or real(**kw))
-    blueprint = for_source(Source(env, env_args), None, None, 0, {})
+    spec = for_env(EnvFactory(env, env_args), None, None, 0, {})
     names = ("repeat_action_probability", "frameskip", "img_height")
     assert tuple(made[0][name] for name in names) == expected
-    assert blueprint.preset == "atari-fast"
-    assert blueprint.observation_space.shape == (4, expected[2], expected[2])
+    assert spec.preset == "atari-fast"
+    assert spec.observation_space.shape == (4, expected[2], expected[2])
 
 
 @pytest.mark.parametrize(
@@ -45,13 +45,13 @@ def test_what_the_emulator_cannot_honour_is_refused(env, env_args, message):
 
 
 def test_replay_rebuilds_the_emulators_stacks_across_lives_and_games(monkeypatch, tmp_path):
-    shown, write = [], atari.AtariCopies._write
+    shown, write = [], atari.AtariEnvs._write
 
     def spy(self, percept, observation, info):
         shown.append(observation[0].copy())
         write(self, percept, observation, info)
 
-    monkeypatch.setattr(atari.AtariCopies, "_write", spy)
+    monkeypatch.setattr(atari.AtariEnvs, "_write", spy)
     agent = tolman.train(
         "ALE/SpaceInvaders-v5", steps=900, max_episode_steps=700, life_loss=True, **IDLE
     )
@@ -60,8 +60,8 @@ def test_replay_rebuilds_the_emulators_stacks_across_lives_and_games(monkeypatch
     assert rows.first.sum() >= 2
     assert rows.terminated.sum() >= 1
     slots = np.arange(len(shown), dtype=np.int32)
-    replay = agent._engine.system.ring(1)
-    stacks = jax.jit(replay.windows)(agent._engine.memory, slots, 0 * slots).start.images[0]
+    replay = agent._runtime.core.ring(1)
+    stacks = jax.jit(replay.windows)(agent._runtime.memory, slots, 0 * slots).start.images[0]
     assert_array_equal(stacks[..., 0], shown)
 
     agent.save(tmp_path, replay=False)

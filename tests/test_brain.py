@@ -24,25 +24,25 @@ def test_the_window_holds_the_last_states_and_the_actions_between_them(past_acti
     for obs, action in [([3, 4], 2), ([5, 6], 0), ([7, 8], 1)]:
         agent.observe(obs, 0, action=action)
     agent.act([7, 8])
-    engine = agent._engine
-    batch = engine.system.ring(1).windows(engine.memory, np.int32([0, 2]), np.int32([0, 0]))
-    inputs = engine.system.inputs
+    runtime = agent._runtime
+    batch = runtime.core.ring(1).windows(runtime.memory, np.int32([0, 2]), np.int32([0, 0]))
+    inputs = runtime.core.inputs
     states, actions = inputs(inputs.init(), batch.end)
     assert_array_equal(states, [[1, 2, 1, 2, 3, 4], [3, 4, 5, 6, 7, 8]])
     assert_array_equal(actions, scale * np.array([[0, 0, 0, 0, 0, 1], [1, 0, 0, 0, 1, 0]]))
     acted_on = Observation(batch.end.vector[1:, 1:], ())
-    assert_array_equal(agent._loops.recorder.actor.past.vector, acted_on.vector)
+    assert_array_equal(agent._collectors.recorder.actor.past.vector, acted_on.vector)
 
 
 def test_a_wide_state_does_not_blow_up_the_actions():
     agent = tolman.Agent(spaces.Box(0, 1, (27,)), TWO, preset="brain")
-    inputs = agent._engine.system.inputs
+    inputs = agent._runtime.core.inputs
     assert inputs(inputs.init(), inputs.stored(1, 3))[1].max() == 4
 
 
 def test_it_acts_randomly_until_the_window_is_full():
     settings = plain(history=3, past_actions="plain", warmup=0, epsilon_start=0, epsilon_end=0)
-    clock = tolman.Agent(LINE, TWO, **settings)._engine.clock
+    clock = tolman.Agent(LINE, TWO, **settings)._runtime.clock
     assert [clock.epsilon for clock.steps in range(4)] == [1, 1, 0, 0]
 
 
@@ -85,13 +85,13 @@ def test_penalties_shrink_weights_and_spare_biases():
 
 def test_brain_has_the_originals_start_and_schedules():
     agent = tolman.Agent(spaces.Box(0, 1, (3,)), spaces.Discrete(3), preset="brain")
-    engine = agent._engine
-    network = engine.system.algorithm.q.online(engine.get_learner().models["q"])
+    runtime = agent._runtime
+    network = runtime.core.algorithm.q.online(runtime.get_state().models["q"])
     layers = [*network.encoder.dense, network.head]
     assert [layer.weight.shape for layer in layers] == [(16, 3 * 3 + 2 * 3), (16, 16), (3, 16)]
     for layer in layers:
         assert 0.9 < np.abs(layer.weight).max() * np.sqrt(layer.weight.shape[1]) <= 1
-    clock = engine.clock
+    clock = runtime.clock
     assert_allclose([clock.epsilon for clock.steps in (300, 50_150, 10**6)], [1, 0.525, 0.05])
     assert clock.learning_rate == pytest.approx(0.01 / 1.5)
 

@@ -6,8 +6,8 @@ import pytest
 from gymnasium import spaces
 from team_probes import Shifts
 
-from tolman.agent.blueprint import for_source
-from tolman.envs.source import Source
+from tolman.agent.spec import for_env
+from tolman.envs.factory import EnvFactory
 from tolman.tools.check import survey
 from tolman.tools.check.findings import find_troubles
 
@@ -57,8 +57,8 @@ class Strict(Faulty):
 def troubles(env, monkeypatch):
     monkeypatch.setattr(survey, "_MOST_STEPS", 150)
     monkeypatch.setattr("tolman.tools.check.findings._SLOW", 0.0025)
-    with Source(env) as source:
-        plan = for_source(source, None, None, 0, {})
+    with EnvFactory(env) as source:
+        plan = for_env(source, None, None, 0, {})
         return dict(find_troubles(survey.Survey(source, plan, 0), plan.settings))
 
 

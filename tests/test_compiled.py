@@ -113,20 +113,20 @@ def test_no_step_copies_the_replay(program):
     task = Corridor()
     settings = SETTINGS | {"replay_size": 2 * 7777}
     agent = tolman.Agent(task.observation_space, task.action_space, **settings)
-    engine, loop = agent._engine, CompiledLoop([agent._loops], task, 100)
-    driver, memory = agent._loops.recorder, engine.memory
+    runtime, loop = agent._runtime, CompiledLoop([agent._collectors], task, 100)
+    collector, memory = agent._collectors.recorder, runtime.memory
     if program == "act":
-        lowered = engine.programs.act.compiled.lower(
-            engine.learner, None, driver._actor, memory, driver._sent, True
+        lowered = runtime.jitted.act.compiled.lower(
+            runtime.learner, None, collector._actor, memory, collector._sent, True
         )
     elif program == "learn":
-        lowered = engine.programs.learn.compiled.lower(
-            engine.learner, *memory, np.ones(3, np.float32)
+        lowered = runtime.jitted.learn.compiled.lower(
+            runtime.learner, *memory, np.ones(3, np.float32)
         )
     else:
         loop.start(0)
         plan = Plan(np.ones(9), np.ones(9, int), np.ones(9), np.ones(9), np.ones((9, 2), bool))
-        lowered = loop._run_compiled.lower(engine.learner, engine.memory, loop._world, plan, 9)
+        lowered = loop._run_compiled.lower(runtime.learner, runtime.memory, loop._world, plan, 9)
     large = re.findall(r"= \w+\[(?:7777,|487,32)\S* ([\w-]+)\(", lowered.compile().as_text())
     assert "parameter" in large
     assert "copy" not in large

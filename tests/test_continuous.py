@@ -11,7 +11,7 @@ from probes import DIAL, LINE, Noise, bare, network_of, play, scrambled, stored_
 
 import tolman
 from tolman.algorithms.exploration import drift
-from tolman.envs.actions import Actions
+from tolman.spaces.actions import Actions
 from tolman.experience import Observation, Transitions
 from tolman.maths import randomness
 from tolman.maths.losses import invert_gradient
@@ -58,7 +58,7 @@ def test_noise_is_each_copys_own_and_starts_anew_with_its_episode(reversion):
 def ddpg(**settings):
     settings = bare("ddpg", gamma=0.5, optimizer="sgd", max_grad_norm=0, warmup=900, **settings)
     agent = tolman.Agent(LINE, DIAL, **settings)
-    return agent, agent._engine.system.algorithm, agent._engine.get_learner()
+    return agent, agent._runtime.core.algorithm, agent._runtime.get_state()
 
 
 def window(terminated=False):
@@ -107,7 +107,7 @@ def test_a_greedy_action_is_in_bounds_and_values_are_its_q():
     network_of(agent, learner, "actor").head.bias[:] = 50
     critic = network_of(agent, learner, "critics").towers[0]
     critic.encoder.dense[0].weight[:], critic.head.weight[0, 0] = [0, 1], 3
-    agent._engine.set_learner(learner)
+    agent._runtime.set_state(learner)
     agent.learning = False
     assert (agent.act([0]).tolist(), agent.values([0])) == ([6], 6)
 

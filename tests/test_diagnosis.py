@@ -5,7 +5,7 @@ import pytest
 from probes import Table, bare, plain
 
 import tolman
-from tolman.tools.diagnosis import Doctor
+from tolman.tools.diagnosis import Diagnosis
 
 CHOICE = [[(None, 0), (None, 1)]]
 SHORT = {"steps": 2000, "eval_every": 0, "log_every": 100}
@@ -13,7 +13,7 @@ SHORT = {"steps": 2000, "eval_every": 0, "log_every": 100}
 
 def findings(folder, env, settings):
     tolman.train(env, out=folder, **settings | SHORT)
-    return dict(Doctor.of(folder).findings())
+    return dict(Diagnosis.of(folder).findings())
 
 
 class Fading(gymnasium.Wrapper):
@@ -39,7 +39,7 @@ def test_a_healthy_run_is_never_warned(settings, tmp_path):
 
     def look(event):
         if event.kind == "learning":
-            warned.extend(Doctor.of(tmp_path).findings())
+            warned.extend(Diagnosis.of(tmp_path).findings())
 
     agent = tolman.train(lambda: Table(CHOICE), out=tmp_path, callback=look, **settings | SHORT)
     assert tolman.evaluate(agent, Table(CHOICE), episodes=1).mean == 1
@@ -56,7 +56,7 @@ def test_the_first_episodes_to_end_are_no_baseline(tmp_path):
     """They are the shortest, so an agent that never changes would seem to improve."""
     settings = bare("a2c", learning_rate=1e-12, num_envs=32, steps=20_000, eval_every=0)
     tolman.train("CartPole-v1", out=tmp_path, **settings)
-    assert list(dict(Doctor.of(tmp_path).findings())) == ["no better than random"]
+    assert list(dict(Diagnosis.of(tmp_path).findings())) == ["no better than random"]
 
 
 def test_a_collapse(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from tolman.cli.app import app
-from tolman.settings.presets import preset_names
+from tolman.presets import preset_names
 
 ROOT = Path(__file__).parent.parent
 PAGES = {p: p.read_text("utf-8") for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

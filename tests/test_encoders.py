@@ -78,7 +78,7 @@ def test_an_earlier_run_is_an_encoder_and_is_not_needed_again(tmp_path):
     agent = tolman.Agent(CAMERA, TWO, encoder=tmp_path / "run", **plain())
     (tmp_path / "run").rename(tmp_path / "gone")
 
-    learner, inputs = earlier._engine.get_learner(), earlier._engine.system.inputs
+    learner, inputs = earlier._runtime.get_state(), earlier._runtime.core.inputs
     stack = inputs.stored(1, 2)
     stack.images[0][:] = 51
     seen = network_of(earlier, learner, "q").encoder(inputs(learner.normalizer, stack)).activations
@@ -105,7 +105,7 @@ def test_minibatches_of_ones_own_teach_the_right_values():
     losses = [agent.learn(*fork()) for _ in range(500)]
     assert losses[-1] < losses[0] / 100
     assert_allclose([agent.values([0]), agent.values([1])], [[1, 2], [4, -2]], atol=0.05)
-    assert agent._engine.memory is None
+    assert agent._runtime.memory is None
 
 
 def test_a_minibatch_may_hold_observations_or_their_features():

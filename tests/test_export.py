@@ -45,7 +45,7 @@ def made(observations, actions, /, **settings):
     learner, agent.learning = scrambled(agent), False
     for array in jax.tree.leaves(learner.normalizer):
         array += 0.5 if array.ndim == 1 else 100
-    agent._engine.set_learner(learner)
+    agent._runtime.set_state(learner)
     return agent
 
 

@@ -7,7 +7,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import tolman
-from tolman.envs.tasks.forage import Forage, Meadow
+from tolman.tasks.forage import Forage, Meadow
 
 TASK = Forage()
 STEP = jax.jit(TASK.step)

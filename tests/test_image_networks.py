@@ -101,8 +101,8 @@ def test_a_resnet_matches_timms(name, side, is_local, tmp_path):
     plan = {"frame_size": (), "resnet_grid": 1, "replay_size": 100}
     frozen = tolman.Agent(space, FOUR, preset="features", encoder=source, **plan)
     assert_allclose(frozen.features(picture), expected, atol=1e-4, rtol=0)
-    engine = tolman.Agent(space, FOUR, preset="resnet", pretrained=source, **plan)._engine
-    network = engine.system.algorithm.q.lagged(engine.get_learner().models["q"])
+    runtime = tolman.Agent(space, FOUR, preset="resnet", pretrained=source, **plan)._runtime
+    network = runtime.core.algorithm.q.target(runtime.get_state().models["q"])
     found = jax.jit(lambda network, x: network.encoder([x]).x)(network, picture[None] / 255)
     assert_allclose(found[:, 0], expected, atol=1e-4, rtol=0)
 

@@ -111,9 +111,9 @@ def made(tmp_path_factory):
     """An expert that always goes on, its recording and its predictor."""
     folder = tmp_path_factory.mktemp("imitation")
     expert = tolman.Agent(Corridor.observation_space, TWO, **plain())
-    learner = expert._engine.get_learner()
+    learner = expert._runtime.get_state()
     network_of(expert, learner, "q").head.bias[:] = 0, 1
-    expert._engine.set_learner(learner)
+    expert._runtime.set_state(learner)
     expert.save(folder / "expert")
     record(folder / "expert", Corridor, {}, folder / "recording", 300, 0)
     return folder, fit_predictor(folder / "recording", folder / "predictor", 16, 300, 0)

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from probes import DIAL, LINE, TWO, Noise, plain, play
 
 import tolman
-from tolman.settings.run_config import RunConfig
+from tolman.presets.run_config import RunConfig
 from tolman.storage import checkpoint
 
 

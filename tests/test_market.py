@@ -7,8 +7,8 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tolman
-from tolman.envs.tasks.market import BUY, HOLD, SELL
-from tolman.settings.presets import Situation, find_preset
+from tolman.tasks.market import BUY, HOLD, SELL
+from tolman.presets import Situation, find_preset
 
 MARKET = "tolman/Market-v0"
 WALK = 100 * np.exp(np.random.default_rng(0).normal(0, 0.01, 100).cumsum())

@@ -88,13 +88,13 @@ def lesson_of(env, steps, prepare=lambda network: None, **settings):
     """The agent's own rollout of `steps`, judged, with no update made."""
     settings = bare("a2c", gamma=0.5, num_envs=1, train_every=steps, **settings)
     agent = tolman.Agent(LINE, TWO, **settings)
-    engine, learner = agent._engine, agent._engine.get_learner()
+    runtime, learner = agent._runtime, agent._runtime.get_state()
     prepare(network_of(agent, learner, "policy"))
-    engine.set_learner(learner)
-    engine.clock.next_round = 10**6
+    runtime.set_state(learner)
+    runtime.clock.next_round = 10**6
     agent.act(play(agent, env, steps)[0])
-    rollout, _ = engine.programs.draw(engine.memory, KEY, np.float32(0))
-    return agent, *jax.jit(engine.system.algorithm.judge)(learner, rollout)
+    rollout, _ = runtime.jitted.draw(runtime.memory, KEY, np.float32(0))
+    return agent, *jax.jit(runtime.core.algorithm.judge)(learner, rollout)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_reinforce_uses_whole_episodes_only():
 def test_a_gradient_is_computed_by_one_learner_and_applied_by_another(reduction, factor):
     settings = {"optimizer": "sgd", "max_grad_norm": 0, "value_weight": 0.25, "n_step": 2}
     agent, learner, lesson = lesson_of(Counter(2, True), 4, loss_reduction=reduction, **settings)
-    algorithm, other = agent._engine.system.algorithm, agent._engine.get_learner()
+    algorithm, other = agent._runtime.core.algorithm, agent._runtime.get_state()
     network_of(agent, other, "policy").value_head.bias[:] = 10
     gradient, _ = jax.jit(algorithm.gradient)(learner, lesson)
     network = network_of(agent, algorithm.apply(other, gradient, 1.0), "policy")
@@ -135,7 +135,7 @@ def test_a_change_of_unit_leaves_differences_of_values_alone():
         network.value_head.weight[:] = 1
 
     agent, learner, lesson = lesson_of(Counter(3), 5, prepare, normalize_rewards=True, n_step=5)
-    algorithm = agent._engine.system.algorithm
+    algorithm = agent._runtime.core.algorithm
     learner = jax.tree.map(np.array, learner)
     prepare(network_of(agent, learner, "policy"))
     louder = lesson.rollout._replace(reward=50 * lesson.rollout.reward)

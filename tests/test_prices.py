@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tolman
-from tolman.envs.prices import read_prices
+from tolman.tasks.prices import read_prices
 
 DAYS = [datetime(2024, 2, 26) + timedelta(days) for days in (0, 1, 2, 3, 4, 7, 8)]
 CLOSE = np.array([998.5, 1001.25, 1234.5, 1200, 999.75, 1010.1, 1020.2])

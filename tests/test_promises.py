@@ -72,9 +72,9 @@ def test_an_agent_of_format_1_gives_the_same_outputs_and_learns_on(name):
     with jax.default_matmul_precision("highest"):
         assert_allclose(converse(agent, 4), expected["outputs"], rtol=1e-4, atol=1e-5)
     agent.learning = True
-    updates = agent._engine.get_learner().updates
+    updates = agent._runtime.get_state().updates
     assert np.isfinite(converse(agent, 9)).all()  # fewer than a new warm-up
-    assert agent._engine.get_learner().updates > updates
+    assert agent._runtime.get_state().updates > updates
 
 
 def test_a_run_and_a_sweep_of_format_1_go_on(run, tmp_path):

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from probes import LINE, TWO, Noise, assert_identical, plain, play, whole_state
 
 import tolman
-from tolman.envs.actions import Actions
-from tolman.envs.descriptions import describe_spaces, rebuild_spaces
-from tolman.envs.layout import Layout
-from tolman.settings.presets import find_preset, preset_names
-from tolman.settings.run_config import RunConfig
+from tolman.spaces.actions import Actions
+from tolman.spaces.descriptions import describe_spaces, rebuild_spaces
+from tolman.spaces.layout import Layout
+from tolman.presets import find_preset, preset_names
+from tolman.presets.run_config import RunConfig
 from tolman.settings.values import read_assignments, read_count
 from tolman.storage.checkpoint import seal
 

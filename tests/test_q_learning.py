@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from probes import LINE, Noise, assert_identical, network_of, plain, play, scrambled
 
 import tolman
-from tolman.algorithms.exploration import Hold, explore
+from tolman.algorithms.exploration import HeldAction, explore
 from tolman.experience import Observation, Transitions
 from tolman.maths import randomness
 from tolman.networks import convolution, layers
@@ -17,13 +17,13 @@ from tolman.networks import convolution, layers
 KEY = randomness.make_key(0)
 
 
-def algorithm_with(online, lagged=None, actions=spaces.Discrete(3), **settings):  # noqa: B008
+def algorithm_with(online, target=None, actions=spaces.Discrete(3), **settings):  # noqa: B008
     """The head's weights start at zero, so its biases are the outputs."""
     agent = tolman.Agent(LINE, actions, **plain(gamma=0.5, **settings))
-    algorithm, learner = agent._engine.system.algorithm, agent._engine.get_learner()
+    algorithm, learner = agent._runtime.core.algorithm, agent._runtime.get_state()
     algorithm.q.online(learner.models["q"]).head.bias[:] = online
     if learner.models["q"].target is not None:
-        algorithm.q.lagged(learner.models["q"]).head.bias[:] = online if lagged is None else lagged
+        algorithm.q.target(learner.models["q"]).head.bias[:] = online if target is None else target
     return algorithm, learner
 
 
@@ -102,7 +102,7 @@ def test_loss_reductions_skip_empty_windows_and_soft_targets_move_biases(reducti
     learner, errors, _ = jax.jit(algorithm.update)(learner, batch, 1.0)
     assert_allclose(errors, 3)
     assert_allclose(algorithm.q.online(learner.models["q"]).head.bias, [step, 0, 0], rtol=1e-6)
-    assert_allclose(algorithm.q.lagged(learner.models["q"]).head.bias, [step / 2, 0, 0], rtol=1e-6)
+    assert_allclose(algorithm.q.target(learner.models["q"]).head.bias, [step / 2, 0, 0], rtol=1e-6)
 
 
 def test_a_change_of_reward_unit_leaves_values_alone():
@@ -135,13 +135,13 @@ def test_fused_updates_equal_single_ones():
     settings = plain(warmup=900, prioritized=True, target_every=10, updates=2)
     agent = tolman.Agent(LINE, spaces.Discrete(2), **settings)
     play(agent, Noise(), 50)
-    engine = agent._engine
+    runtime = agent._runtime
 
     def run(*calls):
-        learner, ledger = jax.tree.map(np.array, (engine.learner, engine.memory.ledger))
+        learner, ledger = jax.tree.map(np.array, (runtime.learner, runtime.memory.ledger))
         for rounds in calls:
             plan = np.float32([rounds, 0.01, 0.5])
-            learner, ledger, _ = engine.programs.learn(learner, engine.memory.rows, ledger, plan)
+            learner, ledger, _ = runtime.jitted.learn(learner, runtime.memory.rows, ledger, plan)
         return jax.tree.leaves((learner, ledger))
 
     assert_identical(run(5), run(1, 1, 1, 1, 1))
@@ -155,7 +155,7 @@ def test_each_copy_has_its_own_coin_and_explores_only_legal_actions():
 
 
 def test_a_held_action_ends_with_its_episode_or_its_legality():
-    hold = Hold(np.ones((4, 1), np.int32), np.int32([3, 3, 3, 0]))
+    hold = HeldAction(np.ones((4, 1), np.int32), np.int32([3, 3, 3, 0]))
     mask = np.array([[[1, 1]], [[1, 1]], [[1, 0]], [[1, 1]]], bool)
     first = np.array([0, 1, 0, 0], bool)
     action, hold = explore(np.zeros((4, 1), np.int32), mask, first, 0.0, hold, KEY)
@@ -198,7 +198,7 @@ def test_layer_norm_and_its_gradient_equal_the_plain_formula():
 def test_the_target_network_is_a_whole_copy_that_sees_the_same_input():
     pictures = spaces.Box(0, 255, (4, 4, 1), np.uint8)
     agent = tolman.Agent(pictures, spaces.Discrete(3), **plain(gamma=0.5, target_every=10**6))
-    algorithm, learner = agent._engine.system.algorithm, scrambled(agent)
+    algorithm, learner = agent._runtime.core.algorithm, scrambled(agent)
     learner.models["q"] = learner.models["q"]._replace(target=learner.models["q"].weights)
     picture = np.full((1, 1, 4, 4, 1), 200, np.uint8)
     stack = Observation(np.zeros((1, 1, 0), np.float32), (picture,))

@@ -33,19 +33,19 @@ from probes import (
 import tolman
 from tolman import process
 from tolman.agent import loading, saving
-from tolman.memory import pieces
+from tolman.buffers import pieces
 from tolman.signals import Insisted, repeating_swallowed_ctrl_c
-from tolman.storage import pace
+from tolman.storage import save_schedule as pace
 from tolman.storage.metrics import MetricsLog
 from tolman.storage.run_folder import RunFolder
-from tolman.training import keeper
+from tolman.training import checkpointer
 
 NOISE = "probes:Noise"
 
 
 @pytest.fixture
 def always_due(monkeypatch):
-    monkeypatch.setattr(keeper.Keeper, "is_due", True)
+    monkeypatch.setattr(checkpointer.Checkpointer, "is_due", True)
 
 
 @pytest.fixture
@@ -414,9 +414,9 @@ def test_a_loss_that_turns_nan_is_not_saved(tmp_path, always_due):
 
 def test_a_nan_beside_the_weights_is_not_saved(tmp_path):
     agent = tolman.Agent(LINE, TWO, **plain())
-    learner = agent._engine.get_learner()
+    learner = agent._runtime.get_state()
     learner.models["q"].optimizer.moments.nu.arrays[0][0] = np.nan
-    agent._engine.set_learner(learner)
+    agent._runtime.set_state(learner)
     with pytest.raises(tolman.DivergenceError):
         agent.save(tmp_path)
 
@@ -567,18 +567,18 @@ def test_saves_come_early_and_often_unless_they_are_large(tmp_path, monkeypatch,
         clock.now += cost
         return size
 
-    for module in (keeper, pace):
+    for module in (checkpointer, pace):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(saving, "save", save)
-    kept = keeper.Keeper(RunFolder(tmp_path), keeper.RunConfig(), "")
-    loops = tolman.Agent(LINE, TWO, **plain())._loops
-    kept.open(loops, keeper.Progress(), is_last=False)
+    kept = checkpointer.Checkpointer(RunFolder(tmp_path), checkpointer.RunConfig(), "")
+    collectors = tolman.Agent(LINE, TWO, **plain())._collectors
+    kept.open(collectors, checkpointer.Progress(), is_last=False)
     for _ in waits:
         since = clock.now
         while not kept.is_due:
             clock.now += 1
         found.append(clock.now - since)
-        kept.save(loops, keeper.Progress())
+        kept.save(collectors, checkpointer.Progress())
     kept.close()
     assert found == waits
 
@@ -588,7 +588,7 @@ def test_saves_come_early_and_often_unless_they_are_large(tmp_path, monkeypatch,
 )
 def test_counters_hold_beyond_32_bits(tmp_path, env, start):
     agent = tolman.train(env, **plain(steps=20, log_every=20, eval_every=0))
-    clock = agent._engine.clock
+    clock = agent._runtime.clock
     clock.steps, clock.next_round = start, start + 4
     tolman.train(env, agent=agent, out=tmp_path, steps=100)
     tolman.resume(tmp_path, env=env, steps=start + 200)
@@ -599,11 +599,11 @@ def test_counters_hold_beyond_32_bits(tmp_path, env, start):
 def test_a_ring_stays_full_beyond_its_last_lap():
     agent = tolman.Agent(LINE, TWO, **plain())
     play(agent, Noise(), 420)
-    engine = agent._engine
+    runtime = agent._runtime
     clock = np.int32([[398], [2**31 - 1]])
-    engine.memory = engine.memory._replace(ledger=engine.memory.ledger._replace(clock=clock))
+    runtime.memory = runtime.memory._replace(ledger=runtime.memory.ledger._replace(clock=clock))
     play(agent, Noise(), 5)
-    assert engine.memory.ledger.clock[1, 0] == 1
+    assert runtime.memory.ledger.clock[1, 0] == 1
 
 
 def test_compiled_code_that_a_kill_left_unstamped_is_dropped(tmp_path):

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from probes import LINE, TWO, Counter, Noise, Recall, bare, plain, play, scrambled, stored_rows
 
 import tolman
-from tolman.experience import Context, Controls
+from tolman.experience import Context, ActionSpec
 from tolman.maths import randomness
-from tolman.networks.core import LSTM
+from tolman.networks.recurrent import LSTM
 
 SMALL = {"recurrent": True, "lstm_size": 4, "after_lstm": (4,), "num_envs": 1}
 Q = plain(**SMALL, warmup=900, burn_in=3, sequence_length=20)
@@ -17,7 +17,7 @@ Q = plain(**SMALL, warmup=900, burn_in=3, sequence_length=20)
 
 def test_the_lstm_equals_its_equations():
     rng = np.random.default_rng(0)
-    lstm, x = LSTM(2, 3, Controls((2,)), rng), rng.standard_normal((4, 2), np.float32)
+    lstm, x = LSTM(2, 3, ActionSpec((2,)), rng), rng.standard_normal((4, 2), np.float32)
     carry, first, action = rng.standard_normal(6, np.float32), [0, 0, 1, 0], [1, 0, 1, 1]
     context = Context(carry[None], np.array(first, bool)[:, None], np.reshape(action, (4, 1, 1)))
     outputs, carries = lstm(x.T, context)
@@ -35,30 +35,30 @@ def acted(settings, steps):
     """An agent that has made no update, and the values that it saw as it acted, by observation."""
     agent, env, seen = tolman.Agent(LINE, TWO, **settings), Noise(), {}
     learner = scrambled(agent)
-    agent._engine.clock.next_round = 10**6
+    agent._runtime.clock.next_round = 10**6
     obs, _ = env.reset(seed=0)
     for _ in range(steps + 1):
         seen[float(obs[0])] = agent.values(obs)
         action = agent.act(obs)
-        assert agent._loops.recorder.value[0] == pytest.approx(np.max(seen[float(obs[0])]), 1e-5)
+        assert agent._collectors.recorder.value[0] == pytest.approx(np.max(seen[float(obs[0])]), 1e-5)
         if len(seen) <= steps:
             obs, reward, *ends, _ = env.step(action)
             agent.observe(obs, reward, *ends)
             obs = env.reset()[0] if any(ends) else obs
-    return agent._engine, learner, seen
+    return agent._runtime, learner, seen
 
 
 @pytest.mark.parametrize("critic", ["shared", "separate"])
 def test_a_policys_loss_sees_what_acting_saw(critic):
     settings = bare("a2c", **SMALL, critic=critic, n_step=8, train_every=32, gae_lambda=0)
-    engine, learner, seen = acted(settings, 32)
-    rollout, _ = engine.programs.draw(engine.memory, randomness.make_key(0), np.float32(0))
+    runtime, learner, seen = acted(settings, 32)
+    rollout, _ = runtime.jitted.draw(runtime.memory, randomness.make_key(0), np.float32(0))
     assert rollout.first[1:].any()
     assert not rollout.first[0].all()
-    _, lesson = jax.jit(engine.system.algorithm.judge)(learner, rollout)
+    _, lesson = jax.jit(runtime.core.algorithm.judge)(learner, rollout)
     expected = np.vectorize(seen.get)(rollout.start.vector[..., 0, 0])
     assert_allclose(lesson.target - lesson.advantage, expected, atol=1e-5)
-    statistics = jax.jit(engine.system.algorithm.gradient)(learner, lesson)[1]
+    statistics = jax.jit(runtime.core.algorithm.gradient)(learner, lesson)[1]
     assert_allclose(statistics[:, 2], [expected.mean(), expected.max()], atol=1e-5)
     # The bootstrap is the value that the actor met next.
     following = np.vectorize(lambda obs: seen.get(obs, np.nan))(rollout.end.vector[..., 0, 0])
@@ -67,9 +67,9 @@ def test_a_policys_loss_sees_what_acting_saw(critic):
 
 
 def test_the_q_loss_sees_what_acting_saw_and_the_burn_in_passes_no_gradient():
-    engine, learner, seen = acted(Q, 40)
-    algorithm, ring = engine.system.algorithm, engine.system.ring(1)
-    batch = jax.jit(ring.sequences)(engine.memory, np.int32([2, 11]), np.int32([0, 0]))
+    runtime, learner, seen = acted(Q, 40)
+    algorithm, ring = runtime.core.algorithm, runtime.core.ring(1)
+    batch = jax.jit(ring.sequences)(runtime.memory, np.int32([2, 11]), np.int32([0, 0]))
     assert batch.context.first[4:-1].any()
     assert batch.context.carry.any()
     network, inputs = algorithm.q.online(learner.models["q"]), batch.start.vector[:, 0]

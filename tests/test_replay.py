@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 
 from tolman.experience import Observation, Row
 from tolman.maths import randomness
-from tolman.memory import pieces, priorities
-from tolman.memory.replay import Replay
-from tolman.memory.rollouts import Rollouts
+from tolman.buffers import pieces, priorities
+from tolman.buffers.replay import ReplayBuffer
+from tolman.buffers.rollouts import RolloutBuffer
 from tolman.settings.families import PolicySettings, QSettings
 
 LANES, LENGTH = 2, 9
@@ -37,9 +37,9 @@ def make_row(number, first=False, terminated=False, explored=False):
 
 
 @cache
-def compiled(variant, lanes=LANES):
+def compiled(variant, streams=LANES):
     settings = QSettings(replay_size=LANES * LENGTH, batch_size=400, **VARIANTS[variant])
-    replay = Replay(make_row(0), lanes, settings)
+    replay = ReplayBuffer(make_row(0), streams, settings)
     sample = jax.jit(lambda memory: replay.sample(memory, randomness.make_key(0), 1.0)[0])
     return replay, jax.device_get(replay.init()), jax.jit(replay.add), sample
 
@@ -50,11 +50,11 @@ def filling(memory, add, steps):
     yield memory, lists
     for step in steps:
         rows = []
-        for lane, (absent, first, terminated, explored) in zip(lists, step, strict=True):
+        for stream, (absent, first, terminated, explored) in zip(lists, step, strict=True):
             number += 1
-            first = first or not lane
+            first = first or not stream
             rows.append(make_row(number, first, terminated and not first, explored))
-            lane += [] if absent else rows[-1:]
+            stream += [] if absent else rows[-1:]
         present = np.array([not event[0] for event in step])
         memory = add(memory, jax.tree.map(lambda *a: np.stack(a), *rows), present)
         yield memory, lists
@@ -64,22 +64,22 @@ def fill(variant, steps):
     return [*filling(*compiled(variant)[1:3], steps)][-1]
 
 
-def naive_stack(lane, t, settings):
-    frames = [int(lane[t].action[0])]
+def naive_stack(stream, t, settings):
+    frames = [int(stream[t].action[0])]
     while len(frames) < settings.history:
-        padding = lane[t].first
+        padding = stream[t].first
         t -= not padding
-        frames.insert(0, 0 if padding and settings.stacked else int(lane[t].action[0]))
+        frames.insert(0, 0 if padding and settings.stacked else int(stream[t].action[0]))
     return tuple(frames)
 
 
-def naive_windows(lane, settings):
+def naive_windows(stream, settings):
     # Priorities retire the first rows a little early: as the ring is about to wrap.
-    is_losing_rows = settings.prioritized or len(lane) >= LENGTH
-    oldest = max(len(lane) - LENGTH + settings.history - 1, 0) if is_losing_rows else 0
-    for t in range(oldest, len(lane)):
+    is_losing_rows = settings.prioritized or len(stream) >= LENGTH
+    oldest = max(len(stream) - LENGTH + settings.history - 1, 0) if is_losing_rows else 0
+    for t in range(oldest, len(stream)):
         rewards = []
-        for row in lane[t + 1 : t + 1 + settings.n_step]:
+        for row in stream[t + 1 : t + 1 + settings.n_step]:
             if row.first or (rewards and settings.n_step_cut and row.explored):
                 break
             rewards.append(float(row.reward))
@@ -87,9 +87,9 @@ def naive_windows(lane, settings):
                 break
         if rewards:
             end = t + len(rewards)
-            stacks = naive_stack(lane, t, settings), naive_stack(lane, end, settings)
-            ending = bool(lane[end].terminated), bool(lane[end].mask[0, 1])
-            yield *stacks, int(lane[t + 1].action[0]), tuple(rewards), *ending
+            stacks = naive_stack(stream, t, settings), naive_stack(stream, end, settings)
+            ending = bool(stream[end].terminated), bool(stream[end].mask[0, 1])
+            yield *stacks, int(stream[t + 1].action[0]), tuple(rewards), *ending
 
 
 def sampled_windows(batch):
@@ -110,20 +110,20 @@ def sampled_windows(batch):
 def test_samples_exactly_the_windows_that_happened(variant, steps):
     replay, _, _, sample = compiled(variant)
     memory, lists = fill(variant, steps)
-    expected = {window for lane in lists for window in naive_windows(lane, replay.settings)}
+    expected = {window for stream in lists for window in naive_windows(stream, replay.settings)}
     assert set(sampled_windows(sample(memory))) == expected
 
 
 @pytest.mark.parametrize("variant", range(len(VARIANTS)))
 @pytest.mark.parametrize("lanes", [1, 3])
-def test_changing_lanes_keeps_experience_and_invents_none(variant, lanes):
-    steps = [[(False, t % 4 == lane, False, False) for lane in range(LANES)] for t in range(14)]
-    old, new = compiled(variant), compiled(variant, lanes)
+def test_changing_lanes_keeps_experience_and_invents_none(variant, streams):
+    steps = [[(False, t % 4 == stream, False, False) for stream in range(LANES)] for t in range(14)]
+    old, new = compiled(variant), compiled(variant, streams)
     memory, lists = fill(variant, steps)
     real = {}
-    for lane in lists:
-        real |= {naive_stack(lane, t, old[0].settings): t for t in range(len(lane))}
-    kept = set(sampled_windows(new[3](pieces.relane(old[0], memory, new[0]))))
+    for stream in lists:
+        real |= {naive_stack(stream, t, old[0].settings): t for t in range(len(stream))}
+    kept = set(sampled_windows(new[3](pieces.redistribute(old[0], memory, new[0]))))
     assert len(kept) >= 4
     for start, end, action, rewards, *_ in kept:
         assert action == start[-1] + LANES
@@ -133,7 +133,7 @@ def test_changing_lanes_keeps_experience_and_invents_none(variant, lanes):
 @cache
 def sequences():
     settings = QSettings(replay_size=LANES * LENGTH, batch_size=600, **SEQUENCES)
-    replay = Replay(make_row(0), LANES, settings)
+    replay = ReplayBuffer(make_row(0), LANES, settings)
     sample = jax.jit(lambda memory: replay.sample(memory, randomness.make_key(0), 1.0)[0])
     return settings, jax.device_get(replay.init()), jax.jit(replay.add), sample
 
@@ -148,8 +148,8 @@ def test_sequences_hold_windows_that_happened_and_the_state_before_them(steps):
         jax.tree.map(lambda a, i=i: a[i], batch.start) for i in (at, at + 200 * batch.length)
     )
     found = set(sampled_windows(batch._replace(start=start, end=end)))
-    expected = [list(naive_windows(lane, settings)) for lane in lists]
-    assert {w for lane in expected for w in lane[1:]} <= found <= {*expected[0], *expected[1]}
+    expected = [list(naive_windows(stream, settings)) for stream in lists]
+    assert {w for stream in expected for w in stream[1:]} <= found <= {*expected[0], *expected[1]}
     used = batch.weight.reshape(3, 200).any(0)
     assert (batch.context.carry[used] == -batch.start.vector[:200, -1][used]).all()
 
@@ -157,7 +157,7 @@ def test_sequences_hold_windows_that_happened_and_the_state_before_them(steps):
 @cache
 def rollouts(critic):
     settings = PolicySettings(train_every=8, n_step=2 if critic == "shared" else 3, critic=critic)
-    ring = Rollouts(make_row(0), LANES, settings)
+    ring = RolloutBuffer(make_row(0), LANES, settings)
 
     def take(memory):
         batch, receipt = ring.sample(memory, None, None)
@@ -186,11 +186,11 @@ def test_a_rollout_gives_each_step_once_and_without_a_critic_waits_for_its_retur
 
     *_, (_, lists) = filling(memory, add_and_take, steps[: len(steps) // 4 * 4])
     expected = []
-    for lane in lists:
-        taken = [t for t, row in enumerate(lane) if not row.first]
-        ends = [t for t in taken if lane[t].terminated or (t + 1 < len(lane) and lane[t + 1].first)]
+    for stream in lists:
+        taken = [t for t, row in enumerate(stream) if not row.first]
+        ends = [t for t in taken if stream[t].terminated or (t + 1 < len(stream) and stream[t + 1].first)]
         held = [t for t in taken if t > max(ends, default=0)][-3:] if critic == "none" else []
-        expected += [(lane[t - 1].action[0], lane[t].action[0]) for t in taken if t not in held]
+        expected += [(stream[t - 1].action[0], stream[t].action[0]) for t in taken if t not in held]
     assert sorted(given_out) == sorted(expected)
 
 
@@ -232,18 +232,18 @@ def test_errors_become_priorities_and_importance_weights():
 def test_random_replacement_keeps_some_old_rows_and_invents_no_window(prioritized):
     rule = {"replacement": "random", "prioritized": prioritized, "history": 2, "n_step": 2}
     settings = QSettings(replay_size=LANES * 40, batch_size=2000, **rule)
-    replay = Replay(make_row(0), LANES, settings)
-    steps = [[(False, t % 11 == lane, False, False) for lane in range(LANES)] for t in range(120)]
+    replay = ReplayBuffer(make_row(0), LANES, settings)
+    steps = [[(False, t % 11 == stream, False, False) for stream in range(LANES)] for t in range(120)]
     sample = jax.jit(lambda memory: replay.sample(memory, randomness.make_key(0), 1.0)[0])
     for memory, lists in filling(replay.init(), jax.jit(replay.add), steps):
         if len(lists[0]) % 3 == 0:
             found = list(sampled_windows(sample(memory)))
-            rows = {int(r.action[0]): (lane, t) for lane in lists for t, r in enumerate(lane)}
+            rows = {int(r.action[0]): (stream, t) for stream in lists for t, r in enumerate(stream)}
             for start, end, _, rewards, *_ in set(found):
-                lane, t = rows[start[-1]]
-                ahead = lane[t + 1 : t + 1 + len(rewards)]
-                assert start == naive_stack(lane, t, settings)
-                assert end == naive_stack(lane, t + len(rewards), settings)
+                stream, t = rows[start[-1]]
+                ahead = stream[t + 1 : t + 1 + len(rewards)]
+                assert start == naive_stack(stream, t, settings)
+                assert end == naive_stack(stream, t + len(rewards), settings)
                 assert [(row.reward, row.first) for row in ahead] == [(r, False) for r in rewards]
     ages = 120 - np.array([rows[start[-1]][1] for start, *_ in set(found)])
     assert len(ages) > 35

@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 from probes import DIAL, LINE, TWO, Noise, assert_identical, network_of, plain, play, whole_state
 
 import tolman
-from tolman.memory import pieces
-from tolman.settings.presets import find_preset, preset_names
+from tolman.buffers import pieces
+from tolman.presets import find_preset, preset_names
 
 
 def trained(steps=40):
@@ -48,13 +48,13 @@ def test_every_preset_trains_and_goes_on_bit_for_bit_after_a_load(preset, change
         tolman.Agent(observations, TWO, **plain()).save(small["encoder"])
     agent = tolman.Agent(observations, env.action_space, preset=preset, steps=100, **small)
     obs, _ = play(agent, env, 50)
-    before = agent._engine.get_learner().models
+    before = agent._runtime.get_state().models
     agent.save(tmp_path)
     loaded, twin = tolman.load(tmp_path), copy.deepcopy(env)
     assert loaded.learning
     assert_array_equal(play(loaded, twin, 40, obs)[1], play(agent, env, 40, obs)[1])
     assert_identical(whole_state(loaded), whole_state(agent))
-    for name, model in agent._engine.get_learner().models.items():
+    for name, model in agent._runtime.get_state().models.items():
         assert not eqx.tree_equal(model.weights, before[name].weights)
 
 
@@ -103,7 +103,7 @@ def test_without_its_replay_an_agent_warms_up_again(tmp_path, left_out_by):
     agent = trained()
     agent.save(tmp_path, replay=left_out_by != "save")
     light = tolman.load(tmp_path, replay=left_out_by != "load")
-    assert light._engine.memory is None
+    assert light._runtime.memory is None
     obs, _ = play(light, Noise(), 15)
     assert_array_equal(light.values([1]), agent.values([1]))
     play(light, Noise(), 10, obs)
@@ -117,7 +117,7 @@ def test_a_network_of_ones_own(tmp_path):
     mine = network()
     agent = tolman.Agent(LINE, TWO, network=mine, **plain())
     play(agent, Noise(), 40)
-    learnt = network_of(agent, agent._engine.get_learner(), "q")
+    learnt = network_of(agent, agent._runtime.get_state(), "q")
     assert not np.array_equal(learnt.encoder.custom.layers[0].weight, mine.layers[0].weight)
     agent.save(tmp_path)
     assert_array_equal(tolman.load(tmp_path, network=mine).values([1]), agent.values([1]))

@@ -154,7 +154,7 @@ def test_masks_overrides_and_freezing():
     for allowed in (0, 1) * 4:
         assert ask(session, ACT | {"mask": [allowed == 0, allowed]}) == {"action": allowed}
         ask(session, OBSERVE | {"action": 1 - allowed})
-        assert session.served.agent._loops.recorder.row.action.item() == 1 - allowed
+        assert session.served.agent._collectors.recorder.row.action.item() == 1 - allowed
     ask(session, ACT, OBSERVE | {"obs": [0], "mask": [0, 0], "terminated": True})
     ask(session, ACT, {"op": "reset"}, ACT, {"op": "freeze"}, OBSERVE, ACT, ACT, OBSERVE)
     status = {"protocol": 1, "preset": "dqn", "steps": 9, "learning": False, "epsilon": 0}

@@ -27,7 +27,7 @@ from serve_probes import (
 
 import tolman
 from tolman.agent import saving
-from tolman.storage import pace
+from tolman.storage import save_schedule as pace
 from tolman.tools.serve import server
 from tolman.tools.serve.session import Session
 
@@ -42,7 +42,7 @@ def test_a_diverged_agent_is_reported_and_not_kept(tmp_path):
     session.keep()
     learner = scrambled(session.served.agent)
     learner.models["q"].weights.arrays[0][:] = np.nan
-    session.served.agent._engine.set_learner(learner)
+    session.served.agent._runtime.set_state(learner)
     ask(session, {"op": "reset"})  # so that there is something to keep
     for request in ({"op": "values", "obs": [1]}, ACT, {"op": "quit"}):
         refused(session, request, "diverged", "no longer finite")
@@ -131,9 +131,9 @@ def test_it_saves_when_the_client_stops_reading(tmp_path):
 def test_it_saves_while_the_client_is_silent(tmp_path, monkeypatch):
     saved, save, found = threading.Event(), saving.save, []
 
-    def noted(loops, path, **options):
-        size = save(loops, path, **options)
-        if loops.engine.clock.steps:
+    def noted(collectors, path, **options):
+        size = save(collectors, path, **options)
+        if collectors.runtime.clock.steps:
             saved.set()
         return size
 
@@ -150,7 +150,7 @@ def test_it_saves_while_the_client_is_silent(tmp_path, monkeypatch):
 
 
 def test_an_idle_server_stays_ready_to_save_and_a_failing_one_slows_down():
-    timing = pace.Pace()
+    timing = pace.SaveSchedule()
     timing.measure(Session().keep)
     assert timing.wait == 3600
     with pytest.raises(tolman.StorageError):

@@ -5,8 +5,8 @@ from probes import DIAL, LINE, TWO
 
 import tolman
 from tolman.cli.listing import describe_preset
-from tolman.settings.presets import Situation, find_preset, preset_names
-from tolman.settings.run_config import RunConfig
+from tolman.presets import Situation, find_preset, preset_names
+from tolman.presets.run_config import RunConfig
 from tolman.settings.values import read_assignments, read_count
 
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from probes import LINE, TWO, Noise, plain, play, stored_rows
 
 import tolman
-from tolman.envs.actions import Actions
-from tolman.envs.descriptions import describe_spaces, rebuild_spaces
+from tolman.spaces.actions import Actions
+from tolman.spaces.descriptions import describe_spaces, rebuild_spaces
 
 NESTED = spaces.Dict(
     {
@@ -29,12 +29,12 @@ NESTED = spaces.Dict(
 
 def encoded(space, observation, **settings):
     """The fields that the network is given for one observation."""
-    system = tolman.Agent(space, TWO, **plain(**settings))._engine.system
-    percept = system.layout.empty(1)
-    system.layout.write(percept, 0, observation, None)
-    row = system.blank_row(percept.observation)._replace(first=np.ones(1, bool))
-    actor = system.actor(1, None, exploring=False)
-    inputs = system.inputs
+    core = tolman.Agent(space, TWO, **plain(**settings))._runtime.core
+    percept = core.layout.empty(1)
+    core.layout.write(percept, 0, observation, None)
+    row = core.blank_row(percept.observation)._replace(first=np.ones(1, bool))
+    actor = core.actor(1, None, exploring=False)
+    inputs = core.inputs
     fields = jax.jit(lambda: inputs(inputs.init(), inputs.look(actor.past, row)))()
     return [np.array(field[0]) for field in fields]
 
@@ -89,7 +89,7 @@ def test_frames_are_stored_once_in_their_own_dtype_and_stacked_oldest_first():
         agent.act(np.full((4, 4, 1), value))
         agent.observe(None, 0)
     assert_array_equal(stored_rows(agent)[0].observation.images[0][:, 0, 0], [[0.25], [300], [7]])
-    assert_array_equal(agent._loops.recorder.actor.past.images[0][0, :, 0, 0], [[300], [7]])
+    assert_array_equal(agent._collectors.recorder.actor.past.images[0][0, :, 0, 0], [[300], [7]])
 
 
 def test_masks_of_several_branches_come_joined_or_apart():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tolman
-from tolman.settings.run_config import RunConfig
+from tolman.presets.run_config import RunConfig
 from tolman.tools.sweep import running
 from tolman.tools.sweep.plan import Plan, read_grid
 from tolman.tools.sweep.results import Result, table

@@ -9,9 +9,9 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 from team_probes import SMALL
 
 import tolman
-from tolman.envs.tasks.levers import Levers
-from tolman.envs.tasks.skirmish import Skirmish
-from tolman.envs.tasks.traffic_junction import Traffic, TrafficJunction
+from tolman.tasks.levers import Levers
+from tolman.tasks.skirmish import Skirmish
+from tolman.tasks.traffic_junction import Traffic, TrafficJunction
 
 KEY = jax.random.key(0)
 TRAFFIC = "tolman/TrafficJunction-v0"
@@ -104,7 +104,7 @@ def test_the_compiled_loop_and_pettingzoo_agree():
     def steps_and_returns(env, steps):
         events = []
         agent = tolman.train(env, callback=events.append, **SMALL | {"steps": steps})
-        rollout, _ = agent._engine.programs.draw(agent._engine.memory, np.uint32([0, 0]), 0.0)
+        rollout, _ = agent._runtime.jitted.draw(agent._runtime.memory, np.uint32([0, 0]), 0.0)
         fields = rollout.start.vector[..., 0, 0], rollout.reward, rollout.terminated
         returns = [event.metrics["return"] for event in events if event.kind == "episode"]
         return np.stack(fields, -1)[np.array(rollout.weight > 0)], returns

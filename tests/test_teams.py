@@ -14,7 +14,7 @@ from team_probes import RAW, SMALL, Assorted, Shifts, Whisper, drive
 import tolman
 from tolman.maths import randomness
 from tolman.maths.returns import share_advantages
-from tolman.networks.core import listen
+from tolman.networks.recurrent import listen
 
 
 def team(members="abc", *, frozen=False, **settings):
@@ -25,12 +25,12 @@ def team(members="abc", *, frozen=False, **settings):
 
 
 def rollout_of(agent):
-    return agent._engine.programs.draw(agent._engine.memory, randomness.make_key(0), 0.0)[0]
+    return agent._runtime.jitted.draw(agent._runtime.memory, randomness.make_key(0), 0.0)[0]
 
 
 def played(agent):
     """Two episodes of Shifts, with no update."""
-    agent._engine.clock.next_round = 10**6
+    agent._runtime.clock.next_round = 10**6
     agent.act(drive(agent, Shifts(), 6)[0])
     return rollout_of(agent)
 
@@ -65,11 +65,11 @@ def test_an_absent_member_changes_no_output():
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_a_dead_member_changes_no_gradient(recurrent):
     agent = team(recurrent=recurrent)
-    rollout, algorithm = played(agent), agent._engine.system.algorithm
+    rollout, algorithm = played(agent), agent._runtime.core.algorithm
 
     @jax.jit
     def gradient(rollout):
-        learner, lesson = algorithm.judge(agent._engine.get_learner(), rollout)
+        learner, lesson = algorithm.judge(agent._runtime.get_state(), rollout)
         return jax.tree.leaves((algorithm.gradient(learner, lesson), learner.normalizer))
 
     def spoilt(spared):
@@ -89,9 +89,9 @@ def test_a_dead_member_changes_no_gradient(recurrent):
 
 def test_returns_are_each_members_own():
     agent = tolman.Agent(LINE, TWO, members=list("abc"), **RAW, gae_lambda=1)
-    learner = agent._engine.get_learner()
+    learner = agent._runtime.get_state()
     network_of(agent, learner, "policy").value_head.bias[:] = 8
-    _, lesson = jax.jit(agent._engine.system.algorithm.judge)(learner, played(agent))
+    _, lesson = jax.jit(agent._runtime.core.algorithm.judge)(learner, played(agent))
     targets = np.where(lesson.rollout.weight, lesson.target, 0)[:3, 0].T
     assert_allclose(targets, [[3.75, 5.5, 7], [11, 0, 0], [0, 26, 0]])
     assert_array_equal(lesson.rollout.end_heard[:3, 0].T, [[1, 1, 1], [0, 0, 0], [1, 0, 0]])
@@ -167,14 +167,14 @@ def test_each_members_memory_is_its_own():
 
 def test_the_loss_sees_the_values_that_acting_saw():
     agent, env, seen = team(recurrent=True, team_spirit=0), Shifts(), []
-    agent._engine.clock.next_round = 10**6
+    agent._runtime.clock.next_round = 10**6
     obs, _ = env.reset()
     for _ in range(6):
         seen += agent.values(obs).values()
         obs, _ = drive(agent, env, 1, obs)
     agent.act(obs)
-    learner, rollout = agent._engine.get_learner(), rollout_of(agent)
-    algorithm = agent._engine.system.algorithm
+    learner, rollout = agent._runtime.get_state(), rollout_of(agent)
+    algorithm = agent._runtime.core.algorithm
     algorithm._see = lambda learner, *_: (learner, 1.0)  # which would move the inputs
     try:
         _, lesson = jax.jit(lambda: algorithm.judge(learner, rollout))()
@@ -225,7 +225,7 @@ def test_a_run_of_unequal_members_resumes(tmp_path):
 
 def test_a_batch_takes_lists_and_overrides():
     agent = team(num_envs=2, n_step=1, train_every=2)
-    agent._engine.clock.next_round = 10**6
+    agent._runtime.clock.next_round = 10**6
     obs = [{"a": [0], "b": [0]}, {"c": [0]}]
     assert agent.batch.act(obs, mask=[{"a": [0, 1], "b": [1, 0]}, None])[0] == {"a": 1, "b": 0}
     agent.batch.observe(obs, [1, {"c": 2}], [False, True], action=[{"b": 1}, {"c": 1}])
@@ -263,9 +263,9 @@ def test_members_of_other_sizes_get_actions_of_their_own_spaces(env):
 def test_padding_keeps_each_entry_in_its_place():
     sizes = {"a": (1, 1), "b": (2, 2)}
     agent = tolman.Agent(lambda n: spaces.Box(0, 9, sizes[n]), TWO, members=sizes, **SMALL)
-    percept, roster = agent._layout.empty(2), agent._blueprint.roster
+    percept, team_layout = agent._layout.empty(2), agent._spec.team_layout
     obs, both = {"a": [[5]], "b": [[1, 2], [3, 4]]}, np.ones(2, bool)
-    roster.write(percept, 0, obs, {}, both, both)
+    team_layout.write(percept, 0, obs, {}, both, both)
     assert percept.observation.vector.tolist() == [[5, 0, 0, 0], [1, 2, 3, 4]]
     with pytest.raises(tolman.EnvError, match=r"Member 'a'.*shape"):
         agent.act({"a": obs["b"]})

@@ -23,7 +23,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tolman
 from tolman.storage.run_folder import RunFolder
-from tolman.training.trace import env_seeds
+from tolman.training.step_log import env_seeds
 
 
 def fresh(observations=LINE):

@@ -45,7 +45,7 @@ def test_the_bars_are_the_values():
     env = gymnasium.make("CartPole-v1")
     agent = tolman.Agent(env.observation_space, env.action_space, hidden=8, steps=1000)
     scrambled(agent)
-    with Player(agent._engine, "CartPole-v1", {}, 0) as player:
+    with Player(agent._runtime, "CartPole-v1", {}, 0) as player:
         moment = next(player.play(1, 1))
         values = agent.values(player._copies.percept.observation.vector[0])
     assert moment.picture.shape == (400, 600, 3)
@@ -58,6 +58,6 @@ def test_the_bars_are_the_values():
     ("env", "bars"), [("tolman/Skirmish-v0", 5), ("tolman/Hover-v0", 2), ("ALE/Pong-v5", 6)]
 )
 def test_teams_continuous_actions_and_atari(env, bars):
-    with Player(tolman.train(env, steps=1, eval_every=0)._engine, env, {}, 0) as player:
+    with Player(tolman.train(env, steps=1, eval_every=0)._runtime, env, {}, 0) as player:
         moments = list(player.play(1, 3))
     assert [(len(m.bars), m.picture.shape[2]) for m in moments] == [(bars, 3)] * 3

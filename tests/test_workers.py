@@ -4,7 +4,7 @@ import pickle
 import signal
 import sys
 import types
-from collections import Counter as Tally
+from collections import Counter as SizeLimit
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,9 +16,10 @@ from probes import LINE, TWO, Counter, Noise, Recall, bare, plain, stored_transi
 from team_probes import SMALL, Shifts
 
 import tolman
-from tolman.envs.source import Source
-from tolman.training.distributed import cluster, user_files
-from tolman.training.distributed.coordinator import Coordinator
+from tolman.envs.factory import EnvFactory
+from tolman.cluster import connection as cluster
+from tolman.cluster import user_files
+from tolman.training.distributed.learner import Learner
 from tolman.training.distributed.worker import Worker
 from tolman.training.statistics import Episodes
 
@@ -26,8 +27,8 @@ from tolman.training.statistics import Episodes
 class Crew:
     def __init__(self, agent, env, workers, total, seed=None):
         self.agent, self.env, self.total, self.seed = agent, env, total, seed
-        with Source(env) as source:
-            self.learner = Coordinator(agent._loops, workers, source.fixed_count, total)
+        with EnvFactory(env) as source:
+            self.learner = Learner(agent._collectors, workers, source.fixed_count, total)
         self.workers = [self.hire(index) for index in range(workers)]
         self.episodes, self.lines = (
             Episodes(workers * self.learner.copies, 0, "q", agent.settings),
@@ -38,7 +39,7 @@ class Crew:
     def hire(self, index):
         job = self.learner.job(index, self.env, {}, 0)
         if self.seed is not None:
-            job = job._replace(blueprint=replace(job.blueprint, seed=self.seed))
+            job = job._replace(spec=replace(job.spec, seed=self.seed))
         return Worker(job)
 
     def round(self):
@@ -62,7 +63,7 @@ class Crew:
 
 
 def weights(agent):
-    learner = agent._engine.get_learner()
+    learner = agent._runtime.get_state()
     parts = [m.weights for m in learner.models.values()], learner.scalars, learner.normalizer
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(parts)])
 
@@ -108,7 +109,7 @@ def next_step_vector():
 def test_every_step_reaches_the_replay_once_and_earns_its_updates(env):
     agent = tolman.Agent(LINE, TWO, **plain(num_envs=4, prioritized=True))
     crew = Crew(agent, env, 2, 203).finish()
-    found = Tally(stored_transitions(agent))
+    found = SizeLimit(stored_transitions(agent))
     assert found.keys() == {(0, 1, 1, False), (1, 2, 2, False), (2, 3, 3, False)}
     assert found.total() == 203
     assert crew.updates == (203 - 16) // 4 + 1
@@ -116,7 +117,7 @@ def test_every_step_reaches_the_replay_once_and_earns_its_updates(env):
     assert len(crew.lines) == found[2, 3, 3, False]
     steps = [line["step"] for line in crew.lines]
     assert steps == sorted(steps)
-    tree = agent._engine.memory.ledger.priorities
+    tree = agent._runtime.memory.ledger.priorities
     assert np.count_nonzero(tree[0]) == 203
 
 
@@ -128,7 +129,7 @@ def test_a_lost_worker_costs_only_what_it_had_not_sent():
     assert crew.learner.order(1, 100) is None  # its queue is full
     crew.note(crew.learner.lose(1, tickets))
     crew.workers[1] = crew.hire(1)
-    found = Tally(stored_transitions(crew.finish().agent))
+    found = SizeLimit(stored_transitions(crew.finish().agent))
     assert found.keys() == {(0, 1, 1, False), (1, 2, 2, False), (2, 3, 3, False)}
     assert found.total() == 100
     assert {(line["return"], line["length"]) for line in crew.lines} == {(6, 3)}
@@ -137,7 +138,7 @@ def test_a_lost_worker_costs_only_what_it_had_not_sent():
 def test_workers_explore_at_different_rates_and_play_different_episodes():
     agent = tolman.Agent(LINE, TWO, **plain(epsilon_start=0.25, epsilon_end=0.25, num_envs=3))
     crew = Crew(agent, Noise, 3, 96).finish()
-    assert [w._engine.clock.epsilon for w in crew.workers] == [0.5, 0.25, 0.0625]
+    assert [w._runtime.clock.epsilon for w in crew.workers] == [0.5, 0.25, 0.0625]
     assert len({transition[2] for transition in stored_transitions(agent)}) == 96
 
 
@@ -147,10 +148,10 @@ def test_an_id_travels_with_its_registration(monkeypatch):
     gymnasium.registry["Mine-v0"] = gymnasium.envs.registration.EnvSpec(
         "Mine-v0", "__main__:Counter", kwargs={"length": 7}
     )
-    with Source("Mine-v0") as source:
+    with EnvFactory("Mine-v0") as source:
         portable = pickle.loads(pickle.dumps(source.portable))
     monkeypatch.undo()
-    with Source(portable) as source:
+    with EnvFactory(portable) as source:
         assert source.example.unwrapped.length == 7
 
 

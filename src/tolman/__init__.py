@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. Everything else is private and 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tolman.envs import tasks as _tasks
+from tolman import tasks as _tasks
 from tolman.errors import (
     ClusterError,
     DivergenceError,
@@ -21,17 +21,27 @@ from tolman.errors import (
 
 if TYPE_CHECKING:
     from tolman.agent.agent import Agent, load
+    from tolman.algorithms.base import Algorithm, PolicyInput, PolicyOutput, Update
+    from tolman.algorithms.ddpg.algorithm import DDPG
+    from tolman.algorithms.policy_gradient.algorithm import PolicyGradient
+    from tolman.algorithms.q_learning.algorithm import QLearning
     from tolman.envs.compiled import CompiledEnv
     from tolman.envs.compiled_team import CompiledTeam
+    from tolman.experience import Action, Rollout, Transitions
+    from tolman.networks.model import TrainState
     from tolman.process import tune_process
+    from tolman.settings.regimes import OffPolicySettings, OnPolicySettings
     from tolman.tools.export.writing import export
     from tolman.training.evaluation import Score, evaluate
     from tolman.training.runs import resume, train, train_seeds
-    from tolman.training.supervisor import Event
+    from tolman.training.trainer import Event
 
 __version__ = "0.1.0"
 __all__ = [
+    "DDPG",
+    "Action",
     "Agent",
+    "Algorithm",
     "ClusterError",
     "CompiledEnv",
     "CompiledTeam",
@@ -39,11 +49,21 @@ __all__ = [
     "EnvError",
     "Event",
     "ExportError",
+    "OffPolicySettings",
+    "OnPolicySettings",
+    "PolicyGradient",
+    "PolicyInput",
+    "PolicyOutput",
+    "QLearning",
+    "Rollout",
     "Score",
     "SettingError",
     "SpaceError",
     "StorageError",
     "TolmanError",
+    "TrainState",
+    "Transitions",
+    "Update",
     "UsageError",
     "evaluate",
     "export",
@@ -57,13 +77,20 @@ __all__ = [
 # Imported on first use, so that the command line can answer without loading JAX.
 _LAZY = {
     "agent.agent": ("Agent", "load"),
+    "algorithms.base": ("Algorithm", "PolicyInput", "PolicyOutput", "Update"),
+    "algorithms.ddpg.algorithm": ("DDPG",),
+    "algorithms.policy_gradient.algorithm": ("PolicyGradient",),
+    "algorithms.q_learning.algorithm": ("QLearning",),
+    "experience": ("Action", "Rollout", "Transitions"),
+    "networks.model": ("TrainState",),
+    "settings.regimes": ("OffPolicySettings", "OnPolicySettings"),
     "envs.compiled": ("CompiledEnv",),
     "envs.compiled_team": ("CompiledTeam",),
     "process": ("tune_process",),
     "tools.export.writing": ("export",),
     "training.evaluation": ("Score", "evaluate"),
     "training.runs": ("resume", "train", "train_seeds"),
-    "training.supervisor": ("Event",),
+    "training.trainer": ("Event",),
 }
 
 _tasks.register()

@@ -40,6 +40,13 @@ class ExportError(TolmanError):
     """An agent that ONNX cannot express, or whose export does not act as it does."""
 
 
+def diverged(step: int) -> DivergenceError:
+    return DivergenceError(
+        f"At step {step:,} the network's outputs are no longer finite. Train with a lower "
+        "learning_rate, or with normalize=true and normalize_rewards=true."
+    )
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known name; else nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

@@ -1,45 +1,73 @@
-"""The one data format, shared by environments, memory and algorithms.
+"""The one data format, shared by environments, buffers and algorithms.
 
-A row is an observation together with what led to it. An episode of n steps is n + 1 rows, so the
-final observation has a row of its own and nothing is stored twice. Two successive rows form a
+A stream is the experience of one agent in one of the parallel environments. It is a series of rows,
+and a row is an observation together with what led to it. An episode of n steps is n + 1 rows, so
+the final observation has a row of its own and nothing is stored twice. Two successive rows form a
 transition unless the second is `first`; a truncation therefore needs no flag.
 
-Each member of a team has rows of its own, which are `first` wherever it did not act at the row
+Each member of a team has a stream, whose rows are `first` wherever it did not act at the row
 before. `alive` is None for an agent that is no team.
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-Tensor: TypeAlias = Any
-"""A NumPy array on the host, or a JAX array inside compiled code."""
+import numpy as np
+from jax import Array
+
+from tolman.stored_names import stored_as
+
+AnyArray: TypeAlias = Array | np.ndarray
+"""For what is NumPy's on the host, and JAX's inside compiled code."""
 
 
+@stored_as("vector", "images")
 class Observation(NamedTuple):
     """Any nested observation, flattened. Leading axes are written `...`."""
 
-    vector: Tensor  # float32 [..., D]: all that is not an image; a category is its index
-    images: tuple[Tensor, ...]  # each in its own dtype
+    vector: AnyArray  # float32 [..., D]: all that is not an image; a category is its index
+    images: tuple[AnyArray, ...]  # each in its own dtype
+
+
+@stored_as("discrete", "continuous")
+class Action(NamedTuple):
+    """Any action, flattened. The part that a space does not have is empty."""
+
+    discrete: AnyArray  # int32 [..., branches]: an index into each branch
+    continuous: AnyArray  # float32 [..., dimensions], where the space's bounds are ±1
+
+    @staticmethod
+    def from_discrete(indices: AnyArray) -> "Action":
+        return Action(indices, np.zeros((*indices.shape[:-1], 0), np.float32))
+
+    @staticmethod
+    def from_continuous(values: AnyArray) -> "Action":
+        return Action(np.zeros((*values.shape[:-1], 0), np.int32), values)
 
 
 class Percept(NamedTuple):
     """What an agent is shown before it acts."""
 
     observation: Observation
-    mask: Tensor  # bool [..., branches, actions]: the legal actions
-    alive: Tensor = None  # bool [...]: the members that act
+    mask: AnyArray  # bool [..., branches, actions]: the legal actions
+    alive: AnyArray | None = None  # bool [...]: the members that act
 
 
+@stored_as(
+    *("observation", "mask", "action", "reward", "explored", "terminated", "first"),
+    *("carry", "alive", "log_probability"),
+)
 class Row(NamedTuple):
     observation: Observation
-    mask: Tensor  # bool [..., branches, actions]: legal at this observation
-    action: Tensor  # the action that led here, as in `Controls`
-    reward: Tensor  # float32 [...]: that action's raw reward
-    explored: Tensor  # bool [...]: that action was not the policy's own choice
-    terminated: Tensor  # bool [...]: no value lies beyond this row
-    first: Tensor  # bool [...]: an episode starts here, so nothing led to this row
-    carry: Tensor = None  # float32 [..., K]: a recurrent actor's state before it saw this row
-    alive: Tensor = None  # bool [...]: this member acts here
+    mask: AnyArray  # bool [..., branches, actions]: legal at this observation
+    action: Action  # the one that led here
+    reward: AnyArray  # float32 [...]: that action's raw reward
+    explored: AnyArray  # bool [...]: that action was not the policy's own choice
+    terminated: AnyArray  # bool [...]: no value lies beyond this row
+    first: AnyArray  # bool [...]: an episode starts here, so nothing led to this row
+    carry: AnyArray | None = None  # float32 [..., K]: an LSTM's state before it saw this row
+    alive: AnyArray | None = None  # bool [...]: this member acts here
+    log_probability: AnyArray | None = None  # float32 [...], on-policy: of the action, when taken
 
 
 class Context(NamedTuple):
@@ -48,57 +76,62 @@ class Context(NamedTuple):
     An agent that is neither recurrent nor a team has None.
     """
 
-    carry: Tensor  # float32 [N, K]: the state before the first
-    first: Tensor  # bool [T, N]
-    action: Tensor  # [T, N, ...]: the action that led to each
-    heard: Tensor = None  # bool [teams, members], of the T × N: whom their teammates hear
+    carry: AnyArray | None  # float32 [N, K]: the LSTM's state before the first
+    first: AnyArray  # bool [T, N]
+    action: Action  # [T, N, ...]: the one that led to each
+    alive: AnyArray | None = None  # bool [teams, members], of the T × N: whom teammates hear
 
 
 class Transitions(NamedTuple):
-    """A sampled batch of N windows, each of up to n steps.
+    """A batch from a replay buffer: N transitions, each of up to `n_step` steps.
 
-    With a `context` the windows lie along sequences, time-major. `start` then holds the whole
-    sequences, from the burn-in to the last window's end, and `end` is the same.
+    With a `context` they lie along sequences, time-major. `obs` then holds the whole sequences,
+    from the burn-in to the last transition's end, and `next_obs` is the same.
     """
 
-    start: Observation  # [N, history, ...], oldest frame first
-    action: Tensor  # [N, ...]
-    rewards: Tensor  # float32 [n, N], zero beyond `length`
-    length: Tensor  # int32 [N]: steps from `start` to `end`
-    end: Observation  # [N, history, ...]
-    end_mask: Tensor  # bool [N, branches, actions]
-    terminated: Tensor  # bool [N]
-    weight: Tensor  # float32 [N]: importance weight; zero where the window holds no step
+    obs: Observation  # [N, history, ...], oldest frame first
+    mask: AnyArray  # bool [N, branches, actions]
+    action: Action  # [N, ...]
+    reward: AnyArray  # float32 [n_step, N], zero beyond `length`
+    length: AnyArray  # int32 [N]: steps from `obs` to `next_obs`
+    next_obs: Observation
+    next_mask: AnyArray
+    terminated: AnyArray  # bool [N]
+    weight: AnyArray  # float32 [N]: the importance weight; zero for padding
     context: Context | None = None
 
 
 class Rollout(NamedTuple):
-    """N pieces of the latest play, each of T successive steps.
+    """A batch from a rollout buffer: the latest T steps of N environments.
 
     All arrays are [T, N, ...], or for a team [T, N, members, ...].
     """
 
-    start: Observation  # stacks, as in `Transitions`
-    mask: Tensor
-    first: Tensor  # `start` begins an episode
-    previous: Tensor  # the action that led to `start`
-    carry: Tensor  # the actor's state before `start`; None if it has none
-    action: Tensor
-    reward: Tensor
-    end: Observation
-    terminated: Tensor
-    weight: Tensor  # float32: 1 for a step to learn from now, else 0
-    heard: Tensor = None  # the members that their teammates hear at `start`
-    end_heard: Tensor = None
+    obs: Observation  # stacks, as in `Transitions`
+    mask: AnyArray
+    first: AnyArray  # `obs` begins an episode
+    action: Action
+    log_probability: AnyArray  # of `action`, under the policy that took it
+    explored: AnyArray  # `action` was not the policy's, so `log_probability` is not known
+    reward: AnyArray
+    next_obs: Observation
+    terminated: AnyArray
+    weight: AnyArray  # float32: 1 for a step to learn from now, else 0
+    previous_action: Action  # the one that led to `obs`
+    carry: AnyArray | None = None  # the LSTM's state before `obs`
+    alive: AnyArray | None = None  # the members that their teammates hear at `obs`
+    next_alive: AnyArray | None = None
+
+
+Batch: TypeAlias = Transitions | Rollout
 
 
 @dataclass(frozen=True)
-class Controls:
-    """Actions as a network has them: int32 [..., branches], or float32 [..., dimensions] whose
-    bounds are ±1."""
+class ActionSpec:
+    """The sizes of an `Action`."""
 
-    branches: tuple[int, ...] = ()  # the number of choices in each
-    dimensions: int = 0
+    branches: tuple[int, ...] = ()  # the number of choices in each discrete one
+    dimensions: int = 0  # of the continuous part
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The agent: an algorithm and a memory behind `act` and `observe`."""
+"""The agent: `Agent`, then a `Collector`, the `Runtime`, the pure `Core`, and the algorithm."""

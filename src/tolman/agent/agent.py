@@ -2,24 +2,25 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NoReturn, Self
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from tolman.agent import loading, minibatches, saving
-from tolman.agent.batch import Batch
-from tolman.agent.blueprint import Blueprint, for_spaces
-from tolman.agent.loops import Loops
-from tolman.agent.team_calls import TeamCalls
-from tolman.envs.copies import read_reward
-from tolman.envs.team import Name, SpaceOf, Team
+from tolman.agent import checkpoints, minibatches
+from tolman.agent.collector import Collector
+from tolman.agent.collectors import Collectors
+from tolman.agent.runtime import Runtime
+from tolman.agent.spec import AgentSpec, for_spaces
+from tolman.agent.team import TeamInterface
+from tolman.agent.vector import VectorInterface
+from tolman.algorithms.base import Algorithm
 from tolman.errors import UsageError
+from tolman.experience import Percept
 from tolman.networks.encoder import UserNetwork
-from tolman.settings.families import PolicySettings
+from tolman.spaces.layout import read_reward
+from tolman.spaces.team import Name, SpaceOf, Team
 from tolman.storage.run_folder import RunFolder
 
 _YES, _NO = np.ones(1, bool), np.zeros(1, bool)
@@ -29,7 +30,7 @@ class Agent:
     """An agent for your own loop: call `act`, step the environment, call `observe`.
 
     `steps` is the budget to which the preset scales its warm-up and schedules. Every other
-    keyword is a setting; `tolman presets NAME` lists them.
+    keyword is a setting; `tolman presets NAME` lists them. `algorithm` is a class of your own.
 
     With `members`, the names of a team, the calls take and give PettingZoo's dicts. The spaces are
     then one member's, or functions of a name, as a PettingZoo environment has them.
@@ -44,66 +45,70 @@ class Agent:
         steps: int | float | str | None = None,
         seed: int = 0,
         members: Iterable[Name] | None = None,
+        algorithm: type[Algorithm] | None = None,
         **settings: Any,
     ) -> None:
         team = None if members is None else Team.of(members, observation_space, action_space)
         spaces: Any = (observation_space, action_space) if team is None else team.spaces
         if callable(spaces[0]):
             raise UsageError("A team's agent needs its names too: members=env.possible_agents.")
-        self._adopt(Loops.fresh(for_spaces(spaces, team, preset, steps, seed, settings)))
+        spec = for_spaces(spaces, team, preset, steps, seed, settings | {"algorithm": algorithm})
+        self._adopt(Collectors(Runtime.fresh(spec)))
 
     @classmethod
-    def _around(cls, loops: Loops) -> Self:
+    def _around(cls, collectors: Collectors) -> Self:
         agent = cls.__new__(cls)
-        agent._adopt(loops)
+        agent._adopt(collectors)
         return agent
 
-    def _adopt(self, loops: Loops) -> None:
-        self._loops = loops
-        self._engine = loops.engine
-        self._blueprint: Blueprint = loops.engine.blueprint
-        self._layout = self._blueprint.layout
+    def _adopt(self, collectors: Collectors) -> None:
+        self._collectors = collectors
+        self._runtime = collectors.runtime
+        self._spec: AgentSpec = collectors.runtime.spec
+        self._layout = self._spec.layout
         self._percept = self._layout.empty(1)
-        self._team = TeamCalls(loops) if self._layout.is_team else None
-        self.batch = Batch(loops, self._team)
-        """`act` and `observe` over `num_envs` copies of the environment."""
+        self._team = TeamInterface(collectors) if self._layout.is_team else None
+        self.batch = VectorInterface(collectors, self._team)
+        """`act` and `observe` over `num_envs` parallel environments."""
 
     @property
     def learning(self) -> bool:
         """Set it to False to freeze the agent: no recording, no updates, no exploration."""
-        return self._loops.learning
+        return self._collectors.learning
 
     @learning.setter
     def learning(self, learning: bool) -> None:
-        self._loops.learning = bool(learning)
+        self._collectors.learning = bool(learning)
 
     @property
     def steps(self) -> int:
         """The environment steps that the agent has learnt from."""
-        return self._engine.clock.steps
+        return self._runtime.clock.steps
 
     @property
     def epsilon(self) -> float:
         """The present chance of a random action."""
-        return self._engine.clock.epsilon if self.learning else self._engine.settings.epsilon_frozen
+        return (
+            self._runtime.clock.epsilon if self.learning else self._runtime.settings.epsilon_frozen
+        )
 
     @property
     def preset(self) -> str:
-        return self._blueprint.preset
+        return self._spec.preset
 
     @property
     def settings(self) -> Any:
         """Every setting, as read-only attributes."""
-        return self._blueprint.settings
+        return self._spec.settings
 
     @property
     def members(self) -> list[Name] | None:
         """A team's names. Frozen, it also plays for others."""
-        return None if self._blueprint.team is None else self._blueprint.team.names
+        return None if self._spec.team is None else self._spec.team.names
 
     @members.setter
     def members(self, names: Iterable[Name]) -> None:
-        if (team := self._blueprint.team) is None:
+        if (team := self._spec.team) is None:
             raise UsageError("Only an agent that was made as a team has members.")
         known = {member.name: member for member in team.members}
         new = Team.of(names, self.observation_space, self.action_space).members
@@ -111,25 +116,25 @@ class Agent:
 
     def _regroup(self, team: Team | None) -> None:
         """The weights and the schedules go on. Open episodes and the unfinished rollout do not."""
-        if (engine := self._engine.for_team(team)) is not self._engine:
+        if (runtime := self._runtime.with_team(team)) is not self._runtime:
             learning = self.learning
-            self._adopt(Loops(engine))
+            self._adopt(Collectors(runtime))
             self.learning = learning
 
     @property
     def observation_space(self) -> gymnasium.Space[Any]:
-        return self._blueprint.observation_space
+        return self._spec.observation_space
 
     @property
     def action_space(self) -> gymnasium.Space[Any]:
-        return self._blueprint.action_space
+        return self._spec.action_space
 
     def act(self, obs: Any, *, mask: Any = None) -> Any:
         """An action of the action space. `mask` is true for each action that is allowed."""
         if self._team is not None:
             return self._team.act([obs], [mask])[0]
         self._layout.write(self._percept, 0, obs, mask)
-        chosen = self._loops.act(self._percept, _YES, has_mask=mask is not None)
+        chosen = self._collectors.for_act(1).act(self._percept, has_mask=mask is not None)
         return self._layout.actions.each(self._layout.actions.to_env(chosen))[0]
 
     def observe(
@@ -152,7 +157,7 @@ class Agent:
             return
         if obs is not None:
             self._layout.write(self._percept, 0, obs, mask)
-        self._loops.observe(
+        self._collectors.for_observe(1).observe(
             None if obs is None else self._percept,
             np.array([read_reward(reward)]),
             _YES if terminated else _NO,
@@ -163,7 +168,7 @@ class Agent:
 
     def reset(self) -> None:
         """Ends the open episodes from outside, as truncated."""
-        self._loops.reset()
+        self._collectors.reset()
         if self._team is not None:
             self._team.reset()
 
@@ -174,16 +179,13 @@ class Agent:
         greedy action's Q, and policy gradients give V, for a team as a dict. With a `history` or an
         LSTM, they are the values that `act(obs)` would see now.
         """
-        if isinstance(self.settings, PolicySettings) and self.settings.critic == "none":
-            raise UsageError("This agent learns no values, since critic='none'. 'a2c' does.")
         if self._team is not None:
             return self._team.values(obs)
-        percept = self._layout.empty(1)
-        self._layout.write(percept, 0, obs, None)
-        found = self._loops.values(percept)[0]
+        collector, percept = self._preview(obs)
+        found = collector.values(percept)[0]
         if not found.ndim:
             return float(found)
-        branches = zip(found, self._layout.actions.controls.branches, strict=True)
+        branches = zip(found, self._layout.actions.spec.branches, strict=True)
         values = [q[:size] for q, size in branches]
         return values[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else values
 
@@ -192,11 +194,16 @@ class Agent:
 
         It holds the fields that the encoder does not take, then the encoder's features.
         """
-        if self._blueprint.front is None or self._team is not None:
+        if self._spec.encoder is None or self._team is not None:
             raise UsageError("Only a single agent with a frozen `encoder` has features.")
-        percept = self._layout.empty(1)
-        self._layout.write(percept, 0, obs, None)
-        return np.asarray(self._loops.features(percept)[0])
+        collector, percept = self._preview(obs)
+        actor, row = collector.upcoming(percept)
+        stacks = self._runtime.jitted.prepare(self._runtime.encoder_weights, actor.transform, row)
+        return np.array(np.asarray(stacks.vector)[0, 0])
+
+    def _preview(self, obs: Any) -> tuple[Collector, Percept]:
+        self._layout.write(percept := self._layout.empty(1), 0, obs, None)
+        return self._collectors.current(1) or self._collectors.new(1), percept
 
     def learn(
         self,
@@ -208,32 +215,25 @@ class Agent:
         *,
         next_mask: Any = None,
     ) -> float:
-        """One update on N transitions from a memory of your own. Gives its loss.
+        """One update on N transitions from a buffer of your own. Gives its loss.
 
         Each argument leads with N, as a vector environment's do; with a `history`, observations
         lead with [N, history]. With an `encoder`, they may be what `features` gave instead.
         """
         if not self.learning:
             raise UsageError("A frozen agent does not learn. Set agent.learning = True first.")
-        return minibatches.learn(self._engine, obs, action, reward, next_obs, terminated, next_mask)
+        return minibatches.learn(
+            self._runtime, obs, action, reward, next_obs, terminated, next_mask
+        )
 
     def save(self, path: str | PathLike[str], *, replay: bool = True) -> None:
         """Writes the agent to the folder `path`. Saving there again writes only what is new."""
         folder = RunFolder(path)
         folder.check_holds_no_run()
-        saving.save(self._loops, folder.path, replay=replay)
+        checkpoints.save(self._collectors, folder.path, replay=replay)
 
     def __deepcopy__(self, _: object) -> Self:
-        """Through a checkpoint, since the agent's arrays are views of each other."""
-        engine, front = self._engine, self._blueprint.front
-        saved = engine.saved_pieces, engine.saved_frozen
-        with TemporaryDirectory() as folder:
-            try:
-                saving.save(self._loops, Path(folder), replay=True)
-            finally:
-                engine.saved_pieces, engine.saved_frozen = saved
-            own: Any = {"network": self._blueprint.network, "encoder": front and front.custom}
-            return self._around(loading.load(Path(folder), replay=True, **own))
+        return self._around(checkpoints.copy(self._collectors))
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("An agent cannot be pickled. Use `save` and `load`, or copy.deepcopy.")
@@ -250,11 +250,14 @@ def load(
     replay: bool = True,
     network: UserNetwork | None = None,
     encoder: UserNetwork | None = None,
+    algorithm: type[Algorithm] | None = None,
 ) -> Agent:
     """Opens a saved agent, or the last agent of a run folder (with `best`, its best).
 
-    `replay=False` leaves the replay on disk. Your own `network` or `encoder` is needed again.
+    `replay=False` leaves the replay buffer on disk. Your own `network`, `encoder` or `algorithm`
+    is needed again.
     """
     run, folder = RunFolder.around(path), RunFolder(path).checkpoint(best=best)
     with run.offering_previous(folder, f"To use it, open {run.previous} instead."):
-        return Agent._around(loading.load(folder, replay=replay, network=network, encoder=encoder))
+        own = {"network": network, "encoder": encoder, "algorithm": algorithm}
+        return Agent._around(checkpoints.load(folder, own, replay=replay))

@@ -1,22 +1,21 @@
-"""Updates on transitions from a caller's own memory."""
+"""Updates on transitions from a caller's own buffer."""
 
 from typing import Any
 
 import jax
 import numpy as np
 
-from tolman.agent.driver import diverged
-from tolman.agent.engine import Engine
-from tolman.errors import EnvError, UsageError
-from tolman.experience import Observation, Percept, Tensor, Transitions
+from tolman.agent.runtime import Runtime
+from tolman.errors import EnvError, UsageError, diverged
+from tolman.experience import Observation, Percept, Transitions
 
 
 def learn(
-    engine: Engine, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, mask: Any
+    runtime: Runtime, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, mask: Any
 ) -> float:
     """One update, and its loss. The arguments are those of `Agent.learn`."""
-    settings, layout = engine.settings, engine.system.layout
-    if engine.system.is_on_policy or settings.recurrent or settings.past_actions != "none":
+    settings, layout = runtime.settings, runtime.core.layout
+    if settings.buffer != "replay" or settings.recurrent or settings.past_actions != "none":
         raise UsageError(
             "`learn` takes single transitions, so it suits Q-learning and DDPG without an LSTM or "
             "past_actions. Feed whole episodes through `observe`, with `action`."
@@ -33,40 +32,41 @@ def learn(
     if not np.isfinite(rewards).all():
         raise EnvError(f"The minibatch has the reward {rewards[~np.isfinite(rewards)][0]}.")
     count = len(rewards)
-    start, end = _stacks(engine, obs, count), _stacks(engine, next_obs, count)
+    start, end = _stacks(runtime, obs, count), _stacks(runtime, next_obs, count)
     legal = end.mask if mask is None else layout.actions.read_mask(mask, (count,))
     if not legal[~ended].any(-1).all():
         raise EnvError("In the minibatch an action mask allows no action.")
     batch = Transitions(
-        start=start.observation,
+        obs=start.observation,
+        mask=start.mask,
         action=layout.actions.from_env(action, count),
-        rewards=rewards[None],
+        reward=rewards[None],
         length=np.ones(count, np.int32),
-        end=end.observation,
-        end_mask=legal,
+        next_obs=end.observation,
+        next_mask=legal,
         terminated=ended,
         weight=np.ones(count, np.float32),
     )
-    rate = np.float32(engine.clock.learning_rate)
-    *_, statistics = engine.update(batch, rate, True)
-    engine.clock.skip_round()
-    if not np.isfinite(loss := float(np.asarray(statistics)[0, 0])):
-        raise diverged(engine.clock.steps)
+    *_, metrics = runtime.update(batch)
+    runtime.clock.skip_round()
+    if not np.isfinite(loss := float(np.asarray(metrics)[0, 0])):
+        raise diverged(runtime.clock.steps)
     return loss
 
 
-def _stacks(engine: Engine, given: Any, count: int) -> Percept:
-    """[count, history, ...] as a replay would give them, with the newest frames' masks."""
-    system, layout, history = engine.system, engine.system.layout, engine.settings.history
-    depth = 1 if engine.settings.stacked and system.front is None else history
+def _stacks(runtime: Runtime, given: Any, count: int) -> Percept:
+    """[count, history, ...] as a replay buffer would give them, with the newest frames' masks."""
+    core, layout, history = runtime.core, runtime.core.layout, runtime.settings.history
+    is_encoded = runtime.spec.encoder is not None
+    depth = 1 if runtime.settings.stacked and not is_encoded else history
     lead = (count, depth) if depth > 1 else (count,)
     percept = layout.empty(count * depth)
-    if system.front is not None and (features := _as_features(engine, given, lead)) is not None:
+    if is_encoded and (features := _as_features(runtime, given, lead)) is not None:
         return Percept(Observation(features.reshape(count, depth, -1), ()), percept.mask[:count])
-    if system.front is not None and system.front.remembers:
+    if core.transform.remembers:
         raise UsageError("This encoder sees several frames: give `learn` what `features` returns.")
 
-    def flatten(part: Any) -> Tensor:
+    def flatten(part: Any) -> np.ndarray:
         array = np.asarray(part)
         if array.shape[: len(lead)] != lead:
             axes = "transitions, then the history" if depth > 1 else "transitions"
@@ -75,23 +75,26 @@ def _stacks(engine: Engine, given: Any, count: int) -> Percept:
 
     flat = jax.tree.map(flatten, given, is_leaf=lambda node: isinstance(node, list))
     layout.write(percept, None, flat, None)
-    layout.check(percept, engine.clock.steps)
-    row, watch = system.blank_row(percept.observation), system.watch(len(percept.mask), False)
-    prepared = jax.device_get(engine.programs.prepare(engine.frozen, watch, row))
+    layout.check(percept, runtime.clock.steps)
+    row, transform = (
+        core.blank_row(percept),
+        core.transform.initial_state(count * depth, rewarding=False),
+    )
+    prepared = jax.device_get(runtime.jitted.prepare(runtime.encoder_weights, transform, row))
 
-    def stack(frames: Tensor) -> Tensor:
+    def stack(frames: np.ndarray) -> np.ndarray:
         frames = frames.reshape(count, depth * frames.shape[1], *frames.shape[2:])
         return np.broadcast_to(frames, (count, history, *frames.shape[2:]))
 
     return Percept(jax.tree.map(stack, prepared), percept.mask[depth - 1 :: depth])
 
 
-def _as_features(engine: Engine, given: Any, lead: tuple[int, ...]) -> Tensor:
+def _as_features(runtime: Runtime, given: Any, lead: tuple[int, ...]) -> np.ndarray | None:
     """`given` if it has the shape of what `Agent.features` returns, else None."""
-    shape = engine.system.inputs.stored().vector.shape
+    shape = runtime.core.preprocessor.stored().vector.shape
     if not isinstance(given, list | np.ndarray | jax.Array) or np.shape(given) != (*lead, *shape):
         return None
-    if engine.system.layout.space.shape == shape:
+    if runtime.core.layout.space.shape == shape:
         raise UsageError("`learn` cannot tell these features from observations of equal shape.")
     features = np.asarray(given, np.float32)
     if not np.isfinite(features).all():

@@ -1,107 +1,199 @@
-"""What every algorithm offers to the agent."""
+"""What every algorithm is, built in or a user's own. docs/extending.md is the guide."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.algorithms.model import Model, Trainable
-from tolman.experience import Context, Observation, Tensor
-from tolman.maths.returns import clip_rewards
-from tolman.networks.inputs import Inputs, Normalizer
-from tolman.settings.schema import Settings
+from tolman.algorithms.exploration import Exploration
+from tolman.errors import UsageError
+from tolman.experience import Action, AnyArray, Batch, Context, Observation, Rollout
+from tolman.maths.trees import merge_axes
+from tolman.networks.encoder import Encoder, UserNetwork
+from tolman.networks.model import Model, Network, TrainState
+from tolman.networks.policy_head import PolicyHead
+from tolman.networks.preprocessing import Preprocessor
+from tolman.settings import schema
+from tolman.settings.regimes import AgentSettings
+from tolman.settings.values import validate
 
-_LONGEST_MEMORY = 100_000  # running statistics average over at most this many updates
+_LONGEST_AVERAGE = 100_000  # updates, of the running statistics
+_IMAGES_PER_UPDATE = 4  # a replay buffer's batches are many and random, so a few from each will do
 
 
-class Learner(NamedTuple):
-    models: dict[str, Model]
-    scalars: dict[str, Tensor]  # the algorithm's own: the unit of its values, and counters
-    normalizer: Normalizer
-    updates: Tensor  # int32 []: stops at _LONGEST_MEMORY
-    key: Tensor
+class PolicyInput(NamedTuple):
+    obs: Observation  # [B, history, ...], as `Algorithm.preprocess` takes it
+    mask: AnyArray  # bool [B, branches, actions]: the legal actions
+    context: Context | None  # for an LSTM or a team
 
 
-class Proposal(NamedTuple):
-    """The policy's word on B observations, before any exploration from outside."""
+class PolicyOutput(NamedTuple):
+    """The policy's word on B observations, before any ε-greedy exploration."""
 
-    action: Array
-    value: Array  # [B], in the rewards' own units; not finite if learning has diverged
-    carry: Array | None  # [B, K]
-    scores: Array | None  # [B, branches, actions]: Q or probabilities; None if continuous
+    action: Action
+    value: Array | None = None  # [B], in the rewards' own units, for the log
+    log_probability: Array | None = None  # [B], which a `Rollout` gives back
+    scores: Array | None = None  # [B, branches, actions]: Q or probabilities, for the tools
+    carry: Array | None = None  # [B, carry_size]
+    explored: Array | None = None  # bool [B]: the action is not the greedy one
+
+
+class Update(NamedTuple):
+    state: TrainState
+    metrics: Mapping[str, Any]  # numbers, or arrays shaped like the batch's `weight`
+    errors: Array | None = None  # shaped likewise, for prioritised replay
 
 
 class Algorithm(ABC):
-    statistics: ClassVar[tuple[str, ...]]
-    """What an update reports, each as its mean and its maximum. The first is the loss."""
-    value_name: ClassVar[str]
+    """A learning rule, as pure functions of a `TrainState`. Only `setup` may change `self`."""
 
-    inputs: Inputs
-    settings: Settings
-    networks: dict[str, Trainable[Any]]
+    Settings: ClassVar[type[AgentSettings]]
+    """Extends `OffPolicySettings`, for `Transitions`, or `OnPolicySettings`, for a `Rollout`."""
+    metrics: ClassVar[tuple[str, ...]] = ("loss",)
+    """What an update reports; each is logged as its mean and its maximum."""
+    value_name: ClassVar[str] = "value"
+    score_name: ClassVar[str] = "probability"
     carry_size = 0
 
-    def init(self, rng: np.random.Generator) -> Learner:
-        """A fresh learner, in NumPy."""
-        return Learner(
-            models={name: network.init(rng) for name, network in self.networks.items()},
-            scalars=self._fresh_scalars(),
-            normalizer=self.inputs.init(),
+    def __init__(
+        self, settings: AgentSettings, preprocessor: Preprocessor, network: UserNetwork | None
+    ) -> None:
+        self.settings: Any = settings
+        self.action_spec = preprocessor.action_spec
+        self._preprocessor, self._network = preprocessor, network
+        self._models: dict[str, Model[Any]] = {}
+        self._exploration = Exploration(settings, self.action_spec)
+        self.setup()
+
+    @abstractmethod
+    def setup(self) -> None:
+        """Declares the networks, by `add_model`."""
+
+    @abstractmethod
+    def act(self, state: TrainState, inputs: PolicyInput, key: Array | None) -> PolicyOutput:
+        """Without a key the agent is frozen, and the action is the greedy one."""
+
+    @abstractmethod
+    def update(self, state: TrainState, batch: Any, learning_rate: Array, key: Array) -> Update:
+        """One update, on a batch that has passed `prepare`."""
+
+    def values(self, state: TrainState, inputs: PolicyInput) -> Array:
+        """What `Agent.values` gives: [B], or [B, branches, actions], in the rewards' own units."""
+        if (value := self.act(state, inputs, None).value) is None:
+            raise UsageError("This agent's algorithm gives no values.")
+        return value
+
+    def initial_variables(self) -> dict[str, AnyArray]:
+        """The algorithm's own entries in `state.variables`."""
+        return {}
+
+    def prepare(self, state: TrainState, batch: Batch) -> tuple[TrainState, Batch]:
+        """Moves the running statistics, and gives the rewards in the unit of `value_unit`."""
+        state = self._follow_rewards(self._follow_observations(state, batch), batch)
+        return state, batch._replace(reward=batch.reward / self.value_unit(state))
+
+    def end_round(self, state: TrainState) -> TrainState:
+        """Moves the target networks, if their period ends before the weights next change."""
+        rule = self.settings.target_update
+        if rule is None or not rule.period:
+            return state
+        left = jnp.asarray(state.variables["until_sync"] - self.settings.train_every)
+        for model in self._models.values():
+            state = model.move_target(state, rule.each_period, when=left < 0)
+        return with_variables(state, until_sync=jnp.where(left < 0, left % rule.period, left))
+
+    def inspect(self, state: TrainState, batch: Any) -> tuple[dict[str, Array], dict[str, Array]]:
+        """For the log: outputs [N, ...] to average, and an encoder's `activations`."""
+        return {}, {}
+
+    def add_model(
+        self,
+        name: str,
+        build: Callable[[np.random.Generator], Network],
+        *,
+        target: bool = False,
+        **optimizer_settings: Any,
+    ) -> Model[Network]:
+        """The keywords, such as `optimizer` or `max_grad_norm`, are settings of this part alone."""
+        if name in self._models or (target and self.settings.buffer != "replay"):
+            cause = (
+                "has that name already" if name in self._models else "with a target is off-policy"
+            )
+            raise UsageError(f"add_model({name!r}): a model {cause}.")
+        own = schema.Settings.layered(
+            self.settings.model_dump(include=schema.OPTIMIZER), optimizer_settings
+        )
+        rule = self.settings.target_update if target else None
+        model = self._models[name] = Model(name, build, validate(schema.Settings, own), rule)
+        return model
+
+    def make_encoder(self, rng: np.random.Generator, *, joined: int = 0) -> Encoder:
+        """As the settings describe it. `joined` more inputs, such as an action, may enter it."""
+        return Encoder(self._preprocessor, self.settings, self._network, rng, joined=joined)
+
+    def make_policy_head(
+        self, width: int, rng: np.random.Generator, *, initial_std: float = 0.6
+    ) -> PolicyHead:
+        return PolicyHead(width, self.action_spec, initial_std, rng)
+
+    def preprocess(self, state: TrainState, obs: Observation) -> list[Array]:
+        """What an encoder takes. All leading axes, such as a rollout's [T, N], become one."""
+        return self._preprocessor(state.normalizer, merge_axes(obs, obs.vector.ndim - 2))
+
+    def value_unit(self, state: TrainState) -> Array:
+        """The reward that 1 stands for, in a prepared batch and so in learnt values."""
+        size = state.variables["reward_size"]
+        return jnp.where(size > 0, size, 1) / float(self.settings.reward_scale)
+
+    def _initial_state(self, rng: np.random.Generator) -> TrainState:
+        """In NumPy, since each eager JAX operation would compile."""
+        return TrainState(
+            models={name: model.init(rng) for name, model in self._models.items()},
+            variables=self._initial_statistics() | self.initial_variables(),
+            normalizer=self._preprocessor.init(),
             updates=np.zeros((), np.int32),
             key=rng.integers(2**32, size=2, dtype=np.uint32),
         )
 
-    @abstractmethod
-    def act(
-        self,
-        learner: Learner,
-        stacks: Observation,
-        mask: Array,
-        context: Context | None,
-        key: Array | None,
-    ) -> Proposal:
-        """Without a key the agent is frozen, and the action is the greedy one."""
+    def _initial_statistics(self) -> dict[str, AnyArray]:
+        rule = self.settings.target_update
+        return {
+            "reward_size": np.zeros((), np.float32),  # the root mean square
+            "until_sync": np.array(rule.period if rule else 0, np.int32),  # in steps
+        }
 
-    @abstractmethod
-    def values(self, learner: Learner, stacks: Observation, context: Context | None) -> Array:
-        """[B, ...], in the rewards' own units."""
+    def _follow_observations(self, state: TrainState, batch: Batch) -> TrainState:
+        state = state._replace(updates=jnp.minimum(state.updates + 1, _LONGEST_AVERAGE))
+        obs, counts, most = batch.obs, None, _IMAGES_PER_UPDATE
+        if isinstance(batch, Rollout):
+            (obs, counts), most = (
+                merge_axes((obs, batch.alive), batch.weight.ndim),
+                batch.weight.size,
+            )
+        moved = self._preprocessor.update(state.normalizer, obs, newest_share(state), counts, most)
+        return state._replace(normalizer=moved)
 
-    @abstractmethod
-    def update(
-        self, learner: Learner, batch: Any, learning_rate: Array
-    ) -> tuple[Learner, Array, Array]:
-        """Also gives errors shaped like `batch.weight`, and the `statistics` [2, K]."""
-
-    def end_round(self, learner: Learner) -> Learner:
-        return learner
-
-    @abstractmethod
-    def inspect(self, learner: Learner, batch: Any) -> tuple[dict[str, Array], dict[str, Array]]:
-        """Outputs [N, ...] whose means are worth logging, and activations [units, ..., N]."""
-
-    @abstractmethod
-    def _fresh_scalars(self) -> dict[str, Tensor]: ...
-
-    def _clipped(self, rewards: Array) -> Array:
-        return jnp.asarray(clip_rewards(rewards, self.settings.reward_clip, jnp))
-
-    def _one_more(self, learner: Learner) -> Array:
-        return jnp.minimum(learner.updates + 1, _LONGEST_MEMORY)
-
-    def _see(
-        self, learner: Learner, stacks: Observation, counts: Tensor = None
-    ) -> tuple[Learner, Array]:
-        """Moves the observations' running moments. Also gives this batch's share in them."""
-        updates = self._one_more(learner)
-        share = 1 / updates.astype(np.float32)
-        normalizer = self.inputs.update(learner.normalizer, stacks, share, counts)
-        return learner._replace(normalizer=normalizer, updates=updates), share
+    def _follow_rewards(self, state: TrainState, batch: Batch) -> TrainState:
+        """Moves the unit, and keeps the values unchanged."""
+        if not self.settings.normalize_rewards:
+            return state
+        old, share = state.variables["reward_size"], newest_share(state)
+        steps = batch.reward.size if isinstance(batch, Rollout) else batch.length.sum()
+        square = jnp.square(batch.reward).sum() / jnp.maximum(steps, 1)
+        new = jnp.sqrt((1 - share) * jnp.square(old) + share * square)
+        # Until a reward is seen, all that the output layer has learnt is noise.
+        for model in self._models.values():
+            state = model.rescale(state, jnp.where(new > 0, old / new, 1))
+        return with_variables(state, reward_size=new)
 
 
-def summarize(columns: list[Array], valid: Array) -> Array:
-    """The mean and the maximum [2, K] of K columns [N], where they are `valid` [N]."""
-    table = jnp.stack(columns)
-    means = jnp.where(valid, table, 0).sum(1) / jnp.maximum(valid.sum(), 1)
-    return jnp.stack([means, jnp.where(valid, table, -jnp.inf).max(1)])
+def with_variables(state: TrainState, **variables: AnyArray) -> TrainState:
+    return state._replace(variables=state.variables | variables)
+
+
+def newest_share(state: TrainState) -> Array:
+    """The weight of the latest batch in the running statistics."""
+    return 1 / jnp.asarray(state.updates, np.float32)

@@ -60,11 +60,16 @@ def train(
 ) -> None:
     """Train an agent."""
     from tolman.envs.names import names_code
-    from tolman.settings.families import check_names
-    from tolman.settings.run_config import RunConfig
+    from tolman.presets import check_names
+    from tolman.presets.run_config import RunConfig
     from tolman.settings.values import read_assignments
 
     stored = RunConfig() if config is None else RunConfig.read(config)
+    if stored.algorithm is not None:
+        raise SettingError(
+            f"{config} is for your own algorithm, {stored.algorithm:.100}, which a file cannot "
+            "hold. Train it from Python: tolman.train(env, algorithm=...)."
+        )
     settings = read_settings(set_)
     check_names(stored.settings | settings)
     env_args = stored.env_args | read_assignments(env_arg or [], "--env-arg")
@@ -73,7 +78,7 @@ def train(
     env = env or str(stored.env)
 
     from tolman.cli.display import Display
-    from tolman.settings.presets import layered
+    from tolman.presets import over_config
 
     is_as_stored = preset in (None, stored.preset) and steps is None
     base = stored.settings if is_as_stored else stored.chosen_settings()
@@ -89,7 +94,7 @@ def train(
             callback=display,
             workers=(stored.workers or 0) if workers is None else workers,
             cluster=cluster,
-            **layered(base, settings),
+            **over_config(base, settings),
         )
 
 

@@ -14,7 +14,7 @@ from tolman.envs.names import names_code
 
 if TYPE_CHECKING:
     from tolman import Agent, Event
-    from tolman.tools.diagnosis import Doctor
+    from tolman.tools.diagnosis import Diagnosis
 
 
 class Display:
@@ -31,7 +31,7 @@ class Display:
         self._started = time.monotonic()
         self._tenths = 0
         self._bar: Any = None
-        self._doctor: Doctor | None = None
+        self._diagnosis: Diagnosis | None = None
         self._said: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -79,14 +79,14 @@ class Display:
             return
         seconds = time.monotonic() - self._started
         _say(f"Trained {self.agent.preset} to {self.agent.steps:,} steps in {seconds:.1f} s.")
-        wait = "warmup" if hasattr(self.agent.settings, "warmup") else "train_every"
-        if self.agent.steps <= (first := getattr(self.agent.settings, wait)):
+        wait = self.agent.settings.delay_setting
+        if self.agent.steps <= (first := self.agent.settings.delay):
             _say(f"It has learnt nothing yet: that starts after {first:,} steps (--set {wait}=N).")
         if self._evaluation is not None and self._evaluation.step == self.agent.steps:
             metrics = self._evaluation.metrics
             cut = f", {metrics['cut']} of them cut short" if metrics["cut"] else ""
             _say(f"Final policy: {metrics['mean']:.6g} over {metrics['episodes']} episodes{cut}.")
-        for name, text in self._doctor.findings() if self._doctor else ():
+        for name, text in self._diagnosis.findings() if self._diagnosis else ():
             _say(wrapped(f"Diagnosis, {name}: {text}"))
         folder = shlex.quote(str(self._folder))
         _say(f"Next: tolman eval {self._arguments}")
@@ -95,14 +95,14 @@ class Display:
             _say(f"      tolman export {folder}")
 
     def _diagnose(self, event: "Event") -> None:
-        if self._doctor is not None:
-            self._doctor.add(event.metrics)
+        if self._diagnosis is not None:
+            self._diagnosis.add(event.metrics)
         else:  # the file has this event's line, and those of the run before it was resumed
-            from tolman.tools.diagnosis import Doctor
+            from tolman.tools.diagnosis import Diagnosis
 
-            self._doctor = Doctor.of(self._anchored)
+            self._diagnosis = Diagnosis.of(self._anchored)
         if event.kind == "learning" and event.step < event.total_steps:
-            for name, text in self._doctor.findings():
+            for name, text in self._diagnosis.findings():
                 if name not in self._said:
                     self._said.add(name)
                     _say(wrapped(f"step {event.step:,}  warning, {name}: {text}"))

@@ -43,15 +43,15 @@ def check(
     """Play at random, and say what will hurt training and what it will cost."""
     import numpy as np
 
-    from tolman.agent.blueprint import for_source
-    from tolman.envs.source import Source
+    from tolman.agent.spec import for_env
+    from tolman.envs.factory import EnvFactory
     from tolman.machine import free_memory
     from tolman.settings.values import read_assignments
     from tolman.tools.check import costs, findings, survey
 
     tolman.tune_process()
-    with Source(env, read_assignments(env_arg or [], "--env-arg")) as source:
-        plan = for_source(source, preset, steps, seed, read_settings(set_))
+    with EnvFactory(env, read_assignments(env_arg or [], "--env-arg")) as source:
+        plan = for_env(source, preset, steps, seed, read_settings(set_))
         print(f"Observations: {plan.observation_space}\nActions: {plan.action_space}", flush=True)
         with redirect_stdout(sys.stderr):
             seen = survey.Survey(source, plan, seed)
@@ -65,7 +65,7 @@ def check(
             print(wrapped(f"Warning, {name}: {text}"))
         print("" if troubles else "Nothing found that will hurt.\n", flush=True)
         cost = costs.estimate(source, plan)
-    kind = "replay" if hasattr(plan.settings, "replay_size") else "rollouts"
+    kind = f"{plan.settings.buffer} buffer"
     free = free_memory()
     print(f"Preset: {plan.preset}, for {plan.budget:,} steps.")
     print(
@@ -113,7 +113,7 @@ def watch(
     name, env_args = stored_environment(folder, env, env_arg)
     out = _output(out, folder, "watch.gif", ".gif")
     agent, file = tolman.load(folder, best=best, replay=False), out.absolute()
-    with Player(agent._engine, name, env_args, seed) as player:
+    with Player(agent._runtime, name, env_args, seed) as player:
         shown = write_gif(player.play(episodes, steps), player.title, fps or player.fps, file)
     if not player.has_picture:
         print("The environment draws nothing with render_mode='rgb_array', so there is no picture.")

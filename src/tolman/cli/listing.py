@@ -3,7 +3,8 @@
 import json
 import textwrap
 
-from tolman.settings.presets import Situation, find_preset, preset_names
+from tolman.presets import find_preset, preset_names
+from tolman.settings.requirements import Situation
 
 
 def list_presets() -> str:
@@ -19,7 +20,7 @@ def describe_preset(name: str) -> str:
     values = {each: preset.resolve(each, preset.steps, {}).model_dump() for each in situations}
     extremes = [preset.resolve(each, n, {}).model_dump() for each in situations for n in (1, 10**9)]
     lines = [f"# {preset.description}", f'preset = "{preset.name}"', f"steps = {preset.steps}"]
-    for setting, field in preset.family.model_fields.items():
+    for setting, field in preset.schema.model_fields.items():
         lines += ["", *(f"# {line}" for line in textwrap.wrap(field.description or "", 96))]
         shown: dict[str, Situation] = {}  # each value, with the plainest situation that has it
         for situation in situations:

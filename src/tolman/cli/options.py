@@ -57,6 +57,8 @@ def read_settings(assignments: list[str] | None) -> dict[str, Any]:
     settings = read_assignments(assignments or [], "--set")
     for name in settings.keys() & {"preset", "steps", "seed", "out", "workers", "cluster"}:
         raise SettingError(f"'{name}' is an option of its own: use --{name}.")
+    if "algorithm" in settings:
+        raise SettingError("--preset chooses the algorithm. Pass one of your own in Python.")
     return settings
 
 
@@ -91,7 +93,7 @@ def stored_environment(
     folder: Path, env: str | None, env_arg: list[str] | None
 ) -> tuple[Any, dict[str, Any]]:
     """The environment of a run or a saved agent, and its arguments, after --env and --env-arg."""
-    from tolman.settings.run_config import RunConfig
+    from tolman.presets.run_config import RunConfig
     from tolman.settings.values import read_assignments
     from tolman.storage.run_folder import RunFolder
 
@@ -100,8 +102,5 @@ def stored_environment(
     if env is None and not run.config.is_file():
         raise SettingError(f"{folder} does not record an environment. Name one with --env ENV.")
     config = RunConfig.read(run.config) if run.config.is_file() else RunConfig()
-
-    from tolman.training.runs import environment_of
-
-    name, env_args = environment_of(config, env)
+    name, env_args = config.environment(env)
     return name, env_args | read_assignments(env_arg or [], "--env-arg")

@@ -45,12 +45,12 @@ def sweep(
     cluster: Cluster = None,
 ) -> None:
     """Train seeds and a grid of settings, and find the best."""
-    from tolman.settings.run_config import RunConfig
+    from tolman.cluster.connection import Placement
+    from tolman.presets.run_config import RunConfig
     from tolman.settings.values import read_assignments, read_count
     from tolman.signals import Signals
     from tolman.tools.sweep import results, running
     from tolman.tools.sweep.plan import Plan, read_grid
-    from tolman.training.distributed.cluster import Placement
 
     base = RunConfig(
         env=env,

@@ -1,1 +1,1 @@
-"""Spaces, and the environments that have them."""
+"""Adapters that step any kind of environment, many at a time, behind one interface."""

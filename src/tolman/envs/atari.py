@@ -9,12 +9,12 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from pydantic import Field
 
-from tolman.envs.copies import Outcome, VectorCopies
-from tolman.envs.layout import Layout
+from tolman.envs.vector import GymnasiumVectorEnvs, Outcome
 from tolman.errors import EnvError, suggestion
-from tolman.experience import Tensor
+from tolman.experience import Action
 from tolman.settings.schema import Settings
 from tolman.settings.values import Size, Strict, validate
+from tolman.spaces.layout import Layout
 
 _OURS = {"self", "num_envs", "batch_size", "autoreset_mode"}
 _OPTIONS = {
@@ -86,13 +86,10 @@ class AtariGame:
         recorded = {name: options[name] for name in Preprocessing.model_fields}
         return validate(Preprocessing, recorded).model_dump()
 
-    def make(self, count: int, preprocessing: Mapping[str, Any], limit: int = 0) -> AtariVectorEnv:
+    def make(self, count: int, preprocessing: Mapping[str, Any]) -> AtariVectorEnv:
         """Rewards are raw and episodes whole, unless the user's arguments say otherwise."""
         options = {"reward_clipping": False, **self._from_id, **preprocessing, **self._env_args}
         options["life_loss_info"] = False  # it would hide the end of the game; we count lives
-        if limit:
-            frames = options.get("max_num_frames_per_episode", np.inf)
-            options["max_num_frames_per_episode"] = min(frames, limit * options["frameskip"])
         try:
             return AtariVectorEnv(num_envs=count, **options)
         except (
@@ -106,25 +103,23 @@ class AtariGame:
             raise EnvError(f"ale-py refuses the arguments {self._env_args}: {reason}") from None
 
 
-class AtariCopies(VectorCopies):
+class AtariEnvs(GymnasiumVectorEnvs):
     """The emulators run in their own threads while the agent learns."""
 
-    def __init__(self, layout: Layout, env: AtariVectorEnv, life_loss: bool) -> None:
-        super().__init__(layout, env)
-        self._ale = env
-        self._life_loss = life_loss
-        self._lives = np.zeros(self.count, np.int32)
+    def __init__(self, layout: Layout, env: AtariVectorEnv, limit: int, life_loss: bool) -> None:
+        super().__init__(layout, env, limit)
+        self._ale, self._life_loss = env, life_loss
 
     def reset(self, seeds: Sequence[int]) -> None:
-        observation, info = self._ale.reset(seed=np.array(seeds))
-        self._lives, self.ready = info["lives"], np.ones(self.count, bool)
-        self._write(self.percept, observation, info)
+        self.ready[:] = True
+        self._write(*self._ale.reset(seed=np.array(seeds)))
 
-    def step(self, chosen: Tensor, active: Tensor, meanwhile: Callable[[], None]) -> Outcome:
-        self._ale.send(self.layout.actions.to_env(chosen))
+    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None]) -> Outcome:
+        lives = self._shown[1]["lives"]
+        self._ale.send(np.asarray(self.layout.actions.to_env(chosen)))
         try:
             meanwhile()
         finally:
             result = self._ale.recv()
-        lost, self._lives = result[4]["lives"] < self._lives, result[4]["lives"]
-        return self._receive(*result)._replace(life_lost=lost if self._life_loss else None)
+        reward, terminated, ended = self._receive(*result)
+        return reward, terminated | ((result[4]["lives"] < lives) & self._life_loss), ended

@@ -17,6 +17,8 @@ TURN_BASED = (
     "is turn-based, and Tolman trains teams whose members all act at once. Give a PettingZoo "
     "parallel environment, such as the `parallel_env` that a module has beside its `env`."
 )
+HELD_OUT_ARGS: dict[str, dict[str, Any]] = {}
+"""By id, the arguments that select what training never sees."""
 _VERSIONED = re.compile(r".*-v\d+|.*/.*_v\d+")
 
 

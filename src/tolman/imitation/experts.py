@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tolman.agent import saving
-from tolman.agent.blueprint import for_source
-from tolman.agent.engine import Engine
-from tolman.agent.loops import Loops
-from tolman.envs.source import Source
+from tolman.agent import checkpoints
+from tolman.agent.collectors import Collectors
+from tolman.agent.runtime import Runtime
+from tolman.agent.spec import for_env
+from tolman.envs.factory import EnvFactory
 from tolman.errors import StorageError
 from tolman.storage.files import write_atomically
 from tolman.storage.run_folder import Progress, RunFolder
@@ -24,17 +24,16 @@ def import_npy(
     env_args: Mapping[str, Any],
     settings: Mapping[str, Any],
 ) -> None:
-    """The run has taken no step, so it needs no room for a replay until it is resumed."""
+    """The run has taken no step, so it needs no room for a replay buffer until it is resumed."""
     if not holds_npy_layers(str(layers)):
         raise StorageError(f"{layers} is not a folder with l1_W.npy, l1_b.npy and so on.")
     folder = RunFolder(out).anchored()
     folder.check_unused()
-    with Source(env, env_args) as source:
-        blueprint = for_source(source, preset, None, 0, {**settings, "pretrained": layers})
-        config = config_of(blueprint, source, blueprint.budget, 0)
-    loops = Loops(Engine(blueprint))
-    loops.engine.pretrain()
-    loops.learning = False
+    with EnvFactory(env, env_args) as source:
+        spec = for_env(source, preset, None, 0, {**settings, "pretrained": layers})
+        config = config_of(spec, source, spec.budget, 0)
+    collectors = Collectors(Runtime.fresh(spec, trains=False))
+    collectors.learning = False
     with folder.locked():
-        saving.save(loops, folder.last, replay=False, run=Progress())
+        checkpoints.save(collectors, folder.last, replay=False, run=Progress())
         write_atomically(folder.config, config.to_toml().encode())

@@ -10,20 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.agent import fronts
-from tolman.algorithms.model import Model, Trainable
 from tolman.errors import SettingError
-from tolman.experience import Tensor
 from tolman.imitation.recording import Play, Recording
 from tolman.maths.compiling import jit
 from tolman.maths.moments import Moments
-from tolman.maths.trees import by_name
+from tolman.networks.model import Model, TrainState
 from tolman.networks.predictor import Forecaster, Predictor
+from tolman.networks.preprocessing import Normalizer
 from tolman.paths import user_path
+from tolman.pretrained import encoders
 from tolman.settings.schema import Settings
 from tolman.settings.values import validate
 from tolman.storage.checkpoint import CheckpointWriter
 from tolman.storage.run_folder import RunFolder
+from tolman.stored_names import by_name
 
 _HELD_OUT = 0.2
 _FORESEEN = 0.9  # the share of the expert's held-out steps whose error is below the threshold
@@ -59,18 +59,18 @@ def fit_predictor(recording: Path, out: Path, size: int, updates: int, seed: int
     # A deterministic task repeats its errors, and those at the quantile must count as foreseen.
     threshold *= np.float32(1.01)
 
-    plan = replace(recorded.plan, predictor_size=size)
-    frozen = recorded.frozen._replace(predictor=predictor._replace(threshold=threshold))
+    encoder_spec = replace(recorded.encoder_spec, predictor_size=size)
+    weights = recorded.weights._replace(predictor=predictor._replace(threshold=threshold))
     medians = float(np.median(of_expert)), float(np.median(of_random))
     foreseen = float((of_random < threshold).mean())
     fit = Fit(float(threshold), *medians, foreseen, area_under_curve(of_expert, of_random))
     with CheckpointWriter(target.path) as writer:
-        encoder = fronts.describe_front(plan, writer.add("encoder", by_name(frozen)).name)
+        encoder = encoders.describe(encoder_spec, writer.add("encoder", by_name(weights)).name)
         writer.commit("predictor", {"encoder": encoder, "fit": fit._asdict()})
     return fit
 
 
-def area_under_curve(low: Tensor, high: Tensor) -> float:
+def area_under_curve(low: np.ndarray, high: np.ndarray) -> float:
     """The chance that one of `high` exceeds one of `low`, with a tie as a half."""
     ranks = [np.searchsorted(np.sort(low), high, side) for side in ("left", "right")]
     return float(np.mean(ranks) / len(low))
@@ -79,29 +79,32 @@ def area_under_curve(low: Tensor, high: Tensor) -> float:
 def _train(play: Play, size: int, updates: int, rng: np.random.Generator) -> Predictor:
     moments = Moments(play.features.mean(0), play.features.var(0))
     build = partial(Forecaster, play.features.shape[1], size)
-    trainable = Trainable(build, validate(Settings, {"max_grad_norm": 1}), has_target=False)
+    model, unset = (
+        Model("forecaster", build, validate(Settings, {"max_grad_norm": 1})),
+        np.zeros(()),
+    )
     carry = np.zeros((_SEQUENCES, 2 * size), np.float32)
 
     @partial(jit, donate_argnums=0)
-    def update(model: Model, features: Array, cut: Array, learning_rate: Array) -> Model:
+    def update(state: TrainState, features: Array, cut: Array, learning_rate: Array) -> TrainState:
         def loss(network: Forecaster) -> tuple[Array, None]:
-            errors, _ = Predictor(network, moments, None).errors(features, cut, carry)
+            errors, _ = Predictor(network, moments, unset).errors(features, cut, carry)
             return jnp.where(cut, 0, errors).mean(), None
 
-        return trainable.apply(model, trainable.gradient(model, loss)[0], learning_rate)
+        return model.step(state, loss, learning_rate)[0]
 
-    model = jax.device_put(trainable.init(rng))
+    state = TrainState({"forecaster": model.init(rng)}, {}, Normalizer(None, ()), unset, unset)
     for rate in np.linspace(_LEARNING_RATE, 0, updates, endpoint=False, dtype=np.float32):
         rows = np.arange(_STEPS)[:, None] + rng.integers(len(play.cut) - _STEPS, size=_SEQUENCES)
         cut = play.cut[rows]
         cut[0] = True
-        model = update(model, play.features[rows], cut, rate)
-    return Predictor(trainable.online(jax.device_get(model)), moments, None)
+        state = update(state, play.features[rows], cut, rate)
+    return Predictor(model.online(jax.device_get(state)), moments, unset)
 
 
-def _errors(predictor: Predictor, play: Play) -> Tensor:
-    """Of the steps that can be foreseen, as an apprentice's front would find them."""
+def _errors(predictor: Predictor, play: Play) -> np.ndarray:
+    """Of the steps that can be foreseen, as an apprentice's frozen encoder would find them."""
     cut = np.concatenate([[True], play.cut[1:]])
-    carry = np.zeros((1, 2 * predictor.network.core.width), np.float32)
+    carry = np.zeros((1, 2 * predictor.network.lstm.width), np.float32)
     errors, _ = jit(Predictor.errors)(predictor, play.features[:, None], cut[:, None], carry)
-    return np.asarray(errors)[~cut, 0]
+    return np.array(np.asarray(errors)[~cut, 0])

@@ -9,25 +9,25 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tolman.agent import fronts
 from tolman.agent.agent import load
-from tolman.agent.driver import Driver
-from tolman.agent.engine import Engine
-from tolman.envs.actions import Actions
-from tolman.envs.descriptions import describe_spaces, rebuild_spaces
-from tolman.envs.layout import Layout
-from tolman.envs.source import Source
-from tolman.experience import Observation, Row, Tensor
-from tolman.maths import randomness
+from tolman.agent.collector import Collector
+from tolman.agent.runtime import Runtime
+from tolman.buffers.pieces import PIECE_BYTES
+from tolman.envs.factory import EnvFactory
+from tolman.experience import Action, Observation, Row
 from tolman.maths.compiling import jit
-from tolman.maths.trees import by_name
-from tolman.memory.pieces import PIECE_BYTES
-from tolman.networks.front import Front, Frozen, Watch
 from tolman.networks.predictor import is_cut
-from tolman.storage.checkpoint import CheckpointWriter, read_manifest, read_tensors, restoring
+from tolman.networks.transforms import EncoderWeights, FrozenEncoder, TransformState
+from tolman.pretrained import encoders
+from tolman.spaces.actions import Actions
+from tolman.spaces.descriptions import describe_spaces, rebuild_spaces
+from tolman.spaces.layout import Layout
+from tolman.storage.checkpoint import CheckpointWriter, read_manifest, restoring
+from tolman.storage.migrations import read_arrays
 from tolman.storage.run_folder import RunFolder
+from tolman.stored_names import by_name, from_names, stored_as
 from tolman.training.evaluation import step_frozen
-from tolman.training.trace import env_seeds
+from tolman.training.step_log import env_seeds
 
 _SHARE_OF_RANDOM = 0.2
 
@@ -35,8 +35,18 @@ _SHARE_OF_RANDOM = 0.2
 class Play(NamedTuple):
     """T successive rows."""
 
-    features: Tensor  # float32 [T, F]
-    cut: Tensor  # bool [T]: a sequence starts here
+    features: np.ndarray  # float32 [T, F]
+    cut: np.ndarray  # bool [T]: a sequence starts here
+
+
+@stored_as("observation", "action", "reward", "first")
+class _Seen(NamedTuple):
+    """The part of a `Row` that is recorded."""
+
+    observation: Observation
+    action: Action | None
+    reward: np.ndarray
+    first: np.ndarray
 
 
 def record(
@@ -44,79 +54,98 @@ def record(
 ) -> dict[str, Any]:
     """Gives the mean reward of a step of each kind of play."""
     (target := RunFolder(out).anchored()).check_unused()
-    engine = load(expert, replay=False)._engine
-    plan = fronts.front_of(RunFolder(expert).checkpoint(best=False))
-    blueprint, layout = engine.blueprint, engine.blueprint.layout
-    front = Front(layout.fields, layout.actions.controls, plan, plan.settings)
+    runtime = load(expert, replay=False)._runtime
+    encoder_spec = encoders.of_agent(RunFolder(expert).checkpoint(best=False))
+    spec, layout = runtime.spec, runtime.spec.layout
+    frozen = FrozenEncoder(layout.fields, layout.actions.spec, encoder_spec, encoder_spec.settings)
     files: dict[str, list[str]] = {"expert": [], "random": []}
     means = {}
-    piece = max(1, PIECE_BYTES // engine.programs.arrival.nbytes)
-    with Source(env, env_args) as source, ExitStack() as stack:
-        source.check_fits(layout, blueprint.atari)
+    piece = max(1, PIECE_BYTES // runtime.jitted.step_input.nbytes)
+    with EnvFactory(env, env_args) as source, ExitStack() as stack:
+        source.check_fits(layout, spec.atari)
         writer = stack.enter_context(CheckpointWriter(target.path))
         for player, count in {"expert": steps, "random": round(_SHARE_OF_RANDOM * steps)}.items():
-            rows, total = _play(engine, source, count, seed, is_random=player == "random"), 0.0
+            rows, total = _play(runtime, source, count, seed, is_random=player == "random"), 0.0
             while part := list(islice(rows, piece)):
                 stacked = jax.tree.map(lambda *arrays: np.concatenate(arrays), *part)
                 files[player].append(writer.add("play", by_name(stacked)).name)
                 total += float(stacked.reward.sum())
             means[player] = total / count
-        encoder = writer.add("encoder", by_name(front.arrays(plan.tensors))).name
-        spaces = describe_spaces(blueprint.observation_space, blueprint.action_space)
-        contents = {"encoder": fronts.describe_front(plan, encoder), "play": files}
+        encoder = writer.add("encoder", by_name(frozen.weights(encoder_spec.tensors))).name
+        spaces = describe_spaces(spec.observation_space, spec.action_space)
+        contents = {"encoder": encoders.describe(encoder_spec, encoder), "play": files}
         writer.commit("recording", spaces | contents)
     return means
 
 
-def _play(engine: Engine, source: Source, count: int, seed: int, is_random: bool) -> Iterator[Row]:
-    """Rows [1] of one copy. They hold an action only if the encoder is one that sees actions."""
-    layout, entropy = engine.blueprint.layout, (seed, 6, is_random)
-    driver = Driver(engine, 1, randomness.make_key(*entropy), recording=False)
+def _play(
+    runtime: Runtime, source: EnvFactory, count: int, seed: int, is_random: bool
+) -> Iterator[_Seen]:
+    """Rows [1] of one stream. They hold an action only if the encoder is one that sees actions."""
+    layout, entropy = runtime.spec.layout, (seed, 6, is_random)
+    collector = Collector(runtime, 1, entropy)
     rng, playing = np.random.default_rng(entropy), np.ones(1, bool)
-    sees_actions = engine.settings.past_actions != "none"
-    with source.copies(layout, 1, engine.blueprint.atari) as copies:
-        copies.reset(env_seeds(1, *entropy))
+    sees_actions = runtime.settings.past_actions != "none"
+    with source.parallel(layout, 1, runtime.spec.atari) as envs:
+        envs.reset(env_seeds(1, *entropy))
         chosen, reward, first = layout.actions.blank(1), np.zeros(1), playing
         while count:
-            active, (observation, mask, _) = copies.ready.copy(), copies.percept
+            active, (observation, mask, _) = envs.ready.copy(), envs.percept
             if active.all():
                 led, paid = chosen if sees_actions else None, (reward * ~first).astype(np.float32)
-                yield jax.tree.map(np.copy, Row(observation, None, led, paid, None, None, first))
+                yield jax.tree.map(np.copy, _Seen(observation, led, paid, first))
                 count -= 1
-            chosen = driver.act(copies.percept, active)
+            chosen = collector.choose(envs.percept, active)
             if is_random:
-                chosen[:] = layout.actions.at_random(mask, rng)
-            reward, ended = step_frozen(driver, copies, chosen, active)
+                for part, random in zip(chosen, layout.actions.at_random(mask, rng), strict=True):
+                    part[:] = random
+            reward, ended = step_frozen(collector, envs, chosen, active)
             first = ended | ~active
 
 
 class Recording:
     def __init__(self, folder: Path) -> None:
-        self._folder, manifest = folder, read_manifest(folder, "recording")
+        self._folder = folder
+        self._manifest = manifest = read_manifest(folder, "recording")
         with restoring(folder):
-            self.plan = plan = fronts.rebuild_front(folder, manifest["encoder"], None)
+            self.encoder_spec = encoder_spec = encoders.rebuild(folder, manifest["encoder"], None)
             observation_space, action_space = rebuild_spaces(manifest)
-            actions = Actions.of(action_space, plan.settings.actions)
-            layout, self._files = Layout(observation_space, actions), manifest["play"]
-            self._front = Front(layout.fields, actions.controls, plan, plan.settings)
-        self.frozen = self._front.arrays(plan.tensors)
-        self._images = len(layout.empty(1).observation.images)
+            actions = Actions.of(action_space, encoder_spec.settings.actions)
+            self._layout, self._files = Layout(observation_space, actions), manifest["play"]
+            self._encoder = FrozenEncoder(
+                self._layout.fields, actions.spec, encoder_spec, encoder_spec.settings
+            )
+        self.weights = self._encoder.weights(encoder_spec.tensors)
         self._encode = jit(self._encode_in_turn)
 
     def play(self, player: str) -> Play:
         """That of the `expert`, or the `random` play, through the expert's encoder."""
-        watch, parts = self._front.watch(1, rewarding=False), []
+        state, parts = self._encoder.initial_state(1, rewarding=False), []
         with restoring(self._folder):
             for name in self._files[player]:
-                saved = read_tensors(self._folder, name)
-                images = tuple(saved[f"observation.images.{i}"] for i in range(self._images))
-                observation = Observation(saved["observation.vector"], images)
-                action, reward, first = saved.get("action"), saved["reward"], saved["first"]
-                rows = Row(observation, None, action, reward, None, None, first)
-                watch, features = self._encode(self.frozen, watch, rows)
-                parts.append(Play(np.asarray(features)[:, 0], is_cut(first, reward)))
+                saved = read_arrays(self._folder, self._manifest, name)
+                reward, first, blank = (
+                    saved["reward"],
+                    saved["first"],
+                    self._layout.actions.blank(len(saved["first"])),
+                )
+                observation, mask, _ = self._layout.empty(len(first))
+                never = np.zeros_like(first)
+                sees_actions = self.encoder_spec.settings.past_actions != "none"
+                seen = from_names(
+                    _Seen(observation, blank if sees_actions else None, reward, first), saved
+                )
+                rows = Row(
+                    seen.observation, mask, seen.action or blank, reward, never, never, first
+                )
+                state, features = self._encode(self.weights, state, rows)
+                parts.append(Play(np.asarray(features)[:, 0], np.asarray(is_cut(first, reward))))
         return Play(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _encode_in_turn(self, frozen: Frozen, watch: Watch, rows: Row) -> tuple[Watch, Tensor]:
-        of_one_copy = jax.tree.map(lambda array: array[:, None], rows)
-        return jax.lax.scan(lambda w, row: self._front.encode(frozen, w, row), watch, of_one_copy)
+    def _encode_in_turn(
+        self, weights: EncoderWeights, state: TransformState, rows: Row
+    ) -> tuple[TransformState, jax.Array]:
+        of_one_stream = jax.tree.map(lambda array: array[:, None], rows)
+        return jax.lax.scan(
+            lambda w, row: self._encoder.encode(weights, w, row), state, of_one_stream
+        )

@@ -1,58 +1,80 @@
-"""What a stochastic policy gives for B observations."""
+"""Action distributions: what a stochastic policy gives for B observations."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tolman.experience import Action, AnyArray
 from tolman.maths import randomness
 from tolman.maths.returns import best_action, pick
 
 _ILLEGAL = -1e9  # finite, so that 0 × log 0 and its gradient are 0
 
 
+class Distribution(Protocol):
+    def mode(self) -> Action: ...
+
+    def sample(self, key: AnyArray) -> Action: ...
+
+    def log_probability(self, action: Action) -> Array:
+        """[B]."""
+
+    def entropy(self) -> Array:
+        """[B]."""
+
+    def probabilities(self) -> Array | None:
+        """[B, branches, actions] of the discrete part; None without one."""
+
+
 class Categorical(NamedTuple):
     """Independent choices, one in each branch."""
 
     logits: Array  # [B, branches, actions]
-    mask: Array  # bool, the same shape
+    mask: AnyArray  # bool, the same shape
 
-    @property
-    def log_probabilities(self) -> Array:
-        return jax.nn.log_softmax(jnp.where(self.mask, self.logits, _ILLEGAL))
+    def mode(self) -> Action:
+        return Action.from_discrete(best_action(self.logits, self.mask))
 
-    def mode(self) -> Array:
-        return best_action(self.logits, self.mask)
-
-    def sample(self, key: Array) -> Array:
+    def sample(self, key: AnyArray) -> Action:
         gumbel = -jnp.log(-jnp.log(randomness.uniform(key, self.logits.shape)))
-        return best_action(self.logits + gumbel, self.mask)
+        return Action.from_discrete(best_action(self.logits + gumbel, self.mask))
 
-    def log_probability(self, action: Array) -> Array:
-        return pick(self.log_probabilities[..., None], action).sum((1, 2))
+    def log_probability(self, action: Action) -> Array:
+        return pick(self._logs()[..., None], action.discrete).sum((1, 2))
 
     def entropy(self) -> Array:
-        logs = self.log_probabilities
+        logs = self._logs()
         return -(jnp.exp(logs) * logs).sum((1, 2))
+
+    def probabilities(self) -> Array:
+        return jnp.exp(self._logs())
+
+    def _logs(self) -> Array:
+        return jax.nn.log_softmax(jnp.where(self.mask, self.logits, _ILLEGAL))
 
 
 class Gaussian(NamedTuple):
     """Unbounded: an action is clipped only on its way to the environment."""
 
     mean: Array  # [B, dimensions]
-    log_std: Array  # [dimensions]
+    log_std: AnyArray  # [dimensions]
 
-    def mode(self) -> Array:
-        return self.mean
+    def mode(self) -> Action:
+        return Action.from_continuous(self.mean)
 
-    def sample(self, key: Array) -> Array:
-        return self.mean + jnp.exp(self.log_std) * randomness.normal(key, self.mean.shape)
+    def sample(self, key: AnyArray) -> Action:
+        noise = randomness.normal(key, self.mean.shape)
+        return Action.from_continuous(self.mean + jnp.exp(self.log_std) * noise)
 
-    def log_probability(self, action: Array) -> Array:
-        distance = (action - self.mean) * jnp.exp(-self.log_std)
+    def log_probability(self, action: Action) -> Array:
+        distance = (action.continuous - self.mean) * jnp.exp(-self.log_std)
         return -(jnp.square(distance) / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(1)
 
     def entropy(self) -> Array:
         return jnp.full(len(self.mean), (self.log_std + math.log(2 * math.pi * math.e) / 2).sum())
+
+    def probabilities(self) -> None:
+        return None

@@ -10,7 +10,7 @@ import jax
 from tolman.maths.compiling import jit
 
 
-class Donating:
+class InPlaceJit:
     """`jit`, for a function whose donated arguments would be lost with its result."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:

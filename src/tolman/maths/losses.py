@@ -4,6 +4,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -19,6 +20,18 @@ def td_loss(
     if kind == "clamped":
         target = jax.lax.stop_gradient(jnp.clip(target, value - threshold, value + threshold))
     return jnp.square(value - target)
+
+
+def quantile_loss(quantiles: Array, samples: Array, threshold: float) -> Array:
+    """Of K `quantiles` [..., K], at the midpoints of K equal shares, on `samples` [..., M]; [...].
+
+    Within `threshold` it is quadratic, like Huber's. Dabney et al. (2018), equations 8 to 10.
+    """
+    count = quantiles.shape[-1]
+    levels = (np.arange(count, dtype=np.float32)[:, None] + 0.5) / count
+    errors = samples[..., None, :] - quantiles[..., None]
+    size = optax.huber_loss(errors, delta=threshold) / threshold if threshold else jnp.abs(errors)
+    return (jnp.where(errors < 0, 1 - levels, levels) * size).mean(-1).sum(-1)
 
 
 def policy_loss(log_ratio: Array, advantage: Array, clip: float) -> Array:

@@ -8,8 +8,15 @@ import optax
 from jax import Array
 
 from tolman.settings.schema import Settings
+from tolman.stored_names import stored_as
+
+stored_as("count", "mu", "nu")(optax.ScaleByAdamState)
+stored_as("nu")(optax.ScaleByRmsState)
+stored_as("mu", "nu")(optax.ScaleByRStdDevState)
+stored_as("trace")(optax.TraceState)
 
 
+@stored_as("moments", "momentum")
 class OptimizerState(NamedTuple):
     moments: Any
     momentum: Any

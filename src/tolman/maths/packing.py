@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tolman.experience import Tensor
+from tolman.experience import AnyArray
 
 Tree = TypeVar("Tree")
 
@@ -20,21 +20,25 @@ Tree = TypeVar("Tree")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Packed:
-    arrays: tuple[Tensor, ...]
+    arrays: tuple[AnyArray, ...]
 
 
 class Packing(Generic[Tree]):
     """Packs trees shaped like `template`, with any leading axes, on the host or under `jit`."""
 
     def __init__(self, template: Tree, *, largest: int = 16_384) -> None:
-        """Leaves of more than `largest` elements stay apart, since joining would copy them."""
+        """Leaves of more than `largest` elements stay apart, since joining would copy them.
+
+        Empty ones are left out.
+        """
         leaves, self._structure = jax.tree.flatten(template)
         self._shapes = [tuple(leaf.shape) for leaf in leaves]
         self._dtypes = [np.dtype(leaf.dtype) for leaf in leaves]
         self._sizes = [math.prod(shape) for shape in self._shapes]
         groups: dict[object, list[int]] = {}
         for index, (size, dtype) in enumerate(zip(self._sizes, self._dtypes, strict=True)):
-            groups.setdefault(index if size > largest else dtype.name, []).append(index)
+            if size:
+                groups.setdefault(index if size > largest else dtype.name, []).append(index)
         self._groups = list(groups.values())
 
     @property
@@ -56,7 +60,12 @@ class Packing(Generic[Tree]):
 
     def unpack(self, packed: Packed) -> Tree:
         """The tree again. NumPy leaves are views: writing to them writes to `packed`."""
-        leaves: list[Tensor] = [None] * len(self._shapes)
+        first, group = packed.arrays[0], self._groups[0]
+        lead = first.shape[: first.ndim - (len(self._shapes[group[0]]) if len(group) == 1 else 1)]
+        leaves: list[AnyArray | None] = [
+            None if size else np.zeros((*lead, *shape), dtype)
+            for size, shape, dtype in zip(self._sizes, self._shapes, self._dtypes, strict=True)
+        ]
         for group, array in zip(self._groups, packed.arrays, strict=True):
             if len(group) == 1:
                 leaves[group[0]] = array
@@ -64,10 +73,18 @@ class Packing(Generic[Tree]):
             start = 0
             for index in group:
                 piece = array[..., start : start + self._sizes[index]]
-                leaves[index] = piece.reshape((*array.shape[:-1], *self._shapes[index]))
+                leaves[index] = piece.reshape((*lead, *self._shapes[index]))
                 start += self._sizes[index]
         tree: Tree = jax.tree.unflatten(self._structure, leaves)
         return tree
+
+    def to_device(self, tree: Tree) -> Packed:
+        """A copy, since on a CPU the device would otherwise share the caller's memory."""
+        return Packed(tuple(jax.device_put(array.copy()) for array in self.pack(tree).arrays))
+
+    def to_host(self, packed: Packed) -> Tree:
+        """A copy, which may be written to."""
+        return self.unpack(Packed(tuple(np.array(array) for array in packed.arrays)))
 
     def zeros(self, *lead: int) -> Packed:
         return Packed(tuple(np.zeros(each.shape, each.dtype) for each in self.shapes(*lead)))

@@ -11,21 +11,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.experience import Tensor
+from tolman.experience import AnyArray
 
 
-def make_key(*entropy: int) -> Tensor:
+def make_key(*entropy: int) -> np.ndarray:
     return np.random.SeedSequence(entropy).generate_state(2)
 
 
-def advance(key: Array) -> Array:
+def advance(key: AnyArray) -> Array:
     """The key for the next step."""
-    return key + jnp.where(np.array([True, False]), True, key[0] == np.uint32(0xFFFFFFFF))
+    return jnp.asarray(key) + jnp.where(
+        np.array([True, False]), True, key[0] == np.uint32(0xFFFFFFFF)
+    )
 
 
-def fold(key: Array, purpose: int) -> Array:
+def fold(key: AnyArray, purpose: int) -> Array:
     """An independent key for one of several draws in the same step."""
-    return key * np.uint32(0x2C1B3C6D) + jnp.asarray(make_key(purpose))
+    return jnp.asarray(key) * np.uint32(0x2C1B3C6D) + jnp.asarray(make_key(purpose))
 
 
 def _mix(word: Array) -> Array:
@@ -35,21 +37,21 @@ def _mix(word: Array) -> Array:
     return word ^ (word >> 16)
 
 
-def bits(key: Array, shape: tuple[int, ...]) -> Array:
+def bits(key: AnyArray, shape: tuple[int, ...]) -> Array:
     key = jnp.asarray(key)
     position = jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape)
     return _mix(_mix(position + _mix(key[0])) + key[0] * np.uint32(0x9E3779B9) + key[1])
 
 
-def uniform(key: Array, shape: tuple[int, ...]) -> Array:
+def uniform(key: AnyArray, shape: tuple[int, ...]) -> Array:
     """Strictly between 0 and 1."""
     return ((bits(key, shape) >> 9).astype(np.float32) + 0.5) / 2**23
 
 
-def below(key: Array, limit: Tensor, shape: tuple[int, ...]) -> Array:
+def below(key: AnyArray, limit: AnyArray | int, shape: tuple[int, ...]) -> Array:
     """Integers from 0 to `limit` - 1."""
     return jax.lax.rem(bits(key, shape), jnp.asarray(limit, np.uint32)).astype(np.int32)
 
 
-def normal(key: Array, shape: tuple[int, ...]) -> Array:
+def normal(key: AnyArray, shape: tuple[int, ...]) -> Array:
     return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, shape) - 1)

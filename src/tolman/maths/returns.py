@@ -1,17 +1,19 @@
 """Targets for value learning."""
 
-from typing import Any
+from typing import Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.experience import Tensor
+from tolman.experience import AnyArray
+
+Rewards = TypeVar("Rewards", Array, np.ndarray)
 
 
 def n_step_return(
-    rewards: Array, length: Array, terminated: Array, gamma: float
+    rewards: AnyArray, length: AnyArray, terminated: AnyArray, gamma: float
 ) -> tuple[Array, Array]:
     """The discounted sum of `rewards` [n, N], and the weight [N] of the value that follows them.
 
@@ -19,15 +21,15 @@ def n_step_return(
     """
     powers = (gamma ** np.arange(len(rewards))).astype(np.float32)
     discount = jnp.where(terminated, 0.0, gamma ** length.astype(np.float32))
-    return (powers[:, None] * rewards).sum(0), discount
+    return jnp.sum(powers[:, None] * rewards, 0), discount
 
 
 def advantages(
-    reward: Array,
+    reward: AnyArray,
     value: Array,
     next_value: Array,
-    terminated: Array,
-    first: Array,
+    terminated: AnyArray,
+    first: AnyArray,
     gamma: float,
     lambda_: float,
 ) -> Array:
@@ -38,16 +40,16 @@ def advantages(
     """
     errors = reward + gamma * jnp.where(terminated, 0, next_value) - value
 
-    def step(later: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    def step(later: Array, now: tuple[AnyArray, AnyArray, AnyArray]) -> tuple[Array, Array]:
         error, terminated, first = now
-        estimate = error + gamma * lambda_ * jnp.where(terminated, 0, later)
+        estimate = gamma * lambda_ * jnp.where(terminated, 0, later) + error
         return jnp.where(first, 0, estimate), estimate
 
     steps = errors, terminated, first
     return jax.lax.scan(step, jnp.zeros_like(errors[0]), steps, reverse=True)[1]
 
 
-def share_advantages(advantage: Array, reward: Array, acted: Array, most: float) -> Array:
+def share_advantages(advantage: Array, reward: AnyArray, acted: AnyArray, most: float) -> Array:
     """Moves each member's advantage towards its team's mean; all arrays are [..., members].
 
     It moves by `most` times the correlation of teammates' rewards: all the way if they are shared,
@@ -62,18 +64,18 @@ def share_advantages(advantage: Array, reward: Array, acted: Array, most: float)
     return advantage + most * agreement * (mean - advantage)
 
 
-def clip_rewards(rewards: Tensor, kind: str, xp: Any) -> Tensor:
-    return (
-        rewards if kind == "none" else xp.sign(rewards) if kind == "sign" else rewards.clip(-1, 1)
-    )
+def clip_rewards(rewards: Rewards, kind: Literal["none", "sign", "clamp"]) -> Rewards:
+    if kind == "sign":
+        return (np if isinstance(rewards, np.ndarray) else jnp).sign(rewards)  # type: ignore[no-any-return]
+    return rewards.clip(-1, 1) if kind == "clamp" else rewards
 
 
-def best_action(values: Array, mask: Tensor) -> Array:
+def best_action(values: Array, mask: AnyArray) -> Array:
     """The index of the largest legal entry on the last axis."""
     return jnp.where(mask, values, -jnp.inf).argmax(-1)
 
 
-def pick(values: Array, action: Array) -> Array:
+def pick(values: AnyArray, action: AnyArray) -> Array:
     """`values` [..., actions, K] at `action` [...], as [..., K].
 
     A masked sum, because the gradient of a gather is a scatter, which is slow on a CPU.
@@ -82,7 +84,7 @@ def pick(values: Array, action: Array) -> Array:
     return jnp.where(chosen[..., None], values, 0).sum(-2)
 
 
-def project(points: Array, mass: Array, support: Tensor) -> Array:
+def project(points: Array, mass: Array, support: np.ndarray) -> Array:
     """Moves `mass` [..., M] at `points` [..., M] on to an increasing `support` [K], as [..., K].
 
     Each point is shared between its two neighbours, which keeps the mean of all that lies inside

@@ -1,41 +1,33 @@
 """Small operations on pytrees of arrays."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tolman.experience import Tensor
+from tolman.experience import AnyArray
+
+Tree = TypeVar("Tree")
 
 
-def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
-    """For each copy, one tree's arrays [B, ...] or the other's."""
+def select(condition: AnyArray, chosen: Tree, otherwise: Tree) -> Tree:
+    """For each of B streams, one tree's arrays [B, ...] or the other's."""
 
     def where(a: Array, b: Array) -> Array:
         return jnp.where(jnp.expand_dims(condition, range(1, b.ndim)), a, b)
 
-    return jax.tree.map(where, chosen, otherwise)
+    selected: Tree = jax.tree.map(where, chosen, otherwise)
+    return selected
 
 
-def by_name(tree: Any) -> dict[str, Tensor]:
-    named = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in named}
+def take(tree: Tree, index: Any) -> Tree:
+    """Each array at `index`. NumPy's slices are views."""
+    taken: Tree = jax.tree.map(lambda array: array[index], tree)
+    return taken
 
 
-class MisfitError(Exception):
-    """Named arrays that are not those of a tree."""
-
-
-def from_names(template: Any, tensors: Mapping[str, Tensor]) -> Any:
-    """A tree like `template`, with `tensors` for its leaves."""
-    wanted = by_name(template)
-    for name in sorted(wanted.keys() | tensors.keys()):
-        given, needed = (
-            f"{arrays[name].dtype}{list(arrays[name].shape)}" if name in arrays else "absent"
-            for arrays in (tensors, wanted)
-        )
-        if given != needed:
-            raise MisfitError(f"{name} is {given} there, and {needed} here")
-    return jax.tree.unflatten(jax.tree.structure(template), [tensors[name] for name in wanted])
+def merge_axes(tree: Tree, count: int, after: int = 0) -> Tree:
+    """Makes one axis of `count` axes of each array, leaving the first `after` alone."""
+    merged: Tree = jax.tree.map(lambda a: jax.lax.collapse(a, after, after + count), tree)
+    return merged

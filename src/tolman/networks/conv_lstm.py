@@ -7,10 +7,12 @@ import numpy as np
 from jax import Array
 
 from tolman.networks.convolution import Conv
-from tolman.networks.core import lstm_step
 from tolman.networks.layers import Init
+from tolman.networks.recurrent import lstm_step
+from tolman.stored_names import stored_as
 
 
+@stored_as("entry", "feedback")
 class ConvLSTM(eqx.Module):
     """It starts from zeros for each stack, so it has no state between steps."""
 

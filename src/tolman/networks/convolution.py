@@ -11,16 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tolman.experience import Tensor
+from tolman.experience import AnyArray
 from tolman.maths.compiling import materialize
 from tolman.networks.layers import Init, product
+from tolman.stored_names import stored_as
 
 
+@stored_as("weight", "bias")
 class Conv(eqx.Module):
     """A convolution that pads only as much as it needs to leave no pixel out."""
 
-    weight: Tensor  # [outputs, inputs, kernel, kernel]
-    bias: Tensor
+    weight: AnyArray  # [outputs, inputs, kernel, kernel]
+    bias: AnyArray
     stride: int = eqx.field(static=True)
 
     def __init__(
@@ -43,7 +45,7 @@ class Conv(eqx.Module):
         return y + jnp.expand_dims(self.bias, (1, 2, 3))
 
 
-def convolve(x: Array, weight: Array, stride: int, on_cpu: Callable[..., Array]) -> Array:
+def convolve(x: Array, weight: AnyArray, stride: int, on_cpu: Callable[..., Array]) -> Array:
     """Without padding. XLA's own convolution is slow on a CPU, and quick elsewhere."""
     y: Array = lax.platform_dependent(
         x,

@@ -12,15 +12,16 @@ import numpy as np
 from jax import Array
 
 from tolman.errors import SettingError
-from tolman.experience import Context, Controls
+from tolman.experience import ActionSpec, AnyArray, Context
 from tolman.maths import randomness
 from tolman.networks.conv_lstm import ConvLSTM
 from tolman.networks.convolution import Conv
-from tolman.networks.core import LSTM, listen
-from tolman.networks.inputs import Inputs
 from tolman.networks.layers import Dense, Init, layer_norm
+from tolman.networks.preprocessing import Preprocessor
+from tolman.networks.recurrent import LSTM, communicate
 from tolman.networks.resnet import BLOCKS, ResNet
 from tolman.settings.schema import Settings
+from tolman.stored_names import stored_as
 
 UserNetwork = Callable[[Any], Any]
 Activations = dict[str, Array]
@@ -28,19 +29,25 @@ Activations = dict[str, Array]
 
 class Features(NamedTuple):
     x: Array  # [width, B]
-    carries: Array | None  # [T, N, K] after each step, where B = T × N; None without a core
+    carries: Array | None  # [T, N, K] after each step, where B = T × N; None without an LSTM
     activations: Activations  # each layer's [units, ..., B]
 
+    @property
+    def output(self) -> Array:
+        """[B, width]."""
+        return self.x.T
 
+
+@stored_as("custom", "image_nets", "convs", "dense", "core", "after_core")
 class Encoder(eqx.Module):
-    """Convolutions on each image, or the user's network on everything; dense layers; a core."""
+    """Convolutions on each image, or the user's network on everything; dense layers; an LSTM."""
 
     custom: UserNetwork | None
     image_nets: list[ResNet | ConvLSTM | None]  # for each field, before its convolutions
     convs: list[list[Conv]]
     dense: list[Dense]
-    core: LSTM | None
-    after_core: list[Dense]
+    lstm: LSTM | None
+    after_lstm: list[Dense]
     rounds: int = eqx.field(static=True)
     normalized: bool = eqx.field(static=True)
     nesting: Any = eqx.field(static=True)
@@ -48,7 +55,7 @@ class Encoder(eqx.Module):
 
     def __init__(
         self,
-        inputs: Inputs,
+        preprocessor: Preprocessor,
         settings: Settings,
         custom: UserNetwork | None,
         rng: np.random.Generator,
@@ -61,11 +68,11 @@ class Encoder(eqx.Module):
 
         The `rounds` dense layers after that one also hear the rest of the team.
         """
-        self.custom, self.nesting, self.rounds = custom, inputs.nesting, rounds
-        self.image_nets, self.convs, self.dense, self.core, self.after_core = [], [], [], None, []
-        shapes = inputs.shapes()
+        self.custom, self.nesting, self.rounds = custom, preprocessor.nesting, rounds
+        self.image_nets, self.convs, self.dense, self.lstm, self.after_lstm = [], [], [], None, []
+        shapes = preprocessor.shapes()
         widths = []
-        for shape, frames in zip(shapes, inputs.frame_counts, strict=True):
+        for shape, frames in zip(shapes, preprocessor.frame_counts, strict=True):
             net, layers, shape = _for_field(shape, frames, settings, rng)
             self.image_nets.append(net)
             self.convs.append(layers)
@@ -86,29 +93,29 @@ class Encoder(eqx.Module):
         hidden += (hidden[-1:] or (width,)) * (rounds + 1 - len(hidden)) if rounds else ()
         width = stack(self.dense, width + joined, hidden, rounds)
         if settings.recurrent:
-            seen = inputs.controls if settings.lstm_sees_action else Controls()
-            self.core = LSTM(width, settings.lstm_size or width, seen, rng)
-            width = self.core.width + width * bool(settings.after_lstm)
-            width = stack(self.after_core, width, settings.after_lstm)
+            seen = preprocessor.action_spec if settings.lstm_sees_action else ActionSpec()
+            self.lstm = LSTM(width, settings.lstm_size or width, seen, rng)
+            width = self.lstm.width + width * bool(settings.after_lstm)
+            width = stack(self.after_lstm, width, settings.after_lstm)
         self.normalized = settings.layer_norm
         if self.normalized:
             # With zero biases, normalising would erase an input's length, and a zero input would
             # leave every unit dead.
-            every: list[Dense | Conv] = [*self.dense, *chain(*self.convs), *self.after_core]
+            every: list[Dense | Conv] = [*self.dense, *chain(*self.convs), *self.after_lstm]
             for layer in every:
                 layer.bias[:] = rng.normal(0, layer.weight.std(), layer.bias.shape)
         self.width = width
 
     @property
     def carry_size(self) -> int:
-        return 0 if self.core is None else 2 * self.core.width
+        return 0 if self.lstm is None else 2 * self.lstm.width
 
     def __call__(
         self,
         fields: list[Array],
         context: Context | None = None,
-        key: Array | None = None,
-        joined: Array | None = None,
+        key: AnyArray | None = None,
+        joined: AnyArray | None = None,
     ) -> Features:
         """`fields` and `joined` are [B, ...]. A key turns noisy weights on."""
         activations, batch = {}, len(fields[0])
@@ -126,24 +133,24 @@ class Encoder(eqx.Module):
             for depth, conv in enumerate(layers):
                 x = activations[f"convs.{field}.{depth}"] = self._activate(conv(x))
             parts.append(x.reshape(-1, batch))
-        x = jnp.concatenate(parts)
+        x, alive = jnp.concatenate(parts), None if context is None else context.alive
 
         def through(name: str, layers: list[Dense], x: Array, earlier: int) -> Array:
             for depth, dense in enumerate(layers):
-                if context is not None and layers is self.dense and 0 < depth <= self.rounds:
-                    x = jnp.concatenate([x, listen(x, context.heard)])
+                if alive is not None and layers is self.dense and 0 < depth <= self.rounds:
+                    x = jnp.concatenate([x, communicate(x, alive)])
                 x = dense(x, None if key is None else randomness.fold(key, earlier + depth))
                 x = activations[f"{name}.{depth}"] = self._activate(x)
             return x
 
         x = through("dense", self.dense, x if joined is None else jnp.concatenate([x, joined.T]), 0)
-        if self.core is None:
+        if self.lstm is None:
             return Features(x, None, activations)
         assert context is not None
-        remembered, carries = self.core(x, context)
+        remembered, carries = self.lstm(x, context)
         activations["core"] = remembered
-        x = jnp.concatenate([remembered, x]) if self.after_core else remembered
-        x = through("after_core", self.after_core, x, len(self.dense))
+        x = jnp.concatenate([remembered, x]) if self.after_lstm else remembered
+        x = through("after_core", self.after_lstm, x, len(self.dense))
         return Features(x, carries, activations)
 
     def _activate(self, x: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from tolman.errors import SettingError
-from tolman.experience import Field
+from tolman.experience import AnyArray, Field
 from tolman.settings.schema import Settings
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
@@ -51,11 +51,11 @@ class Frames:
         has_fine_levels = field.dtype == "uint8" and field.bounds == (0, 255)
         self.dtype = np.dtype(np.float32 if blends and not has_fine_levels else field.dtype)
 
-    def __call__(self, images: Array) -> Array:
+    def __call__(self, images: AnyArray) -> Array:
         """[B, *field.shape] to [B, K, *shape], where K is `history` if `stacked`, else 1."""
         if self._channels_first:
             images = jnp.moveaxis(images, -3, -1)
-        frames = images.reshape(len(images), *self._given)[self._crop]
+        frames = jnp.reshape(images, (len(images), *self._given))[self._crop]
         if self._grey:
             frames = (frames[..., :3] * _LUMA).sum(-1, keepdims=True)
         if frames.shape[2:4] != self._size:
@@ -66,7 +66,7 @@ class Frames:
         return frames if self._stacked else join_channels(frames)[:, None]
 
 
-def join_channels(stack: Array) -> Array:
+def join_channels(stack: AnyArray) -> Array:
     """[B, K, ..., C] to [B, ..., K × C]."""
     return jnp.moveaxis(stack, 1, -2).reshape(len(stack), *stack.shape[2:-1], -1)
 

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tolman.experience import Tensor
+from tolman.experience import AnyArray
 from tolman.maths import randomness
-from tolman.networks.ration import claim
+from tolman.networks.weight_limit import claim
+from tolman.stored_names import stored_as
 
 _SMALL_BATCH = 128
 _NOISE = 0.5  # σ₀ of Fortunato et al. (2018)
@@ -26,7 +27,7 @@ class Init(NamedTuple):
     variance: float
     kind: Literal["normal", "uniform"] = "normal"
 
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         claim(4 * math.prod(shape))
         spread = np.float32(math.sqrt(self.variance / math.prod(shape[1:])))
         if self.kind == "normal":
@@ -35,9 +36,9 @@ class Init(NamedTuple):
 
 
 @jax.custom_vjp
-def product(weight: Array, x: Array) -> Array:
+def product(weight: AnyArray, x: Array) -> Array:
     """`weight @ x`. Its gradient transposes a small batch, which is quicker than the weights."""
-    return weight @ x
+    return jnp.matmul(weight, x)
 
 
 def _product_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
@@ -50,13 +51,14 @@ def _product_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Arr
 product.defvjp(lambda weight, x: (weight @ x, (weight, x)), _product_backward)
 
 
+@stored_as("weight", "bias", "weight_noise", "bias_noise")
 class Dense(eqx.Module):
     """An affine layer, optionally with factorised Gaussian noise (Fortunato et al., 2018)."""
 
-    weight: Tensor  # [outputs, inputs]
-    bias: Tensor
-    weight_noise: Tensor | None
-    bias_noise: Tensor | None
+    weight: AnyArray  # [outputs, inputs]
+    bias: AnyArray
+    weight_noise: AnyArray | None
+    bias_noise: AnyArray | None
 
     def __init__(
         self, inputs: int, outputs: int, init: Init, noisy: bool, rng: np.random.Generator
@@ -67,7 +69,7 @@ class Dense(eqx.Module):
         self.weight_noise = np.full_like(self.weight, spread) if noisy else None
         self.bias_noise = np.full_like(self.bias, spread) if noisy else None
 
-    def __call__(self, x: Array, key: Array | None, outputs: slice = slice(None)) -> Array:
+    def __call__(self, x: Array, key: AnyArray | None, outputs: slice = slice(None)) -> Array:
         """[inputs, B] to [outputs, B]. Each column has its own noise; with no key, none."""
         y: Array = product(self.weight[outputs], x) + self.bias[outputs, None]
         if key is None or self.weight_noise is None or self.bias_noise is None:

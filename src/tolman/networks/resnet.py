@@ -17,11 +17,11 @@ import numpy as np
 from jax import Array
 
 from tolman.errors import SettingError
-from tolman.experience import Tensor
-from tolman.maths.trees import by_name
+from tolman.experience import AnyArray
 from tolman.networks.convolution import convolve, convolve_by_shifts, shifted
 from tolman.networks.layers import Init, layer_norm
 from tolman.settings.schema import Settings
+from tolman.stored_names import by_name, stored_as
 
 BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3), "resnet152": (3, 8, 36, 3)}
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(3, 1, 1, 1)
@@ -29,12 +29,13 @@ _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32).reshape(3, 1, 1, 1)
 _BATCH_NORM_EPSILON = 1e-5
 
 
+@stored_as("weight", "gain", "bias")
 class Unit(eqx.Module):
     """A convolution, and a scale and a shift for each channel."""
 
-    weight: Tensor  # [outputs, inputs, kernel, kernel]
-    gain: Tensor
-    bias: Tensor
+    weight: AnyArray  # [outputs, inputs, kernel, kernel]
+    gain: AnyArray
+    bias: AnyArray
     stride: int = eqx.field(static=True)
     normalized: bool = eqx.field(static=True)
 
@@ -47,6 +48,7 @@ class Unit(eqx.Module):
         return y * jnp.expand_dims(self.gain, (1, 2, 3)) + jnp.expand_dims(self.bias, (1, 2, 3))
 
 
+@stored_as("branch", "shortcut")
 class Block(eqx.Module):
     branch: list[Unit]
     shortcut: Unit | None
@@ -58,6 +60,7 @@ class Block(eqx.Module):
         return jnp.asarray(jax.nn.relu(y + (x if self.shortcut is None else self.shortcut(x))))
 
 
+@stored_as("first", "rest")
 class Stage(eqx.Module):
     first: Block
     rest: Block  # stacked, so that one block is compiled however many there are
@@ -66,6 +69,7 @@ class Stage(eqx.Module):
         return jax.lax.scan(lambda x, block: (block(x), None), self.first(x), self.rest)[0]
 
 
+@stored_as("stem", "stages")
 class ResNet(eqx.Module):
     stem: Unit
     stages: list[Stage]
@@ -125,15 +129,15 @@ def _padded(x: Array, margin: int) -> Array:
     return jnp.pad(x, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
 
 
-def _averaging(side: int, grid: int) -> Tensor:
+def _averaging(side: int, grid: int) -> np.ndarray:
     """[cells, side]: each cell is the mean of the positions that it touches."""
     cells = min(side, grid)
     cell, position = np.indices((cells, side))
     touches = (position * cells < (cell + 1) * side) & ((position + 1) * cells > cell * side)
-    return (touches / touches.sum(1, keepdims=True)).astype(np.float32)
+    return np.asarray(touches / touches.sum(1, keepdims=True), np.float32)
 
 
-def from_timm(tensors: Mapping[str, Tensor], source: str) -> tuple[str, dict[str, Tensor]]:
+def from_timm(tensors: Mapping[str, np.ndarray], source: str) -> tuple[str, dict[str, np.ndarray]]:
     """Which network timm's arrays are, and its arrays under the names of `ResNet`."""
     left = {
         name: np.asarray(array, np.float32)
@@ -149,7 +153,7 @@ def from_timm(tensors: Mapping[str, Tensor], source: str) -> tuple[str, dict[str
     if network is None:
         raise SettingError(f"{refusal}: its stages have {list(blocks)} blocks.")
 
-    def unit(conv: str, norm: str) -> dict[str, Tensor]:
+    def unit(conv: str, norm: str) -> dict[str, np.ndarray]:
         spread = np.sqrt(left.pop(f"{norm}.running_var") + _BATCH_NORM_EPSILON)
         gain = left.pop(f"{norm}.weight") / spread
         bias = left.pop(f"{norm}.bias") - gain * left.pop(f"{norm}.running_mean")

@@ -1,1 +1,1 @@
-"""Settings, presets and run configurations. Nothing here imports JAX."""
+"""The settings that algorithms share, and how values are read. Nothing here imports JAX."""

@@ -4,15 +4,21 @@ The defaults are those that the classic agents share; a preset states only what 
 or an empty list switches a feature off, since TOML has no null.
 """
 
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Iterable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from tolman.errors import SettingError
+from tolman.settings.requirements import Requirement, Situation
 from tolman.settings.values import (
+    HOST_ONLY,
     MOST_LAYERS,
     Count,
     Fraction,
     Integer,
+    OnHost,
     Place,
     Positive,
     Several,
@@ -25,10 +31,66 @@ Widths = Annotated[Several[Size], Field(max_length=MOST_LAYERS)]
 Conv = tuple[Size, Annotated[Size, Field(le=1024)], Annotated[Size, Field(le=1024)]]
 
 
-class Settings(Strict):
-    """Every count of steps is in environment steps, over all copies; a joint move is one."""
+OPTIMIZER = {"optimizer", "momentum", "rms_decay", "optimizer_eps", "max_grad_norm"}
+OPTIMIZER |= {"l1_penalty", "l2_penalty"}
+"""The settings that each trained network may have its own values of."""
+_USUAL = {  # for an optimiser that takes the place of a preset's
+    "adam": {"momentum": 0.0, "rms_decay": 0.999, "optimizer_eps": 1e-8},
+    "sgd": {"momentum": 0.0},
+    "rmsprop": {"momentum": 0.0, "rms_decay": 0.99, "optimizer_eps": 1e-8},
+    "graves": {"momentum": 0.0, "rms_decay": 0.95, "optimizer_eps": 1e-4},
+}
 
-    family: ClassVar[str]
+
+class TargetUpdate(NamedTuple):
+    """How far a target network moves towards the online one: at each update, and once a period."""
+
+    each_update: float = 0
+    each_period: float = 0
+    period: int = 0  # in steps
+
+
+class Settings(Strict):
+    """Every count of steps is summed over the parallel environments; a team's joint move is one.
+
+    The class variables, properties and methods are what an algorithm declares to the rest.
+    """
+
+    title: ClassVar[str] = "this algorithm"
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
+    supports_recurrence: ClassVar[bool] = False
+    supports_teams: ClassVar[bool] = False
+    requirements: ClassVar[tuple[Requirement, ...]] = (
+        Requirement(
+            "stacked grey crop frame_size channels", "images", lambda s: s.inputs != "vectors"
+        ),
+        Requirement(
+            "network conv_init",
+            "images that no frozen `encoder` takes",
+            lambda s: s.network == "custom" or (s.inputs != "vectors" and not s.is_encoded),
+        ),
+        Requirement(
+            "convs",
+            "images, and network=auto or convlstm",
+            lambda s: (
+                s.inputs != "vectors" and s.network in ("auto", "convlstm") and not s.is_encoded
+            ),
+        ),
+        Requirement("resnet_grid", "a ResNet", lambda s: "resnet" in s.network or s.encoder),
+        Requirement("life_loss", "an Atari game", lambda s: s.inputs == "atari"),
+        Requirement(
+            "lstm_size lstm_sees_action after_lstm", "recurrent=true", lambda s: s.recurrent
+        ),
+        Requirement(
+            "rms_decay optimizer_eps", "an optimizer other than sgd", lambda s: s.optimizer != "sgd"
+        ),
+        Requirement(
+            "anneal_steps",
+            "a learning_rate_end below 1",
+            lambda s: s.learning_rate_end < 1 or getattr(s, "prioritized", False),
+        ),
+        Requirement("eval_episodes", "an eval_every above 0", lambda s: s.eval_every),
+    )
 
     # Observations and actions
     normalize: bool = Field(
@@ -59,7 +121,7 @@ class Settings(Strict):
     channels: Literal["auto", "first", "last"] = Field(
         "auto", description="The channel axis of images; `auto` tells it from the shape."
     )
-    action_repeat: Size = Field(
+    action_repeat: OnHost[Size] = Field(
         1, description="Hold each action for this many steps, and sum their rewards."
     )
     actions: Several[Annotated[Integer, Field(ge=-(2**63), lt=2**63)]] = Field(
@@ -107,7 +169,7 @@ class Settings(Strict):
         2.0, gt=0, description="Dense weights start with this variance, divided by their fan-in."
     )
 
-    # Memory
+    # Recurrence
     recurrent: bool = Field(False, description="Add an LSTM after the dense layers.")
     lstm_size: Count = Field(0, description="Its width; 0 for that of the layer before it.")
     lstm_sees_action: bool = Field(True, description="It is also given the previous action.")
@@ -131,16 +193,18 @@ class Settings(Strict):
         1.0, gt=0, description="A factor on rewards in the loss, after any normalisation."
     )
     optimizer: Literal["adam", "sgd", "rmsprop", "graves"] = Field(
-        "adam", description="`rmsprop` has its ε inside the root, and `graves` is that, centred."
+        "adam",
+        description="`rmsprop` has its ε inside the root, and `graves` is that, centred. Choosing "
+        "another than the preset's brings its usual `momentum`, `rms_decay` and `optimizer_eps`.",
     )
-    learning_rate: float = Field(2.5e-4, gt=0, description="The first learning rate.")
-    learning_rate_end: float = Field(
+    learning_rate: OnHost[float] = Field(2.5e-4, gt=0, description="The first learning rate.")
+    learning_rate_end: OnHost[float] = Field(
         1.0, gt=0, le=1, description="The last learning rate, as a share of the first."
     )
-    learning_rate_decay: float = Field(
+    learning_rate_decay: OnHost[float] = Field(
         0.0, ge=0, description="The learning rate is also divided by 1 + this × the steps so far."
     )
-    anneal_steps: Positive = Field(
+    anneal_steps: OnHost[Positive] = Field(
         1_000_000,
         description="Steps over which the learning rate, and the importance exponent of "
         "prioritised replay, move linearly to their last values.",
@@ -157,21 +221,23 @@ class Settings(Strict):
     l2_penalty: float = Field(0.0, ge=0, description="Likewise, this × w² / 2.")
 
     # The run
-    num_envs: Annotated[Size, Field(le=2**20)] = Field(
-        1, description="Copies of the environment that run side by side."
+    num_envs: OnHost[Annotated[Size, Field(le=2**20)]] = Field(
+        1, description="The number of parallel environments."
     )
-    max_episode_steps: Count = Field(
+    max_episode_steps: OnHost[Count] = Field(
         0, description="Truncate training episodes at this length; 0 for no cap."
     )
-    life_loss: bool = Field(
+    life_loss: OnHost[bool] = Field(
         False, description="Atari: losing a life ends the learner's return, but not the episode."
     )
     epsilon_frozen: Fraction = Field(
         0.05, description="A frozen agent's chance of a random action."
     )
-    log_every: Positive = Field(10_000, description="Steps between lines of learning statistics.")
-    eval_every: Count = Field(250_000, description="Steps between evaluations; 0 for none.")
-    eval_episodes: Size = Field(10, description="Episodes in each of those evaluations.")
+    log_every: OnHost[Positive] = Field(
+        10_000, description="Steps between lines of learning statistics."
+    )
+    eval_every: OnHost[Count] = Field(250_000, description="Steps between evaluations; 0 for none.")
+    eval_episodes: OnHost[Size] = Field(10, description="Episodes in each of those evaluations.")
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -183,4 +249,82 @@ class Settings(Strict):
             raise ValueError("past_actions lie between observations, so history must be 2 or more")
         if self.encoder and self.predictor:
             raise ValueError("a predictor brings its expert's encoder: leave `encoder` out")
+        if self.recurrent and not self.supports_recurrence:
+            raise ValueError(
+                f"{self.title} has no recurrent form. Use preset 'ppo', or set a `history`"
+            )
         return self
+
+    @classmethod
+    def layered(cls, base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """`given` over `base`, with what they imply where `base` would undo or distort them."""
+        implied: dict[str, Any] = {}
+        if given.get("predictor") or given.get("encoder"):
+            implied |= {"encoder": "", "predictor": ""}
+        if given.get("optimizer") not in (None, base.get("optimizer", given.get("optimizer"))):
+            implied |= _USUAL.get(str(given["optimizer"]), {})
+        merged = SimpleNamespace(**{**cls.defaults(), **base, **given})
+        for names, _, holds, selects in cls._every_requirement():
+            is_open = selects and all(name in base and name not in given for name in selects)
+            is_asked = any(given[name] != base.get(name) for name in given.keys() & names.split())
+            if is_open and is_asked and not holds(merged):
+                implied |= selects
+        return {**base, **implied, **given}
+
+    @classmethod
+    def for_own_network(cls) -> dict[str, Any]:
+        """What a preset leaves to a user's network."""
+        return {"hidden": ()}
+
+    @classmethod
+    def complete(cls, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """A preset's `values`, fitted to each other as far as they are not `given`."""
+        return dict(values)
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        fields = cls.model_fields.items()
+        return {name: field.default for name, field in fields if not field.is_required()}
+
+    def check_suits(self, situation: Situation) -> None:
+        if situation.team and self.action_repeat > 1:
+            raise SettingError("A team cannot use action_repeat, since members join and leave.")
+        if situation.team and self.predictor:
+            raise SettingError("A predictor follows one expert, so a team cannot use it.")
+
+    def without_effect(
+        self, names: Iterable[str], situation: Situation
+    ) -> Iterator[tuple[str, str]]:
+        """Those of `names` that change nothing here, each with what it needs."""
+        facts = situation._asdict() | {"is_encoded": self.encoder or self.predictor}
+        known = SimpleNamespace(**facts | dict(self))
+        for name in names:
+            unmet = (r for r in self._every_requirement() if not r.holds(known))
+            if needs := [r.needs for r in unmet if name in r.names.split()]:
+                yield name, " and ".join(needs)
+
+    def for_compiled_code(self) -> Self:
+        """Without those that are `OnHost`. Reading one of them from the result is an error."""
+        copy = self.model_copy()
+        for name, field in type(self).model_fields.items():
+            if HOST_ONLY in field.metadata:
+                del copy.__dict__[name]
+        return copy
+
+    @property
+    def target_update(self) -> TargetUpdate | None:
+        """None if there are no target networks."""
+        return None
+
+    def learning_rate_at(self, steps: int) -> float:
+        share = between(1, self.learning_rate_end, steps / self.anneal_steps)
+        return self.learning_rate * share / (1 + self.learning_rate_decay * steps)
+
+    @classmethod
+    def _every_requirement(cls) -> list[Requirement]:
+        return [each for base in cls.__mro__ for each in vars(base).get("requirements", ())]
+
+
+def between(start: float, end: float, progress: float) -> float:
+    """A linear schedule, which rests at its end."""
+    return end if progress >= 1 else start + (end - start) * progress

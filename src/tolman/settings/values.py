@@ -46,6 +46,9 @@ MOST_LAYERS = 64
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Place = Annotated[str, BeforeValidator(_to_text)]
 Item = TypeVar("Item")
+HOST_ONLY = "read on the host alone"
+OnHost = Annotated[Item, HOST_ONLY]
+"""A setting that compiled code is not shown, so that agents which differ in it share that code."""
 Several = Annotated[tuple[Item, ...], BeforeValidator(_to_sequence)]
 
 

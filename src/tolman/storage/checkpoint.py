@@ -16,7 +16,6 @@ import numpy as np
 import safetensors.numpy
 
 from tolman.errors import StorageError, TolmanError
-from tolman.experience import Tensor
 from tolman.machine import free_memory
 from tolman.storage.files import (
     PARTIAL,
@@ -27,7 +26,7 @@ from tolman.storage.files import (
     write_atomically,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "tolman.json"
 Kind = Literal["agent", "recording", "predictor"]
 _LARGEST_MANIFEST = 2**26  # bytes
@@ -38,16 +37,16 @@ class DamageError(StorageError):
     """A checkpoint that cannot be read as it is, where an earlier one might."""
 
 
-class Stored(NamedTuple):
+class StoredFile(NamedTuple):
     """A file that this process has written or verified, as it was then."""
 
     name: str
     identity: tuple[int, int, int]
 
     @staticmethod
-    def of(folder: Path, name: str) -> "Stored":
+    def of(folder: Path, name: str) -> "StoredFile":
         status = (folder / name).stat()
-        return Stored(name, (status.st_ino, status.st_size, status.st_mtime_ns))
+        return StoredFile(name, (status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 @contextmanager
@@ -80,7 +79,7 @@ class CheckpointWriter:
             with suppress(OSError):
                 (self._folder / name).unlink()
 
-    def add(self, kind: str, tensors: Mapping[str, Tensor]) -> Stored:
+    def add(self, kind: str, tensors: Mapping[str, np.ndarray]) -> StoredFile:
         """Writes a file of one of the kinds in `_FILE_NAME`."""
         # safetensors reads an array's memory as it lies, whatever its strides.
         data = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in tensors.items()})
@@ -90,12 +89,12 @@ class CheckpointWriter:
         write_atomically(self._folder / name, data)
         self._files.add(name)
         self.bytes_written += len(data)
-        return Stored.of(self._folder, name)
+        return StoredFile.of(self._folder, name)
 
-    def keep(self, file: Stored) -> bool:
+    def keep(self, file: StoredFile) -> bool:
         """Adopts a file of an earlier save, if it is in this folder and nothing has touched it."""
         with suppress(OSError):
-            if Stored.of(self._folder, file.name) == file:
+            if StoredFile.of(self._folder, file.name) == file:
                 self._files.add(file.name)
                 return True
         return False
@@ -137,7 +136,7 @@ def read_manifest(folder: Path, kind: Kind | None = "agent") -> dict[str, Any]:
     return manifest
 
 
-def read_tensors(folder: Path, name: str) -> dict[str, Tensor]:
+def read_tensors(folder: Path, name: str) -> dict[str, np.ndarray]:
     match = _FILE_NAME.fullmatch(name)
     if match is None:
         raise DamageError(f"{folder / MANIFEST} is damaged: it lists the file {name!r:.100}.")

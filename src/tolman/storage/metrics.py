@@ -12,7 +12,6 @@ from tensorboardX.proto import event_pb2, summary_pb2
 from tensorboardX.record_writer import RecordWriter
 
 from tolman.errors import StorageError
-from tolman.experience import Tensor
 from tolman.storage.files import explaining, sync_folder
 from tolman.storage.run_folder import RunFolder
 
@@ -20,7 +19,7 @@ _BINS = 20
 _CHUNK, _LONGEST_LINE = 2**16, 2**27  # bytes
 
 
-def histogram(values: Tensor) -> dict[str, Any]:
+def histogram(values: np.ndarray) -> dict[str, Any]:
     """Counts in equal bins from `min` to `max`."""
     low, high = float(values.min()), float(values.max())
     bins = (values.ravel().astype(np.float64) - low) * (_BINS / (high - low or 1))

@@ -8,7 +8,6 @@ import numpy as np
 import safetensors.numpy
 
 from tolman.errors import StorageError
-from tolman.experience import Tensor
 from tolman.paths import user_path
 from tolman.storage.files import explaining
 
@@ -16,7 +15,7 @@ _ON_THE_HUB = re.compile(r"timm/[\w.-]+")
 _HUB_FILE = "model.safetensors"
 
 
-def read_safetensors(source: str) -> dict[str, Tensor]:
+def read_safetensors(source: str) -> dict[str, np.ndarray]:
     """`source` is a file, a folder with a `model.safetensors`, or a name such as timm/NAME."""
     path = user_path(source)
     if not path.exists():
@@ -52,7 +51,7 @@ def holds_npy_layers(source: str) -> bool:
     return any(user_path(source).glob("*.npy"))
 
 
-def read_npy_layers(source: str) -> dict[Path, Tensor]:
+def read_npy_layers(source: str) -> dict[Path, np.ndarray]:
     """The weights and then the biases of `l1`, `l2` and so on, and last those of `q_value`."""
     folder = user_path(source)
     numbered = takewhile(lambda n: n == 1 or any(folder.glob(f"l{n}_*.npy")), count(1))
@@ -61,7 +60,7 @@ def read_npy_layers(source: str) -> dict[Path, Tensor]:
     return {path: _read_npy(path) for path in paths}
 
 
-def _read_npy(path: Path) -> Tensor:
+def _read_npy(path: Path) -> np.ndarray:
     with explaining("read", path):
         try:
             array = np.lib.format.open_memmap(path, "r").astype(np.float32)

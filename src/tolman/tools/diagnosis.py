@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tolman.errors import StorageError
-from tolman.settings.run_config import RunConfig
+from tolman.presets.run_config import RunConfig
 from tolman.storage.metrics import read_metrics
 from tolman.storage.run_folder import RunFolder
 
@@ -48,7 +48,7 @@ class _Returns(NamedTuple):
         return self.mean - other.mean > errors * error + 1e-6 * abs(other.mean)
 
 
-class Doctor:
+class Diagnosis:
     """Give it each line of `metrics.jsonl` in turn. It keeps a fixed amount of them."""
 
     def __init__(self, config: RunConfig) -> None:
@@ -67,14 +67,14 @@ class Doctor:
         self._most_entropy = -math.inf
 
     @staticmethod
-    def of(path: Path) -> "Doctor":
+    def of(path: Path) -> "Diagnosis":
         """One that has read the run so far."""
         folder = RunFolder(path)
-        doctor = Doctor(RunConfig.read(folder.config))
+        diagnosis = Diagnosis(RunConfig.read(folder.config))
         with suppress(StorageError, LookupError, TypeError):  # a damaged line must not stop a run
             for line in read_metrics(folder):
-                doctor.add(line)
-        return doctor
+                diagnosis.add(line)
+        return diagnosis
 
     def add(self, line: Mapping[str, Any]) -> None:
         self._step = step = line["step"]

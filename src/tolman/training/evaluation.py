@@ -10,17 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tolman.agent.agent import Agent
-from tolman.agent.driver import Driver
-from tolman.agent.engine import Engine
-from tolman.envs.copies import Copies
-from tolman.envs.source import Source
+from tolman.agent.collector import Collector
+from tolman.agent.runtime import Runtime
+from tolman.envs.factory import EnvFactory
+from tolman.envs.vector import VectorEnvs
 from tolman.errors import EnvError, UsageError
-from tolman.experience import Tensor
-from tolman.maths import randomness
+from tolman.experience import Action
 from tolman.settings.values import read_count
-from tolman.training.trace import env_seeds
+from tolman.training.step_log import env_seeds
 
-_MOST_COPIES = 16
+_MOST_ENVS = 16
 _ENDLESS = 100_000  # steps after which an episode without a time limit is cut
 
 
@@ -63,52 +62,51 @@ def evaluate(
     if not isinstance(agent, Agent):
         raise UsageError(f"evaluate takes an Agent, not {agent!r}. `tolman.load` opens one.")
     episodes, seed = read_count("episodes", episodes), read_count("seed", seed, minimum=0)
-    with Source(env, env_args, held_out=True) as source:
-        source.check_fits(agent._blueprint.layout, agent._blueprint.atari)
-        score = play(agent._engine, source, episodes, (seed, 4), _ENDLESS)
-        if source.needs_time_limit and (cut := np.count_nonzero(score.lengths == _ENDLESS)):
+    with EnvFactory(env, env_args, held_out=True) as factory:
+        factory.check_fits(agent._spec.layout, agent._spec.atari)
+        score = play(agent._runtime, factory, episodes, (seed, 4), _ENDLESS)
+        if factory.needs_time_limit and (cut := np.count_nonzero(score.lengths == _ENDLESS)):
             warnings.warn(f"{cut} episodes were cut after {_ENDLESS:,} steps.", stacklevel=2)
     return score
 
 
 def play(
-    engine: Engine, source: Source, episodes: int, entropy: tuple[int, ...], limit: int
+    runtime: Runtime, env: EnvFactory, episodes: int, entropy: tuple[int, ...], limit: int
 ) -> Score:
-    """Each copy plays a number of episodes fixed beforehand, so short ones are not favoured."""
-    if episodes > 1 and source.episodes_are_identical and not engine.settings.epsilon_frozen:
-        one = play(engine, source, 1, entropy, limit)
+    """Each environment's number of episodes is fixed beforehand, lest short ones be favoured."""
+    if episodes > 1 and env.episodes_are_identical and not runtime.settings.epsilon_frozen:
+        one = play(runtime, env, 1, entropy, limit)
         return replace(
             one, returns=one.returns.repeat(episodes), lengths=one.lengths.repeat(episodes)
         )
-    engine = engine.for_team(source.team)
-    blueprint, seats = engine.blueprint, engine.blueprint.layout.seats
-    count = math.ceil(episodes / math.ceil(episodes / _MOST_COPIES))
-    limit = limit if source.needs_time_limit else 0
-    with source.copies(blueprint.layout, count, blueprint.atari, limit=limit) as copies:
-        driver = Driver(engine, copies.count, randomness.make_key(*entropy), recording=False)
-        copies.reset(env_seeds(copies.count, *entropy))
+    runtime = runtime.with_team(env.team)
+    spec, team_size = runtime.spec, runtime.spec.layout.team_size
+    count = math.ceil(episodes / math.ceil(episodes / _MOST_ENVS))
+    limit = limit if env.needs_time_limit else 0
+    with env.parallel(spec.layout, count, spec.atari, limit=limit) as envs:
+        collector = Collector(runtime, envs.streams, entropy)
+        envs.reset(env_seeds(envs.streams, *entropy))
         returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
-        members, episode = np.zeros(episodes), np.arange(copies.count) // seats
+        members, episode = np.zeros(episodes), np.arange(envs.streams) // team_size
         while (unfinished := episode < episodes).any():
-            active = copies.ready & unfinished
-            chosen = driver.act(copies.percept, active)
-            reward, ended = step_frozen(driver, copies, chosen, active)
+            active = envs.ready & unfinished
+            chosen = collector.choose(envs.percept, active)
+            reward, ended = step_frozen(collector, envs, chosen, active)
             playing = episode[active]
             np.add.at(returns, playing, reward[active])
-            lengths[playing] += 1  # once, however many of a team's lanes name the episode
-            if driver.joined is not None:
-                np.add.at(members, playing, driver.joined[active])
-            episode += copies.count // seats * ended
-    return Score(returns / np.maximum(members, 1), lengths, source.baselines)
+            lengths[playing] += 1  # once, however many of a team's streams name the episode
+            if collector.joined is not None:
+                np.add.at(members, playing, collector.joined[active])
+            episode += envs.streams // team_size * ended
+    return Score(returns / np.maximum(members, 1), lengths, env.baselines)
 
 
 def step_frozen(
-    driver: Driver, copies: Copies, chosen: Tensor, active: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Takes a frozen driver's actions. Gives each lane's reward, and whether its episode ended."""
-    _, reward, terminated, truncated, _ = copies.step(chosen, active, lambda: None)
+    collector: Collector, envs: VectorEnvs, chosen: Action, active: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Takes a frozen collector's actions. Gives the rewards, and where an episode ended."""
+    _, reward, terminated, ended = envs.step(chosen, active)
     if not np.isfinite(reward).all():
         raise EnvError(f"In evaluation the reward is {reward[~np.isfinite(reward)][0]}.")
-    ended = (terminated | truncated) & active
-    driver.observe(None, reward, terminated, ended, active)
+    collector.add_step(None, reward, terminated, ended, active)
     return reward, ended

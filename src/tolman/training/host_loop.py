@@ -1,62 +1,58 @@
 """The training loop for environments that run in Python."""
 
 import time
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 
 import numpy as np
 
-from tolman.agent.engine import Engine
-from tolman.agent.loops import Loops
-from tolman.envs.copies import Copies
-from tolman.envs.source import Source
-from tolman.experience import Tensor
-from tolman.training.trace import Trace, env_seeds, within_budget
+from tolman.agent.collectors import Collectors
+from tolman.envs.factory import EnvFactory
+from tolman.experience import AnyArray
+from tolman.training.loop import Loop
+from tolman.training.step_log import StepLog, env_seeds, within_budget
 
 _LONGEST_STRETCH = 0.2  # seconds
 
 
-def training_copies(engine: Engine, source: Source) -> AbstractContextManager[Copies]:
-    blueprint, settings = engine.blueprint, engine.settings
-    return source.copies(
-        blueprint.layout,
-        settings.num_envs,
-        blueprint.atari,
-        limit=settings.max_episode_steps,
-        life_loss=settings.life_loss,
-    )
-
-
-class HostLoop:
-    def __init__(self, loops: Loops, copies: Copies, total: int) -> None:
-        self._engine, self._copies, self.total = loops.engine, copies, total
-        self.driver = loops.start_recording(copies.count)
-        self.copies = copies.count // copies.layout.seats
-        self._learnt: Tensor = None
+class HostLoop(Loop):
+    def __init__(
+        self, collectors: Collectors, env: EnvFactory, total: int, owned: ExitStack
+    ) -> None:
+        """`owned` closes the environments."""
+        spec, settings = collectors.runtime.spec, collectors.runtime.settings
+        options = settings.max_episode_steps, settings.life_loss
+        self._envs = owned.enter_context(
+            env.parallel(spec.layout, settings.num_envs, spec.atari, *options)
+        )
+        super().__init__(collectors.runtime, env, self._envs.num_envs, total)
+        self.collector = collectors.start_recording(self._envs.streams)
+        self._metrics: AnyArray = self.runtime.core.no_metrics
 
     def start(self, seed: int) -> None:
-        self._copies.reset(env_seeds(self._copies.count, seed, 3, self._engine.clock.steps))
+        self._envs.reset(env_seeds(self._envs.streams, seed, 3, self.runtime.clock.steps))
 
-    def advance(self, until: int) -> Trace:
-        """Steps until the count reaches `until`, an episode ends, or a moment has passed."""
-        copies, driver, clock = self._copies, self.driver, self._engine.clock
-        deadline = time.monotonic() + _LONGEST_STRETCH
-        steps = []
+    def advance(self, until: int) -> StepLog:
+        envs, collector, clock = self._envs, self.collector, self.runtime.clock
+        deadline, steps = time.monotonic() + _LONGEST_STRETCH, []
         while True:
-            active = within_budget(copies.ready, self.total - clock.steps, copies.layout.seats)
+            active = within_budget(envs.ready, self.total - clock.steps, envs.layout.team_size)
             epsilon = clock.epsilon
-            chosen = driver.act(copies.percept, active)
-            team = () if driver.joined is None else (driver.row.alive.copy(), driver.joined)
-            percept, reward, terminated, truncated, lost = copies.step(chosen, active, self._learn)
-            ended = (terminated | truncated) & active
-            terminated = terminated if lost is None else terminated | lost
-            driver.observe(percept, reward, terminated, ended, active)
-            value = driver.value.copy()
-            steps.append((clock.steps, epsilon, self._learnt, active, value, reward, ended, *team))
+            chosen = collector.choose(envs.percept, active)
+            team = (
+                ()
+                if collector.joined is None
+                else (np.array(collector.row.alive), collector.joined)
+            )
+            _, reward, _, ended = result = envs.step(chosen, active, self._learn)
+            collector.add_step(*result, active)
+            value = collector.value.copy()
+            steps.append((clock.steps, epsilon, self._metrics, active, value, reward, ended, *team))
             if clock.steps >= until or ended.any() or time.monotonic() > deadline:
-                trace = Trace(*(np.array(column) for column in zip(*steps, strict=True)))
-                if driver.earned is None:
-                    return trace
-                return trace._replace(earned=trace.ended * np.array(driver.earned))
+                log = StepLog(*(np.array(column) for column in zip(*steps, strict=True)))
+                bonus = collector.bonus_return
+                return (
+                    log if bonus is None else log._replace(bonus_return=log.ended * np.array(bonus))
+                )
 
     def _learn(self) -> None:
-        self._learnt = self._engine.learn()
+        self._metrics = self.runtime.learn()

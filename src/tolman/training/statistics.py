@@ -1,131 +1,136 @@
-"""Sums a loop's traces up into the lines of `metrics.jsonl`."""
+"""Sums a loop's step logs up into the lines of `metrics.jsonl`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from tolman.agent.driver import diverged
-from tolman.agent.engine import Engine
-from tolman.experience import Tensor
+from tolman.errors import diverged
 from tolman.maths.returns import clip_rewards
 from tolman.settings.schema import Settings
 from tolman.storage.metrics import histogram
-from tolman.training.trace import Trace
+from tolman.stored_names import by_name
+from tolman.training.loop import Loop
+from tolman.training.step_log import StepLog
 
 
-def _add_in_order(total: Tensor, terms: Tensor) -> Tensor:
-    """A sum whose rounding does not depend on where the loop, by the clock, cut its traces."""
-    return np.concatenate([total[None], terms]).cumsum(0)[-1].copy()
+def _add_in_order(total: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """A sum whose rounding does not depend on where the loop, by the clock, cut its logs."""
+    return np.array(np.concatenate([total[None], terms]).cumsum(0)[-1])
 
 
-class Episodes:
+class EpisodeLogger:
     """One line for each episode that ends."""
 
-    def __init__(self, copies: int, count: int, value_name: str, settings: Settings) -> None:
+    def __init__(self, num_envs: int, count: int, value_name: str, settings: Settings) -> None:
         self.count, self._value_name, self._settings = count, value_name, settings
         # Sums of reward, steps, value, loss, updates, members and discounted reward.
-        self._open = np.zeros((7, copies))
-        self._first_value = np.zeros(copies)
+        self._open = np.zeros((7, num_envs))
+        self._first_value = np.zeros(num_envs)
 
-    def add(self, trace: Trace) -> Iterator[dict[str, Any]]:
-        if trace.abandoned is not None:
-            self._open[:, trace.abandoned] = 0
-        each = np.empty((len(trace.step), *self._open.shape))
-        each[:, 0], each[:, 1], each[:, 2] = trace.reward, 1, trace.value
-        each[:, 3], each[:, 4] = trace.statistics[:, 0, :1], trace.statistics[:, 0, -1:]
-        each[:, 5] = 0 if trace.joined is None else trace.joined
-        each[:, 6] = self._discounted(trace)
-        each = np.where(trace.active[:, None], each, 0)
-        since, earned = np.zeros(len(self._first_value), int), trace.earned
+    def add(self, log: StepLog) -> Iterator[dict[str, Any]]:
+        if log.abandoned is not None:
+            self._open[:, log.abandoned] = 0
+        each = np.empty((len(log.step), *self._open.shape))
+        each[:, 0], each[:, 1], each[:, 2] = log.reward, 1, log.value
+        each[:, 3], each[:, 4] = log.metrics[:, 0, :1], log.metrics[:, 0, -1:]
+        each[:, 5] = 0 if log.joined is None else log.joined
+        each[:, 6] = self._discounted(log)
+        each = np.where(log.active[:, None], each, 0)
+        since, bonus_return = np.zeros(len(self._first_value), int), log.bonus_return
 
-        def extend(copy: int, stop: int) -> None:
-            stretch = each[since[copy] : stop, :, copy]
-            if not self._open[1, copy] and stretch[:, 1].any():
-                self._first_value[copy] = stretch[stretch[:, 1].argmax(), 2]
-            self._open[:, copy] = _add_in_order(self._open[:, copy], stretch)
-            since[copy] = stop
+        def extend(env: int, stop: int) -> None:
+            stretch = each[since[env] : stop, :, env]
+            if not self._open[1, env] and stretch[:, 1].any():
+                self._first_value[env] = stretch[stretch[:, 1].argmax(), 2]
+            self._open[:, env] = _add_in_order(self._open[:, env], stretch)
+            since[env] = stop
 
-        for index, copy in np.argwhere(trace.ended).tolist():
-            extend(copy, index + 1)
-            total, length, value, loss, updates, members, discounted = self._open[:, copy].tolist()
-            self._open[:, copy] = 0
+        for index, env in np.argwhere(log.ended).tolist():
+            extend(env, index + 1)
+            total, length, value, loss, updates, members, discounted = self._open[:, env].tolist()
+            self._open[:, env] = 0
             self.count += 1
             yield {
                 "kind": "episode",
-                "step": int(trace.step[index]),
+                "step": int(log.step[index]),
                 "episode": self.count,
                 "return": total / max(members, 1),
                 "discounted_return": discounted / max(members, 1),
                 "length": int(length),
-                "epsilon": float(trace.epsilon[index]),
+                "epsilon": float(log.epsilon[index]),
                 "loss": loss / updates if updates else None,
-                f"{self._value_name}_first": float(self._first_value[copy]),
+                f"{self._value_name}_first": float(self._first_value[env]),
                 f"{self._value_name}_mean": value / length,
-                **({} if earned is None else {"imitation_return": float(earned[index, copy])}),
+                **(
+                    {}
+                    if bonus_return is None
+                    else {"imitation_return": float(bonus_return[index, env])}
+                ),
             }
-        for copy in np.flatnonzero(self._open[1] == 0).tolist():
-            extend(copy, len(each))
+        for env in np.flatnonzero(self._open[1] == 0).tolist():
+            extend(env, len(each))
         rest = np.where(np.arange(len(each))[:, None, None] >= since, each, 0)
         self._open = _add_in_order(self._open, rest)
 
-    def _discounted(self, trace: Trace) -> Tensor:
+    def _discounted(self, log: StepLog) -> np.ndarray:
         """The rewards [T, B] as the learner values them at their episode's start."""
-        settings, played = self._settings, self._open[1] + trace.active.cumsum(0)
+        settings, played = self._settings, self._open[1] + log.active.cumsum(0)
         age = played - 1
-        age[1:] -= np.maximum.accumulate(np.where(trace.ended, played, 0))[:-1]
+        age[1:] -= np.maximum.accumulate(np.where(log.ended, played, 0))[:-1]
         discount = settings.gamma ** (np.maximum(age, 0) // settings.action_repeat)
-        return discount * clip_rewards(trace.reward, settings.reward_clip, np)
+        return np.asarray(discount * clip_rewards(log.reward, settings.reward_clip))
 
 
-class Interval:
+class LearningLogger:
     """One line for the learning since the last."""
 
-    def __init__(self, engine: Engine, inspect: Callable[[], Any]) -> None:
-        """`inspect` is the engine's, or stands in for it where the rollouts are elsewhere."""
-        self._engine, self._inspect = engine, inspect
-        self._totals = engine.system.no_statistics.astype(float)
+    def __init__(self, loop: Loop) -> None:
+        self._loop, self._runtime = loop, loop.runtime
+        self._totals = loop.runtime.core.no_metrics.astype(float)
 
-    def add(self, trace: Trace) -> None:
-        self._totals[0] = _add_in_order(self._totals[0], trace.statistics[:, 0])
-        self._totals[1] = np.maximum(self._totals[1], trace.statistics[:, 1].max(0))
+    def add(self, log: StepLog) -> None:
+        self._totals[0] = _add_in_order(self._totals[0], log.metrics[:, 0])
+        self._totals[1] = np.maximum(self._totals[1], log.metrics[:, 1].max(0))
         if not np.isfinite(self._totals[0]).all():
-            raise diverged(self._engine.clock.steps)
+            raise diverged(self._runtime.clock.steps)
 
     def close(self) -> dict[str, Any]:
-        clock, system = self._engine.clock, self._engine.system
+        clock, core = self._runtime.clock, self._runtime.core
         updates = int(self._totals[0, -1])
         record: dict[str, Any] = {
             "kind": "learning",
             "step": clock.steps,
             "updates": updates,
             "epsilon": clock.epsilon,
-            "learning_rate": clock.learning_rate,
+            "learning_rate": clock.rates[0],
         }
         if np.isfinite(self._totals).all():
             columns = self._totals.T[:-1].tolist()
-            for name, (total, highest) in zip(system.algorithm.statistics, columns, strict=True):
+            for name, (total, highest) in zip(core.metrics, columns, strict=True):
                 record |= {f"{name}_mean": total / updates, f"{name}_max": highest}
             record |= self._insides()
-        self._totals = system.no_statistics.astype(float)
-        return record
+        self._totals = core.no_metrics.astype(float)
+        return record | self._loop.figures()
 
     def _insides(self) -> dict[str, Any]:
-        engine = self._engine
-        (outputs, activations), learner = self._inspect(), engine.get_learner()
+        runtime, state = self._runtime, self._runtime.get_state()
+        seen = [
+            runtime.jitted.inspect(runtime.state, batch) for batch in self._loop.recent_batches()
+        ]
+        outputs = jax.tree.map(lambda *parts: np.concatenate(parts), *(each[0] for each in seen))
+        activations = jax.tree.map(lambda *a: np.concatenate(a, -1).T, *(each[1] for each in seen))
         record: dict[str, Any] = {name: a.mean(0).tolist() for name, a in outputs.items()}
         arrays = {f"activations/{name}": values for name, values in activations.items()}
-        for part, model in learner.models.items():
-            unpack = engine.system.algorithm.networks[part].packing.unpack
-            prefix = f"{part}." if len(learner.models) > 1 else ""
-            for kind, packed in (("weights", model.weights), ("gradients", model.gradient)):
-                for path, leaf in jax.tree.leaves_with_path(unpack(packed)):
-                    words = jax.tree_util.keystr(path, simple=True, separator=" ").split(" ")
-                    name = ".".join(word for word in words if word not in ("encoder", "towers"))
-                    arrays[f"{kind}/{prefix}{name}"] = leaf
+        for part, model in runtime.core.models.items():
+            own, prefix = model.unpacked(state.models[part]), f"{part}." * (len(state.models) > 1)
+            for kind, network in (("weights", own.weights), ("gradients", own.gradient)):
+                for path, leaf in by_name(network).items():
+                    words = (word for word in path.split(".") if word not in ("encoder", "towers"))
+                    arrays[f"{kind}/{prefix}{'.'.join(words)}"] = leaf
         if not all(np.isfinite(values).all() for values in arrays.values()):
-            raise diverged(engine.clock.steps)
+            raise diverged(runtime.clock.steps)
         record["dead_units"] = {
             name: float(1 - values.reshape(-1, values.shape[-1]).any(0).mean())
             for name, values in activations.items()

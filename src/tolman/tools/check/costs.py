@@ -2,64 +2,66 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import jax
 
-from tolman.agent.blueprint import Blueprint
-from tolman.agent.engine import Engine
-from tolman.agent.loops import Loops
-from tolman.agent.programs import programs_for
-from tolman.envs.source import Source
-from tolman.training.choice import local_loop
+from tolman.agent.collectors import Collectors
+from tolman.agent.jitted import jitted_core
+from tolman.agent.runtime import Runtime
+from tolman.agent.spec import AgentSpec
+from tolman.cluster.connection import Placement
+from tolman.envs.factory import EnvFactory
 from tolman.training.host_loop import HostLoop
+from tolman.training.trainer import open_loop
 
 _TIMING_SECONDS = 1.0
 _TRIAL_REPLAY = 2000
 
 
 class Costs(NamedTuple):
-    memory_bytes: int  # of the replay or the rollouts
+    memory_bytes: int  # of the buffer
     network_bytes: int  # with targets, gradients and the optimiser's state
     seconds: float
 
 
-def estimate(source: Source, blueprint: Blueprint) -> Costs:
+def estimate(source: EnvFactory, spec: AgentSpec) -> Costs:
     """Without evaluations, whose length depends on what is learnt."""
-    started, settings, budget = time.monotonic(), blueprint.settings, blueprint.budget
-    programs = programs_for(blueprint)
-    memory = programs.system.ring(settings.num_envs * blueprint.layout.seats).nbytes
-    if not programs.system.is_on_policy:
-        small = min(getattr(settings, "replay_size", 0), _TRIAL_REPLAY)
-        blueprint = replace(blueprint, settings=settings.model_copy(update={"replay_size": small}))
-    engine = Engine(blueprint)
-    clock, learning_steps = engine.clock, max(budget - engine.clock.next_round, 0)
+    started, settings, budget = time.monotonic(), spec.settings, spec.budget
+    jitted = jitted_core(spec)
+    buffer = jitted.core.buffer(settings.num_envs * spec.layout.team_size)
+    if buffer.reuses_steps:  # then its size makes no difference to the time
+        size = getattr(settings, settings.size_setting)
+        spec = spec.with_settings(**{settings.size_setting: min(size, _TRIAL_REPLAY)})
+    runtime = Runtime(spec)
+    clock, learning_steps = runtime.clock, max(budget - runtime.clock.next_round, 0)
 
     def seconds_a_step(work: Callable[[], object]) -> float:
         """Its first call compiles."""
         nonlocal started
         work()
-        jax.block_until_ready(engine.learner)
+        jax.block_until_ready(runtime.state)
         since, step = time.monotonic(), clock.steps
         while time.monotonic() - since < _TIMING_SECONDS:
             work()
-            jax.block_until_ready(engine.learner)
+            jax.block_until_ready(runtime.state)
         started += (spent := time.monotonic() - since)
         return spent / (clock.steps - step)
 
     def learn_a_round() -> None:
-        assert engine.memory is not None
-        if (ledger := engine.memory.ledger).waiting is not None:  # else the rollout is used up
-            ledger = ledger._replace(waiting=ledger.waiting + settings.train_every)
-            engine.memory = engine.memory._replace(ledger=ledger)
-        clock.next_round = clock.steps = clock.steps + settings.train_every
-        engine.learn()
+        assert runtime.buffer is not None
+        if (unused := (status := runtime.buffer.status).unused) is not None:  # else it is used up
+            status = status._replace(unused=unused + settings.train_every)
+            runtime.buffer = runtime.buffer._replace(status=status)
+        clock.skip_round()
+        runtime.learn(1)
 
-    with local_loop(Loops(engine), source, 2**62) as loop:
+    with ExitStack() as owned:
+        loop = open_loop(Collectors(runtime), source, 2**62, Placement(), owned)
         clock.next_round = 2**62 if isinstance(loop, HostLoop) else 1  # or it is timed apart
         loop.start(0)
         seconds = budget * seconds_a_step(lambda: loop.advance(2**62))
         if isinstance(loop, HostLoop):
             seconds += learning_steps * seconds_a_step(learn_a_round)
-    return Costs(memory, programs.learner.nbytes, seconds + time.monotonic() - started)
+    return Costs(buffer.nbytes, jitted.state.nbytes, seconds + time.monotonic() - started)

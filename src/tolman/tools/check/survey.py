@@ -15,11 +15,10 @@ from gymnasium.vector import VectorEnv
 from pettingzoo import ParallelEnv
 from pettingzoo.test import parallel_api_test
 
-from tolman.agent.blueprint import Blueprint
-from tolman.envs.copies import Copies, ListCopies
-from tolman.envs.source import Source
+from tolman.agent.spec import AgentSpec
+from tolman.envs.factory import EnvFactory
+from tolman.envs.vector import SerialEnvs, VectorEnvs
 from tolman.errors import EnvError
-from tolman.experience import Tensor
 
 _MOST_STEPS, _MOST_EPISODES, _MOST_SECONDS = 10_000, 50, 8.0
 _REPLAYED = 20  # steps, to see whether a seed fixes them
@@ -57,22 +56,22 @@ class _Witness(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class Survey:
-    def __init__(self, source: Source, blueprint: Blueprint, seed: int) -> None:
-        self._source, self._blueprint, self.layout = source, blueprint, blueprint.layout
+    def __init__(self, source: EnvFactory, spec: AgentSpec, seed: int) -> None:
+        self._source, self._spec, self.layout = source, spec, spec.layout
         self.returns: list[float] = []
         self.lengths: list[int] = []
         self.rewards: list[float] = []  # of every member that acted
-        self.vectors: list[Tensor] = []
+        self.vectors: list[np.ndarray] = []
         self.brightness = [(np.inf, -np.inf)] * len(self.layout.empty(0).observation.images)
         self.steps, self._seconds = 0, list[float]()
         self.may_be_endless = source.needs_time_limit or isinstance(source.example, VectorEnv)
-        self._is_masked, self._limit = False, blueprint.settings.max_episode_steps
+        self._is_masked, self._limit = False, spec.settings.max_episode_steps
         self.may_be_endless &= not self._limit
         self.time_outs = 0  # the episodes that were truncated
         is_plain = isinstance(source.example, gymnasium.Env)
         self.witness = _Witness(source.example) if is_plain else None
-        with self._copies(self.witness) as copies:
-            self._play(copies, seed)
+        with self._envs(self.witness) as envs:
+            self._play(envs, seed)
         self.follows_seed = self._glimpse(seed) == self._glimpse(seed)
 
     @property
@@ -97,27 +96,27 @@ class Survey:
         return [text for text in dict.fromkeys(plain) if not _HARMLESS.search(text)]
 
     @contextmanager
-    def _copies(self, witness: _Witness | None) -> Iterator[Copies]:
+    def _envs(self, witness: _Witness | None) -> Iterator[VectorEnvs]:
         if witness is not None:
-            yield ListCopies(self.layout, [witness], self._limit)
+            yield SerialEnvs(self.layout, [witness], self._limit)
         else:
-            atari = self._blueprint.atari
-            with self._source.copies(self.layout, 1, atari, limit=self._limit) as copies:
-                yield copies
+            atari = self._spec.atari
+            with self._source.parallel(self.layout, 1, atari, limit=self._limit) as envs:
+                yield envs
 
-    def _play(self, copies: Copies, seed: int) -> None:
-        """Follows the first copy."""
-        rng, own = np.random.default_rng(seed), slice(self.layout.seats)
+    def _play(self, envs: VectorEnvs, seed: int) -> None:
+        """Follows the first environment."""
+        rng, own = np.random.default_rng(seed), slice(self.layout.team_size)
         deadline, total, length = time.monotonic() + _MOST_SECONDS, 0.0, 0
-        members = np.zeros(self.layout.seats, bool)
-        copies.reset([seed] * copies.count)
+        members = np.zeros(self.layout.team_size, bool)
+        envs.reset([seed] * envs.streams)
         while self.steps < _MOST_STEPS and len(self.returns) < _MOST_EPISODES:
-            self.layout.check(copies.percept, self.steps)
-            alive = copies.ready if copies.percept.alive is None else copies.percept.alive
+            self.layout.check(envs.percept, self.steps)
+            alive = envs.ready if envs.percept.alive is None else envs.percept.alive
             acting = alive[own].copy()
-            self._keep(copies, np.flatnonzero(acting))
+            self._keep(envs, np.flatnonzero(acting))
             started = time.perf_counter()
-            _, reward, terminated, truncated, _ = self._step(copies, rng)
+            _, reward, terminated, ended = self._step(envs, rng)
             self._seconds.append(time.perf_counter() - started)
             if not np.isfinite(reward).all():
                 raise EnvError(f"At step {self.steps + 1:,} the reward is not a finite number.")
@@ -125,34 +124,37 @@ class Survey:
                 self.rewards += reward[own][acting].tolist()
                 self.steps, total, length = self.steps + 1, total + reward[own].sum(), length + 1
                 members |= acting
-                if terminated[0] or truncated[0]:
+                if ended[0]:
                     self.returns.append(float(total / members.sum()))
                     self.lengths.append(length)
-                    self.time_outs += not terminated[0]
+                    self.time_outs += not terminated[own].all()
                     total, length, members[:] = 0.0, 0, False
             if time.monotonic() > deadline:
                 return
 
-    def _keep(self, copies: Copies, lanes: Tensor) -> None:
-        vector, images = copies.percept.observation
+    def _keep(self, envs: VectorEnvs, streams: np.ndarray) -> None:
+        vector, images = envs.percept.observation
         if len(self.vectors) * vector.shape[1] < _MOST_KEPT:
-            self.vectors += list(vector[lanes])
-        for place, image in enumerate(images if len(lanes) else ()):
+            self.vectors += list(vector[streams])
+        for place, image in enumerate(images if len(streams) else ()):
             low, high = self.brightness[place]
-            self.brightness[place] = min(low, image[lanes].min()), max(high, image[lanes].max())
+            self.brightness[place] = (
+                min(low, float(image[streams].min())),
+                max(high, float(image[streams].max())),
+            )
 
-    def _step(self, copies: Copies, rng: np.random.Generator) -> Any:
-        actions, mask = self.layout.actions, copies.percept.mask
-        if not mask[copies.ready].any(-1).all():
+    def _step(self, envs: VectorEnvs, rng: np.random.Generator) -> Any:
+        actions, mask = self.layout.actions, envs.percept.mask
+        if not mask[envs.ready].any(-1).all():
             raise EnvError(f"At step {self.steps:,} the action mask allows no action.")
         self._is_masked |= bool((mask != actions.all_legal).any())
-        return copies.step(actions.at_random(mask, rng), copies.ready.copy(), lambda: None)
+        return envs.step(actions.at_random(mask, rng), envs.ready.copy())
 
     def _glimpse(self, seed: int) -> list[bytes]:
         rng = np.random.default_rng(seed)
-        with self._copies(None) as copies:
-            copies.reset([seed] * copies.count)
-            seen = [a.tobytes() for a in jax.tree.leaves(copies.percept)]
+        with self._envs(None) as envs:
+            envs.reset([seed] * envs.streams)
+            seen = [a.tobytes() for a in jax.tree.leaves(envs.percept)]
             for _ in range(min(_REPLAYED, int(1 / max(self.step_seconds, 1e-9)))):
-                seen += [a.tobytes() for a in jax.tree.leaves(self._step(copies, rng))]
+                seen += [a.tobytes() for a in jax.tree.leaves(self._step(envs, rng))]
         return seen

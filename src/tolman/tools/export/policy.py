@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.agent.engine import Engine
-from tolman.envs.layout import MASK_KEY
+from tolman.agent.runtime import Runtime
 from tolman.errors import ExportError
 from tolman.maths import randomness
+from tolman.maths.trees import take
+from tolman.spaces.layout import MASK_KEY
 
 STATE = "state"
 
@@ -25,15 +26,15 @@ class Port(NamedTuple):
 
 
 class Policy:
-    def __init__(self, engine: Engine, mask: bool) -> None:
-        self._system, self._learner = engine.system, engine.get_learner()
-        self._frozen, layout = engine.frozen, engine.system.layout
-        branches, space = layout.actions.controls.branches, layout.actions.space
+    def __init__(self, runtime: Runtime, mask: bool) -> None:
+        self._core, self._state = runtime.core, runtime.get_state()
+        self._encoder_weights, layout = runtime.encoder_weights, runtime.core.layout
+        branches, space = layout.actions.spec.branches, layout.actions.space
         if layout.is_team:
             raise ExportError("A team cannot be exported, since its members are no fixed batch.")
         if mask and not branches:
             raise ExportError("Continuous actions take no mask.")
-        self._actor = self._system.actor(1, randomness.make_key(0), exploring=False)
+        self._actor = self._core.actor(1, randomness.make_key(0), exploring=False)
         self._memory = self._remembered(self._actor, layout.actions.blank(1))
         size = sum(leaf.size for leaf in jax.tree.leaves(self._memory))
 
@@ -46,7 +47,11 @@ class Policy:
         if self.has_mask:
             given: Any = layout.space[MASK_KEY].dtype if layout.has_mask else None  # type: ignore[index]
             self.inputs.append(Port(MASK_KEY, (layout.actions.mask_size,), np.dtype(given or bool)))
-        if branches:
+        row = self._core.blank_row(layout.empty(1))
+        own = jax.eval_shape(
+            runtime.jitted.greedy, runtime.state, runtime.encoder_weights, self._actor, row
+        )
+        if own.scores is not None:
             self.outputs.append(Port("scores", (sum(branches),), float32))
         self.has_state = size > 0
         if self.has_state:
@@ -55,18 +60,17 @@ class Policy:
 
     def __call__(self, *inputs: Array) -> list[Array]:
         """A state's first entry is 0 where an episode starts, so that zeros are a fresh state."""
-        system, layout = self._system, self._system.layout
+        core, layout = self._core, self._core.layout
         mask = inputs[self._leaf_count] if self.has_mask else None
         percept = layout.join(list(inputs[: self._leaf_count]), mask)
-        observation, legal, _ = jax.tree.map(lambda a: a[None], percept)
-        row = system.blank_row(observation)._replace(mask=legal, first=np.ones(1, bool))
-        actor = self._actor
+        actor, row = self._actor, core.blank_row(take(percept, None))
         if self.has_state:
-            past, carry, watch, previous = _unflatten(inputs[-1][1:], self._memory)
-            actor = actor._replace(past=past, carry=carry, watch=watch)
+            past, carry, transform, previous = _unflatten(inputs[-1][1:], self._memory)
+            actor = actor._replace(past=past, carry=carry, transform=transform)
             row = row._replace(first=inputs[-1][:1] == 0)
             row = row if previous is None else row._replace(action=previous)
-        actor, own = system.greedy(self._learner, self._frozen, actor, row)
+        transform, row = core.transform(self._encoder_weights, actor.transform, row)
+        actor, own = core.policy(self._state, actor._replace(transform=transform), row)
         outputs = [layout.actions.to_env(own.action, jnp)[0]]
         if own.scores is not None:
             outputs.append(own.scores[0][layout.actions.all_legal])
@@ -74,12 +78,12 @@ class Policy:
             leaves = jax.tree.leaves(self._remembered(actor, own.action))
             flat = [leaf.ravel().astype(np.float32) for leaf in leaves]
             outputs.append(jnp.concatenate([jnp.ones(1), *flat]))
-        return outputs
+        return [jnp.asarray(each) for each in outputs]
 
     def _remembered(self, actor: Any, action: Any) -> tuple[Any, ...]:
-        settings = self._system.settings
+        settings = self._core.settings
         sees_action = settings.recurrent or settings.past_actions != "none"
-        return actor.past, actor.carry, actor.watch, action if sees_action else None
+        return actor.past, actor.carry, actor.transform, action if sees_action else None
 
 
 def _name(field: str) -> str:

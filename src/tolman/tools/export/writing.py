@@ -3,24 +3,23 @@
 import copy
 import json
 import logging
-from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+import jax
 import numpy as np
 
 import tolman
 from tolman.agent.agent import Agent
-from tolman.agent.driver import Driver
-from tolman.agent.engine import Engine
-from tolman.envs.layout import MASK_KEY, Layout
+from tolman.agent.collector import Collector
+from tolman.agent.runtime import Runtime
 from tolman.errors import ExportError, UsageError
-from tolman.maths import randomness
 from tolman.paths import user_path
+from tolman.spaces.layout import MASK_KEY, Layout
 from tolman.storage.files import explaining, write_atomically
 from tolman.tools.export.policy import STATE, Policy, Port
 
-_COPIES, _STEPS = 8, 6  # of the check
+_STREAMS, _STEPS = 8, 6  # of the check
 _TOLERANCE = 2e-3  # of the largest score, or of a continuous action's range
 _WIDEST = 1e6  # a bound beyond this stands for none
 
@@ -39,7 +38,7 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
         from tolman.tools.export.rules import NoRuleError
     except ImportError as error:
         raise ExportError(f"Export needs ONNX: pip install 'tolman[onnx]' ({error}).") from None
-    policy = Policy(agent._engine, mask)
+    policy = Policy(agent._runtime, mask)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     try:
@@ -47,7 +46,7 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
     except NoRuleError as error:
         raise ExportError(f"The network uses JAX's {error}, which cannot be exported.") from None
     model.producer_name, model.producer_version = "tolman", tolman.__version__
-    notes = {"preset": agent.preset, "steps": agent.steps, "atari": agent._blueprint.atari}
+    notes = {"preset": agent.preset, "steps": agent.steps, "atari": agent._spec.atari}
     for key, value in (notes | {"action_repeat": agent.settings.action_repeat}).items():
         model.metadata_props.add(key=key, value=json.dumps(value))
     data = model.SerializeToString()
@@ -55,12 +54,12 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
         session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors have no base of their own
         raise ExportError(f"onnxruntime cannot run this policy: {error}") from None
-    _check(session, policy, agent._engine)
+    _check(session, policy, agent._runtime)
     file = user_path(path)
     with explaining("write", file):
         file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, data)
-    if agent._engine.has_met_mask and not policy.has_mask:
+    if agent._runtime.has_met_mask and not policy.has_mask:
         logging.getLogger("tolman").warning(
             "This agent trained with action masks, but the model takes none, so it will choose "
             "illegal actions. Export with --mask (in Python, mask=True)."
@@ -68,43 +67,52 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
     return {"inputs": policy.inputs, "outputs": policy.outputs}
 
 
-def _check(session: Any, policy: Policy, engine: Engine) -> None:
-    """Beside the agent's own driver, on random observations; some episodes restart midway."""
-    settings = engine.settings.model_copy(update={"epsilon_frozen": 0, "action_repeat": 1})
-    greedy = Engine(replace(engine.blueprint, settings=settings))
-    greedy.learner, layout, rng = engine.learner, engine.system.layout, np.random.default_rng(0)
-    driver = Driver(greedy, _COPIES, randomness.make_key(0), recording=False)
-    percept, everyone = layout.empty(_COPIES), np.ones(_COPIES, bool)
-    state = np.zeros((_COPIES, *policy.inputs[-1].shape), np.float32)
+def _check(session: Any, policy: Policy, runtime: Runtime) -> None:
+    """Beside the agent's own collector, on random observations; some episodes restart midway."""
+    greedy = Runtime(runtime.spec.with_settings(epsilon_frozen=0, action_repeat=1))
+    greedy.state, layout, rng = runtime.state, runtime.core.layout, np.random.default_rng(0)
+    collector = Collector(greedy, _STREAMS, (0,))
+    percept, everyone = layout.empty(_STREAMS), np.ones(_STREAMS, bool)
+    state = np.zeros((_STREAMS, *policy.inputs[-1].shape), np.float32)
     for step in range(_STEPS):
-        samples = [_sample(layout, policy.has_mask, rng) for _ in range(_COPIES)]
+        samples = [_sample(layout, policy.has_mask, rng) for _ in range(_STREAMS)]
         for index, (observation, mask) in enumerate(samples):
             layout.write(percept, index, observation, mask)
         columns = zip(*([*layout.split(obs), mask] for obs, mask in samples), strict=True)
         feed = {p.name: np.array(c, p.dtype) for p, c in zip(policy.inputs, columns, strict=False)}
         action, *others = session.run(None, feed | ({STATE: state} if policy.has_state else {}))
-        scores: Any = driver.foresee(percept).scores
-        chosen, theirs = driver.act(percept, everyone), layout.actions.from_env(action, _COPIES)
-        if scores is None:  # whole numbers may round either way
-            own = layout.actions.to_env(chosen)
-            near = np.abs(layout.actions.from_env(own, _COPIES) - theirs) <= 2 * _TOLERANCE
+        with jax.default_matmul_precision("highest"):  # a GPU would round more than ONNX does
+            scores: Any = collector.preview(percept).scores
+            chosen = collector.choose(percept, everyone)
+        theirs = layout.actions.from_env(action, _STREAMS)
+        if scores is None and layout.actions.spec.branches:
+            agrees = np.asarray(chosen.discrete == theirs.discrete)
+        elif scores is None:  # whole numbers may round either way
+            own = np.asarray(layout.actions.to_env(chosen))
+            near = (
+                np.abs(layout.actions.from_env(own, _STREAMS).continuous - theirs.continuous)
+                <= 2 * _TOLERANCE
+            )
             agrees = near | (np.abs(own - action.astype(float)) <= (own.dtype.kind != "f")).reshape(
                 near.shape
             )
         else:  # and near ties may fall either way
             scores = np.asarray(scores)
             slack = _TOLERANCE * np.abs(scores).max()
-            taken = [np.take_along_axis(scores, a[..., None], 2) for a in (chosen, theirs)]
+            taken = [
+                np.take_along_axis(scores, np.asarray(a.discrete)[..., None], 2)
+                for a in (chosen, theirs)
+            ]
             misses = np.abs(scores[:, layout.actions.all_legal] - others[0])
             agrees = np.append(np.abs(taken[0] - taken[1]), misses) <= slack
-            driver.override(theirs, everyone)
+            collector.override(theirs, everyone)
         if not agrees.all():
             raise ExportError(
                 f"The ONNX model does not act as the agent does, at step {step + 1} of the check, "
                 "so nothing was written."
             )
-        ended = rng.random(_COPIES) < 0.2
-        driver.end_episodes(ended)
+        ended = rng.random(_STREAMS) < 0.2
+        collector.end_episodes(ended)
         state = others[-1] * ~ended[:, None] if policy.has_state else state
 
 

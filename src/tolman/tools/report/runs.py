@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from tolman.errors import StorageError
-from tolman.settings.run_config import RunConfig
+from tolman.presets.run_config import RunConfig
 from tolman.storage.metrics import read_metrics
 from tolman.storage.run_folder import RunFolder
-from tolman.tools.diagnosis import Doctor, Finding
+from tolman.tools.diagnosis import Diagnosis, Finding
 
 _COLUMNS = {
     "episode": ("step", "time", "return", "discounted_return", "q_first", "value_first"),
@@ -29,14 +29,14 @@ class Run:
         self.name, self.config = str(folder.path), RunConfig.read(folder.config)
         self.step, self.seconds = 0, 0.0
         self._columns: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))
-        doctor = Doctor(self.config)
+        diagnosis = Diagnosis(self.config)
         try:
             for line in read_metrics(folder) if folder.metrics.exists() else ():
-                doctor.add(line)
+                diagnosis.add(line)
                 self.step, self.seconds = line["step"], line["time"]
                 for name in _COLUMNS.get(line["kind"], ()):
                     self._columns[line["kind"], name].append(line.get(name, np.nan))
-            self.findings: list[Finding] = doctor.findings()
+            self.findings: list[Finding] = diagnosis.findings()
         except (LookupError, TypeError) as error:
             raise StorageError(f"The run in {folder.path} is damaged: {error!r}.") from None
 
@@ -52,7 +52,8 @@ class Run:
     def values(self) -> dict[str, str]:
         """All that defines the run but its seed."""
         config = self.config
-        own = {"environment": self.task, "preset": config.preset, "steps": config.steps}
+        preset = f"{config.algorithm} on {config.preset}" if config.algorithm else config.preset
+        own = {"environment": self.task, "preset": preset, "steps": config.steps}
         every = own | {"workers": config.workers or 0} | config.settings
         return {name: _text(value) for name, value in every.items()}
 

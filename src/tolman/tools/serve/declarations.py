@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 from pydantic import Field
 
-from tolman.envs.descriptions import rebuild
-from tolman.envs.sizes import Tally
+from tolman.spaces.descriptions import rebuild
+from tolman.spaces.sizes import SizeLimit
 from tolman.tools.serve.messages import Declare, Fields, RequestError, Whole, read_tagged, show
 from tolman.tools.serve.values import Numbers, limits
 
@@ -55,37 +55,37 @@ _TYPES = {kind.__name__: kind for kind in (Box, Discrete, MultiDiscrete, MultiBi
 
 def declared_spaces(request: Declare) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
     def space(where: str, largest: int) -> gymnasium.Space[Any]:
-        tally = Tally(largest, _DEEPEST, _MOST_SPACES)
-        return rebuild(_describe(getattr(request, where), where, tally), Tally(largest))
+        limit = SizeLimit(largest, _DEEPEST, _MOST_SPACES)
+        return rebuild(_describe(getattr(request, where), where, limit), SizeLimit(largest))
 
     return space("observation_space", _LARGEST_OBSERVATION), space("action_space", _LARGEST_ACTION)
 
 
-def _describe(declaration: Any, where: str, tally: Tally, depth: int = 1) -> dict[str, Any]:
+def _describe(declaration: Any, where: str, limit: SizeLimit, depth: int = 1) -> dict[str, Any]:
     """Turns a declaration into a checkpoint's description, and counts before it allocates."""
-    tally.enter(depth, where)
+    limit.enter(depth, where)
     kind, space = read_tagged(declaration, "type", _TYPES, where)
     details: dict[str, Any] = {}
     match space:
         case Box():
-            tally.add(space.shape, where)
+            limit.add(space.shape, where)
             details = _bounds(space, where)
         case Discrete():
-            tally.add((), where, space.n)
+            limit.add((), where, space.n)
         case MultiDiscrete():
-            tally.add([len(space.nvec)], where, max(space.nvec))
+            limit.add([len(space.nvec)], where, max(space.nvec))
             if space.start is not None and len(space.start) != len(space.nvec):
                 raise RequestError(f"{where} needs one 'start' for each entry of 'nvec'.")
         case MultiBinary():
-            tally.add([space.n] if isinstance(space.n, int) else space.n, where)
+            limit.add([space.n] if isinstance(space.n, int) else space.n, where)
         case Dict():
             details["spaces"] = [
-                (key, _describe(part, f"{where}[{show(key)}]", tally, depth + 1))
+                (key, _describe(part, f"{where}[{show(key)}]", limit, depth + 1))
                 for key, part in sorted(space.spaces.items())
             ]
         case Tuple():
             details["spaces"] = [
-                _describe(part, f"{where}[{index}]", tally, depth + 1)
+                _describe(part, f"{where}[{index}]", limit, depth + 1)
                 for index, part in enumerate(space.spaces)
             ]
     return {"type": kind, "dtype": "int64"} | dict(space) | details

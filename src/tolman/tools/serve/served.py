@@ -5,8 +5,8 @@ from typing import Any, Literal
 import numpy as np
 
 from tolman.agent.agent import Agent
-from tolman.agent.driver import diverged
-from tolman.envs.layout import MASK_KEY
+from tolman.errors import diverged
+from tolman.spaces.layout import MASK_KEY
 from tolman.tools.serve.messages import Act, Observe, RequestError, Values
 from tolman.tools.serve.values import mask_reader, reader_for
 
@@ -15,13 +15,13 @@ class Served:
     def __init__(self, agent: Agent) -> None:
         if agent.members is not None:
             raise RequestError("This agent is a team, and the protocol serves single agents.")
-        self.agent, self._actions = agent, agent._layout.actions
+        self.agent, self._actions = agent, agent._spec.layout.actions
         self._read_obs = reader_for(agent.observation_space, "obs")
         self._read_action = reader_for(agent.action_space, "action")
         self._read_mask = mask_reader(agent.action_space)
         # An agent saved between `act` and `observe` may go on with that step, or give it up.
-        driver = agent._loops.current(1)
-        is_mid_step = driver is not None and driver.awaiting[0]
+        collector = agent._collectors.current(1)
+        is_mid_step = collector is not None and collector.awaiting[0]
         self._next: Literal["act", "observe", "either"] = "either" if is_mid_step else "act"
 
     def act(self, request: Act) -> Any:

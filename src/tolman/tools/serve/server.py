@@ -12,8 +12,8 @@ from typing import BinaryIO
 from tolman.errors import TolmanError
 from tolman.signals import Signals
 from tolman.storage.files import explaining
-from tolman.storage.pace import Pace
 from tolman.storage.run_folder import RunFolder
+from tolman.storage.save_schedule import SaveSchedule
 from tolman.tools.serve.session import Session
 from tolman.tools.serve.streams import lines_of
 
@@ -56,7 +56,7 @@ def _claimed(folder: Path) -> Iterator[Path]:
 @contextmanager
 def _keeping(session: Session, turn: threading.Lock) -> Iterator[None]:
     """Saves between requests, from a thread, so that it happens when the client is silent too."""
-    over, pace = threading.Event(), Pace()
+    over, pace = threading.Event(), SaveSchedule()
 
     def keep() -> None:
         while not over.wait(pace.wait):

@@ -4,11 +4,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from tolman.agent import saving
+from tolman.agent import checkpoints
 from tolman.agent.agent import Agent, load
 from tolman.errors import DivergenceError, StorageError, TolmanError
 from tolman.paths import user_path
-from tolman.settings.families import check_names
+from tolman.presets import check_names
 from tolman.settings.values import validate
 from tolman.storage.checkpoint import MANIFEST
 from tolman.storage.run_folder import RunFolder
@@ -53,7 +53,9 @@ class Session:
         home = RunFolder(self._home)
         home.check_holds_no_run()
         previous = None if self._has_gone_back else home.previous
-        size = saving.save(self.served.agent._loops, home.path, replay=True, previous=previous)
+        size = checkpoints.save(
+            self.served.agent._collectors, home.path, replay=True, previous=previous
+        )
         self._is_kept, self._has_gone_back = True, False
         return size
 
@@ -165,7 +167,7 @@ def _declared(request: Declare, saved: Agent) -> dict[str, Any]:
 
 
 def _check_same(wanted: dict[str, Any], agent: Agent, folder: Path, remedy: str) -> None:
-    plan = {"preset": agent.preset, "steps": agent._blueprint.budget, "seed": agent._blueprint.seed}
+    plan = {"preset": agent.preset, "steps": agent._spec.budget, "seed": agent._spec.seed}
     found = _spaces(agent) | plan | dict(agent.settings)
     for name, value in wanted.items():
         if found[name] != value:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from tolman.experience import Tensor
 from tolman.tools.serve.messages import LARGEST_NUMBER, RequestError, check_known, show
 
 Reader = Callable[[Any], Any]
@@ -59,8 +59,8 @@ class Numbers:
         name: str,
         shape: tuple[int, ...],
         dtype: Any,
-        low: Tensor = -np.inf,
-        high: Tensor = np.inf,
+        low: ArrayLike = -np.inf,
+        high: ArrayLike = np.inf,
     ) -> None:
         self._name, self._shape, self._dtype = name, shape, np.dtype(dtype)
         size = math.prod(shape)
@@ -71,7 +71,7 @@ class Numbers:
             for bound in (low, high)
         )
 
-    def __call__(self, value: Any) -> Tensor:
+    def __call__(self, value: Any) -> np.ndarray:
         given = np.array(value, object)  # any other dtype would turn "1" and true into numbers
         cells = given.ravel().tolist()
         types = set(map(type, cells))
@@ -98,7 +98,7 @@ class Numbers:
             raise self._refusal(given, int(fits.argmin()))
         return numbers.astype(self._dtype, copy=False).reshape(self._shape)
 
-    def _refusal(self, given: Tensor, index: int) -> RequestError:
+    def _refusal(self, given: np.ndarray, index: int) -> RequestError:
         place = "".join(f"[{axis}]" for axis in np.unravel_index(index, given.shape))
         low, high = self._low[index], self._high[index]
         wanted = {"b": "true, false, 1 or 0", "f": f"a number from {low:.7g} to {high:.7g}"}.get(

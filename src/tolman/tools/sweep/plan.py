@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tolman.errors import SettingError, StorageError
-from tolman.settings.families import check_names
-from tolman.settings.presets import layered
-from tolman.settings.run_config import RunConfig
+from tolman.presets import check_names
+from tolman.presets.run_config import RunConfig
 from tolman.settings.values import read_assignments, read_count
 from tolman.storage.files import explaining, write_atomically
 
@@ -75,7 +74,7 @@ class Plan:
     def trials(self, variant: Variant) -> list[Trial]:
         arguments = {name: variant[name] for name in _ARGUMENTS if name in variant}
         varied = {name: value for name, value in variant.items() if name not in _ARGUMENTS}
-        arguments["settings"] = layered({}, self.base.settings | varied)
+        arguments["settings"] = self.base.settings | varied
         return [
             Trial(
                 self.base.model_copy(update=arguments | {"seed": seed}),

@@ -6,19 +6,18 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+from tolman.cluster.connection import ProcessContext, enter_process
 from tolman.tools.sweep import trial as one
 from tolman.tools.sweep.plan import Trial
-from tolman.training.distributed.actor import settle_in
-from tolman.training.distributed.cluster import Surroundings
 
 
 def run_on_node(
-    trial: Trial, version: str, surroundings: Surroundings | None
+    trial: Trial, version: str, context: ProcessContext | None
 ) -> tuple[str | None, bytes | None]:
     """The cause of a failure, and the run's folder as a zip file unless it was written in place."""
-    settle_in(version, surroundings)
+    enter_process(version, context)
     never = threading.Event()  # Ray cancels a task by raising KeyboardInterrupt in it
-    if surroundings is not None:
+    if context is not None:
         return one.run(trial, never), None
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "run")

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
-from tolman.settings.run_config import RunConfig
+from tolman.presets.run_config import RunConfig
 from tolman.storage.files import write_atomically
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep.plan import Plan, Variant, describe

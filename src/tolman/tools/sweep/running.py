@@ -14,8 +14,9 @@ from functools import partial
 from pathlib import Path
 
 import tolman
-from tolman.agent.blueprint import for_source
-from tolman.envs.source import Source
+from tolman.agent.spec import for_env
+from tolman.cluster.connection import Cluster, Placement, connected
+from tolman.envs.factory import EnvFactory
 from tolman.errors import SettingError, TolmanError
 from tolman.machine import usable_cores
 from tolman.signals import Signals
@@ -24,7 +25,6 @@ from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep import trial as one
 from tolman.tools.sweep.plan import Plan, Trial, describe
 from tolman.tools.sweep.remote import run_on_node
-from tolman.training.distributed.cluster import Cluster, Placement, connected
 
 _STOPPING_SECONDS = 60  # for a run on Ray to write its checkpoint
 
@@ -75,11 +75,11 @@ def run_sweep(
 def _check_variants(plan: Plan) -> None:
     """So that a mistake stops the sweep before its first run."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the runs may share a GPU
-    with chdir(Path.cwd()), Source(plan.base.env, plan.base.env_args) as source:
+    with chdir(Path.cwd()), EnvFactory(plan.base.env, plan.base.env_args) as source:
         for variant in plan.variants:
             config = plan.trials(variant)[0].config
             try:
-                for_source(source, config.preset, config.steps, 0, config.settings)
+                for_env(source, config.preset, config.steps, 0, config.settings)
             except TolmanError as error:
                 which = f"With {describe(variant)}: " if variant else ""
                 raise type(error)(f"{which}{error}") from None
@@ -95,7 +95,7 @@ def _run_on_ray(cluster: Cluster, trial: Trial, stop: threading.Event) -> str | 
     ray, env = cluster.ray, cluster.name_for(str(trial.config.env))
     sent = replace(trial, config=trial.config.model_copy(update={"env": env}))
     task = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(run_on_node)
-    call = task.remote(sent, tolman.__version__, cluster.surroundings)
+    call = task.remote(sent, tolman.__version__, cluster.context)
     while not ray.wait([call], timeout=0.2)[0]:
         if stop.is_set():
             ray.cancel(call)

@@ -1,4 +1,4 @@
-"""Plays a frozen agent in one copy of its environment, and notes each picture and choice."""
+"""Plays a frozen agent in one instance of its environment, and notes each picture and choice."""
 
 import inspect
 import os
@@ -10,17 +10,16 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from tolman.agent.driver import Driver
-from tolman.agent.engine import Engine
-from tolman.envs.copies import Copies
+from tolman.agent.collector import Collector
+from tolman.agent.runtime import Runtime
+from tolman.envs.factory import EnvFactory
 from tolman.envs.names import anchored, find
-from tolman.envs.source import Source
+from tolman.envs.vector import VectorEnvs
 from tolman.errors import EnvError
-from tolman.experience import Tensor
-from tolman.maths import randomness
+from tolman.experience import Action, AnyArray
 from tolman.networks.frames import Frames
 from tolman.training.evaluation import step_frozen
-from tolman.training.trace import env_seeds
+from tolman.training.step_log import env_seeds
 
 _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
 
@@ -33,7 +32,7 @@ class Bar(NamedTuple):
 
 
 class Moment(NamedTuple):
-    picture: Tensor  # [H, W, channels]; None if there is nothing to see
+    picture: Any  # an array [H, W, channels], until it is drawn; None if there is nothing to see
     bars: list[Bar]
     caption: str
 
@@ -41,16 +40,16 @@ class Moment(NamedTuple):
 class Player:
     """Use it in a `with` block."""
 
-    def __init__(self, engine: Engine, env: str, env_args: Mapping[str, Any], seed: int) -> None:
+    def __init__(self, runtime: Runtime, env: str, env_args: Mapping[str, Any], seed: int) -> None:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame then needs no screen
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         with ExitStack() as stack:
             self._source = source = stack.enter_context(_drawing(env, env_args))
-            source.check_fits(engine.blueprint.layout, engine.blueprint.atari)
-            self._engine = engine = engine.for_team(source.team)
-            self._layout, atari = engine.blueprint.layout, engine.blueprint.atari
-            self._copies: Copies = stack.enter_context(source.copies(self._layout, 1, atari))
+            source.check_fits(runtime.spec.layout, runtime.spec.atari)
+            self._runtime = runtime = runtime.with_team(source.team)
+            self._layout, atari = runtime.spec.layout, runtime.spec.atari
+            self._envs: VectorEnvs = stack.enter_context(source.parallel(self._layout, 1, atari))
             self._seed, self._screen = seed, None
             if source.atari is not None:  # the agent's frames are small and grey: play a twin too
                 self._screen = source.atari.make(1, (atari or {}) | _SCREEN)
@@ -60,9 +59,8 @@ class Player:
         self.has_picture = False
         metadata = getattr(source.example, "metadata", {})
         self.fps: float = 15 if source.atari else metadata.get("render_fps") or 15
-        is_continuous = self._layout.actions.controls.dimensions
-        self.title = "probability" if engine.system.is_on_policy else "Q-value"
-        self.title = "action" if is_continuous else self.title
+        is_continuous = self._layout.actions.spec.dimensions
+        self.title = "action" if is_continuous else runtime.core.algorithm.score_name
 
     def __enter__(self) -> "Player":
         return self
@@ -71,34 +69,32 @@ class Player:
         self._stack.close()
 
     def play(self, episodes: int, steps: int) -> Iterator[Moment]:
-        copies, seats = self._copies, self._layout.seats
-        seeds = env_seeds(copies.count, self._seed, 7)
-        driver = Driver(
-            self._engine, copies.count, randomness.make_key(self._seed), recording=False
-        )
-        copies.reset(seeds)
+        envs, size = self._envs, self._layout.team_size
+        seeds = env_seeds(envs.streams, self._seed, 7)
+        collector = Collector(self._runtime, envs.streams, (self._seed,))
+        envs.reset(seeds)
         screen: Any = self._screen and self._screen.reset(seed=np.array(seeds))[0]
         total, members, age = 0.0, 0, 0
         for _ in range(steps):
-            active, scores = copies.ready.copy(), driver.foresee(copies.percept).scores
-            chosen = driver.act(copies.percept, active)
+            active, scores = envs.ready.copy(), collector.preview(envs.percept).scores
+            chosen = collector.choose(envs.percept, active)
             if active[0]:
-                members += 0 if driver.joined is None else int(driver.joined[:seats].sum())
+                members += 0 if collector.joined is None else int(collector.joined[:size].sum())
                 caption = f"step {age}   return {total / max(members, 1):.4g}"
                 picture = self._picture() if screen is None else screen[0, -1]
                 self.has_picture |= picture is not None
                 yield Moment(picture, list(self._bars(scores, chosen)), caption)
             if self._screen is not None:
-                screen = self._screen.step(self._layout.actions.to_env(chosen))[0]
-            reward, ended = step_frozen(driver, copies, chosen, active)
-            total, age = total + float(reward[:seats].sum()) * active[0], age + int(active[0])
+                screen = self._screen.step(np.asarray(self._layout.actions.to_env(chosen)))[0]
+            reward, ended = step_frozen(collector, envs, chosen, active)
+            total, age = total + float(reward[:size].sum()) * active[0], age + int(active[0])
             if ended[0]:
                 self.returns.append(total / max(members, 1))
                 total, members, age = 0.0, 0, 0
                 if len(self.returns) == episodes:
                     return
 
-    def _picture(self) -> Tensor:
+    def _picture(self) -> Any:
         """The environment's own, or else the first image that the agent sees."""
         env = self._source.example
         picture: Any = None
@@ -114,34 +110,41 @@ class Player:
         for field, _ in self._layout.leaves:
             if isinstance(field.place, int):
                 whole = {"frame_size": (), "grey": False}
-                frames = Frames(field, self._engine.settings.model_copy(update=whole))
-                image = np.array(frames(self._copies.percept.observation.images[field.place][:1]))
+                frames = Frames(field, self._runtime.settings.model_copy(update=whole))
+                image = np.array(frames(self._envs.percept.observation.images[field.place][:1]))
                 return (image[0, -1] - field.bounds[0]) * (255 / np.ptp(field.bounds))
         return None
 
-    def _bars(self, scores: Tensor, chosen: Tensor) -> Iterator[Bar]:
+    def _bars(self, scores: AnyArray | None, chosen: Action) -> Iterator[Bar]:
         """One for each action, or for each entry of a continuous one; a team's, for each member."""
-        actions, percept, team = self._layout.actions, self._copies.percept, self._source.team
+        actions, percept, team = self._layout.actions, self._envs.percept, self._source.team
         taken = actions.to_env(chosen)
         scores = None if scores is None else np.asarray(scores)
-        for seat in np.flatnonzero(percept.alive[: team.size]) if team else [0]:
-            who = f"{team.names[seat]}: " if team else ""
+        for member in (
+            np.flatnonzero(percept.alive[: team.size])
+            if team and percept.alive is not None
+            else [0]
+        ):
+            who = f"{team.names[member]}: " if team else ""
             if scores is None:
-                for entry, value in enumerate(taken[seat].ravel()):
-                    size = float(chosen[seat, entry].clip(-1, 1))
+                for entry, value in enumerate(taken[member].ravel()):
+                    size = float(chosen.continuous[member, entry].clip(-1, 1))
                     yield Bar(f"{who}{entry}", size, f"{value:.3g}", True)
                 continue
-            for branch, index in np.argwhere(percept.mask[seat]):
-                is_chosen, score = chosen[seat, branch] == index, float(scores[seat, branch, index])
+            for branch, index in np.argwhere(percept.mask[member]):
+                is_chosen, score = (
+                    chosen.discrete[member, branch] == index,
+                    float(scores[member, branch, index]),
+                )
                 if is_chosen or not team:
                     yield Bar(who + self._name(branch, index), score, f"{score:.4g}", is_chosen)
 
     def _name(self, branch: int, index: int) -> str:
         actions = self._layout.actions
         blank = actions.blank(1)
-        blank[0, branch] = index
+        blank.discrete[0, branch] = index
         action = actions.to_env(blank).ravel()[branch]
-        if blank.size > 1:
+        if blank.discrete.size > 1:
             return f"[{branch}] {action}"
         if self._screen is not None:
             return str(self._screen.ale.get_action_set()[action].name)
@@ -150,10 +153,10 @@ class Player:
         return str(env.get_action_meanings()[action] if env and is_named else action)
 
 
-def _drawing(env: str, env_args: Mapping[str, Any]) -> Source:
+def _drawing(env: str, env_args: Mapping[str, Any]) -> EnvFactory:
     """The environment with `render_mode="rgb_array"`, if it has a way to be told."""
     env = anchored(env)
-    found, source = find(env), Source(env, env_args, held_out=True)
+    found, source = find(env), EnvFactory(env, env_args, held_out=True)
     example = source.example
     modes = getattr(example, "metadata", {}).get("render_modes")
     if example is None or getattr(example, "render_mode", None) == "rgb_array":
@@ -166,7 +169,7 @@ def _drawing(env: str, env_args: Mapping[str, Any]) -> Source:
         takes_mode = bool(modes) or "render_mode" in inspect.signature(found).parameters
     if takes_mode and source.compiled is None:
         with source:
-            return Source(env, {**env_args, "render_mode": "rgb_array"}, held_out=True)
+            return EnvFactory(env, {**env_args, "render_mode": "rgb_array"}, held_out=True)
     with suppress(AttributeError):
         example.unwrapped.render_mode = "rgb_array"
     return source

@@ -1,1 +1,1 @@
-"""Training with worker processes, on Ray. Only `cluster` imports Ray, and only when it is used."""
+"""Training with worker processes: they collect experience, and one learner updates."""

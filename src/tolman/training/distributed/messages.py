@@ -2,49 +2,52 @@
 
 from typing import Any, NamedTuple
 
-from tolman.agent.blueprint import Blueprint
-from tolman.algorithms.base import Learner
-from tolman.experience import Tensor
+import numpy as np
+
+from tolman.agent.spec import AgentSpec
+from tolman.experience import Batch
 from tolman.maths.packing import Packed
-from tolman.training.trace import Trace
+from tolman.networks.model import TrainState
+from tolman.training.step_log import StepLog
 
-REPLAY_STRETCH = 16  # the most steps of each copy in one order for a replay
-MOST_ROWS = 2 * REPLAY_STRETCH + 2  # that those add to a lane, if each step ends an episode
+REPLAY_STRETCH = 16  # the most steps of each environment in one request for rows
+MOST_ROWS = 2 * REPLAY_STRETCH + 2  # that those add to a stream, if each step ends an episode
 
 
-class Job(NamedTuple):
-    """What one worker is, for its whole life."""
-
-    blueprint: Blueprint  # with its share of the copies
+class WorkerSpec(NamedTuple):
+    agent: AgentSpec  # with its share of the environments
     env: Any
     env_args: dict[str, Any]
     epsilon_power: float
 
 
-class Order(NamedTuple):
+class Request(NamedTuple):
     step: int  # the learner's count, for the schedules
-    steps: int  # how many to play; 0 for the next gradient of the rollout in hand
+    steps: int  # how many to play
     policy: Packed | None  # None to keep the one that the worker has
-    inspect: bool
+    wants_rollout: bool  # even beside its gradients, for the log
 
 
-class Rows(NamedTuple):
-    """The rows that have been added to a worker's lanes."""
+class Response(NamedTuple):
+    """With what the settings' `workers_send` names."""
 
-    rows: Packed  # [N, ...], lane after lane
-    counts: Tensor  # [lanes]
-
-
-class Gradient(NamedTuple):
-    gradient: Packed
-    statistics: Tensor  # [2, K]
-    judged: Learner | None  # with a rollout's first gradient, the running statistics that it moved
-    has_more: bool  # the rollout has further minibatches or epochs
+    log: StepLog  # one stream for each environment, and steps counted from 0
+    has_met_mask: bool
+    rows: tuple[Packed, np.ndarray] | None = None  # [N, ...] stream after stream, and their counts
+    rollout: Batch | None = None
+    gradients: tuple[dict[str, Packed], np.ndarray] | None = None  # by model, and their metrics
 
 
-class Delivery(NamedTuple):
-    trace: Trace | None  # one lane for each copy, and steps counted from 0
-    rows: Rows | None = None
-    gradient: Gradient | None = None
-    insides: Any = None  # as `Engine.inspect` gives them
-    has_met_mask: bool = False
+def policy_of(state: TrainState) -> Any:
+    """What acting and a gradient need: no target, and no state of the optimiser."""
+    models = {name: (model.weights, model.statistics) for name, model in state.models.items()}
+    return models, state.variables, state.normalizer
+
+
+def with_policy(state: TrainState, policy: Any) -> TrainState:
+    parts, variables, normalizer = policy
+    models = {
+        name: state.models[name]._replace(weights=weights, statistics=statistics)
+        for name, (weights, statistics) in parts.items()
+    }
+    return state._replace(models=models, variables=variables, normalizer=normalizer)

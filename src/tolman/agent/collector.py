@@ -1,0 +1,250 @@
+"""Turns the calls of a loop over B streams into rows.
+
+A step's reward and action wait here until the next observation completes their row. The user's
+loop, training and evaluation all go through this class. A team's streams are `active`, and end
+their episode, together.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from tolman.agent.core import ActorState
+from tolman.agent.runtime import Runtime
+from tolman.algorithms.base import PolicyOutput
+from tolman.errors import EnvError, UsageError, diverged
+from tolman.experience import Action, AnyArray, Percept, Row
+from tolman.maths import randomness
+from tolman.spaces.layout import copy_percept
+
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+
+class Collector:
+    def __init__(
+        self, runtime: Runtime, streams: int, entropy: tuple[int, ...], *, recording: bool = False
+    ) -> None:
+        """One that is not `recording` plays the frozen policy."""
+        self.streams, self.recording = streams, recording
+        self._runtime, self._settings, self._layout = runtime, runtime.settings, runtime.spec.layout
+        self._packing = runtime.jitted.actor(streams, exploring=recording)
+        actor = runtime.core.actor(streams, randomness.make_key(*entropy), exploring=recording)
+        self._actor = self._packing.to_device(actor)
+        self._sent = runtime.jitted.step_input.zeros(streams)
+        self._input = runtime.jitted.step_input.unpack(self._sent)  # views of what is sent
+        self.row = row = self._input.row
+        row.first[:] = True
+        self.latest = Percept(row.observation, row.mask, row.alive)
+        self.awaiting = np.zeros(streams, bool)  # acted, and not yet told the outcome
+        self.unrecorded = np.zeros(streams, bool)  # `latest` is news from `observe`
+        self.repeats_left = np.zeros(streams, np.int32)
+        self.value = np.zeros(streams, np.float32)  # at the last choice
+        self.bonus_return: AnyArray | None = None  # a predictor's, of the episodes just ended
+        self.joined: np.ndarray | None = None  # the members whose first choice the last one was
+        self._took_part = np.zeros(streams, bool)
+        # The members whose end `observe` has just told of. The user's dicts may still show them.
+        self.departed = np.zeros(streams, bool) if self._layout.is_team else None
+
+    @property
+    def actor(self) -> ActorState:
+        return self._packing.to_host(self._actor)
+
+    def act(self, percept: Percept, *, has_mask: bool) -> Action:
+        """For a user's loop: `choose` in all streams, then learn what is due."""
+        if not has_mask and not self.row.mask.all():
+            known = self.unrecorded  # `observe` was given this observation's mask
+            percept.mask[known] &= self.row.mask[known]
+        action = self.choose(percept, np.ones(self.streams, bool))
+        if self.recording:
+            # Only now is the last step's row complete, and the updates overlap the user's step.
+            self._runtime.learn()
+        return action
+
+    def observe(
+        self,
+        percept: Percept | None,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        ended: np.ndarray,
+        active: np.ndarray,
+        taken: Action | None,
+    ) -> None:
+        """For a user's loop: `add_step`, with checks. `taken` is what was really done, if given."""
+        if self.recording:
+            if percept is None and (ended & ~terminated).any():
+                raise UsageError(
+                    "A truncated episode needs its final observation: obs cannot be None."
+                )
+            if (active > self.awaiting).any():
+                if taken is None or not self.unrecorded.all():
+                    raise unexpected_outcome()
+                self.act(self.latest, has_mask=True)  # logged data needs no choice of ours
+        if taken is not None:
+            self.override(taken, active)
+        self.add_step(percept, reward, terminated, ended, active)
+
+    def choose(self, percept: Percept, active: np.ndarray) -> Action:
+        """Actions [B, ...], for the `active` streams. They are valid until the next call."""
+        runtime, row = self._runtime, self.row
+        self._layout.check(percept, runtime.clock.steps)
+        if not _all(percept.mask):
+            if not percept.mask[active].any(-1).all():
+                raise EnvError(f"At step {runtime.clock.steps:,} the action mask allows no action.")
+            if self.recording and not runtime.has_met_mask:
+                runtime.has_met_mask = not _all(percept.mask == self._layout.actions.all_legal)
+        if self.recording:
+            row.first[:] |= self.awaiting & active  # the last action's outcome is unknown
+        due = active if self._settings.action_repeat == 1 else self._due(percept, active)
+        copy_percept(percept, self.latest)
+        self.awaiting |= active
+        self.unrecorded &= ~active
+        if due is active or due.any():
+            self._call_policy(due)
+        return row.action
+
+    def add_step(
+        self,
+        percept: Percept | None,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        ended: np.ndarray,
+        active: np.ndarray,
+    ) -> None:
+        """The outcome for the `active` streams. One `terminated` but not `ended` plays on."""
+        row: Any = self.row
+        clock, ended = self._runtime.clock, ended & active
+        if self.recording:
+            if not np.abs(reward).max() <= _LARGEST_REWARD:
+                bad = reward[~(np.abs(reward) <= _LARGEST_REWARD)][0]
+                raise EnvError(
+                    f"At step {clock.steps + 1:,} the reward is {bad}. "
+                    "The environment must give numbers that are finite in float32."
+                )
+            if percept is not None:
+                self._layout.check(percept, clock.steps + 1)
+            np.add(row.reward, reward, out=row.reward, where=active, casting="same_kind")
+            np.logical_or(row.terminated, terminated, out=row.terminated, where=active)
+            clock.steps += int(np.count_nonzero(active)) // self._layout.team_size
+        if percept is not None:
+            copy_percept(percept, self.latest, _index_of(active))
+            self.unrecorded |= active
+        self.awaiting &= ~active
+        if np.count_nonzero(ended):
+            self.end_episodes(ended)
+
+    def override(self, action: Action, active: np.ndarray) -> None:
+        """Says which actions [B, ...] were really taken."""
+        actions = self._layout.actions
+        as_given = actions.from_env(actions.to_env(self.row.action), self.streams)
+        differs = active & (np.hstack(action) != np.hstack(as_given)).any(1)
+        self.row.explored[differs] = True
+        for part, taken in zip(self.row.action, action, strict=True):
+            part[differs] = taken[differs]
+
+    def end_episodes(self, which: np.ndarray) -> None:
+        """Those that have not terminated end as truncated, at their last known observation."""
+        row = self.row
+        final = which & (self.unrecorded | row.terminated) & ~row.first
+        if self.recording and final.any():
+            self._runtime.use_streams(self.streams)
+            self.bonus_return = self._record(final)
+        row.first[which] = True
+        row.reward[which] = 0
+        row.terminated[which] = self.awaiting[which] = self.unrecorded[which] = False
+        if self.departed is not None:
+            self.departed[which] = self._took_part[which] = False
+
+    def record_ahead(self) -> None:
+        """Records the rows that are complete, and would otherwise wait for the next choice."""
+        is_whole = (self.repeats_left == 0) | self.row.terminated
+        self._record(self.unrecorded & ~self._input.recorded & is_whole)
+        self._input.recorded[:] |= self._input.present
+
+    def upcoming(self, percept: Percept) -> tuple[ActorState, Row]:
+        """What the policy would start from, if `percept` came next."""
+        self._layout.check(percept, self._runtime.clock.steps)
+        return self.actor, self.row._replace(**percept._asdict())
+
+    def preview(self, percept: Percept) -> PolicyOutput:
+        """What the greedy policy makes of `percept` if it comes next. Nothing changes."""
+        runtime = self._runtime
+        return PolicyOutput(
+            *runtime.jitted.greedy(runtime.state, runtime.encoder_weights, *self.upcoming(percept))
+        )
+
+    def values(self, percept: Percept) -> np.ndarray:
+        """Likewise, the algorithm's `values`."""
+        runtime = self._runtime
+        return np.array(
+            runtime.jitted.values(runtime.state, runtime.encoder_weights, *self.upcoming(percept))
+        )
+
+    def get_state(self) -> dict[str, Any]:
+        """Under their stored names."""
+        return {
+            "actor": self.actor,
+            "row": self.row,
+            "awaiting": self.awaiting,
+            "unrecorded": self.unrecorded,
+            "repeats_left": self.repeats_left,
+            "departed": self.departed,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._actor = self._packing.to_device(state["actor"])
+        for mine, saved in zip(*map(jax.tree.leaves, (self.get_state(), state)), strict=True):
+            mine[...] = saved
+
+    def _record(self, streams: AnyArray) -> AnyArray | None:
+        size = self._layout.team_size
+        self._input.present[:] = streams.reshape(-1, size).any(1).repeat(size)
+        return self._runtime.record(self._actor, self._sent)
+
+    def _due(self, percept: Percept, active: np.ndarray) -> np.ndarray:
+        """The streams that have finished repeating their action, or may repeat it no longer."""
+        row, chosen = self.row, np.asarray(self.row.action.discrete)[..., None]
+        legal = np.take_along_axis(np.asarray(percept.mask)[:, : chosen.shape[1]], chosen, 2)
+        may_repeat = (self.repeats_left > 0) & legal.all((1, 2)) & ~(row.first | row.terminated)
+        due: np.ndarray = active & ~np.asarray(may_repeat)
+        self.repeats_left[due] = self._settings.action_repeat
+        self.repeats_left -= active
+        return due
+
+    def _call_policy(self, due: np.ndarray) -> None:
+        runtime, row = self._runtime, self.row
+        self._input.present[:] = due
+        self._input.epsilon[:] = (
+            runtime.clock.epsilon if self.recording else self._settings.epsilon_frozen
+        )
+        if self.recording and runtime.buffer is None:  # it was loaded without one
+            runtime.use_streams(self.streams)
+        self._actor, choice = runtime.act(self._actor, self._sent, self.recording)
+        streams = _index_of(due)
+        choice, start = choice[streams], 0
+        for part in row.action:
+            if width := part.shape[1]:
+                part[streams] = choice[:, start : (start := start + width)]
+        self.value[streams], row.explored[streams] = choice[:, -3], choice[:, -1]
+        if row.log_probability is not None:
+            row.log_probability[streams] = choice[:, -2]
+        if row.alive is not None:
+            self.joined = np.asarray(row.alive) & due & ~self._took_part
+            self._took_part |= self.joined
+        row.first[streams] = False if row.alive is None else ~row.alive[streams]
+        row.reward[streams] = row.terminated[streams] = self._input.recorded[streams] = 0
+        if not _all(np.isfinite(choice)):
+            raise diverged(runtime.clock.steps)
+
+
+def unexpected_outcome() -> UsageError:
+    return UsageError("`observe` tells the outcome of an action: call `act` before it.")
+
+
+def _index_of(streams: np.ndarray) -> np.ndarray | slice:
+    """The same selection, but several times quicker to index with when it is of all streams."""
+    return slice(None) if _all(streams) else streams
+
+
+def _all(flags: AnyArray) -> bool:
+    return bool(np.count_nonzero(flags) == flags.size)  # a third of the cost of `all`

@@ -1,0 +1,174 @@
+"""The core's functions, JIT-compiled for the host to call.
+
+Their arguments are packed, because for a small network a call costs more by the array than by
+the arithmetic.
+"""
+
+import json
+import math
+from collections import OrderedDict
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.agent.core import ActorState, Core
+from tolman.agent.spec import AgentSpec
+from tolman.algorithms.base import PolicyOutput
+from tolman.buffers.ring import BufferState, BufferStatus
+from tolman.errors import UsageError
+from tolman.experience import AnyArray, Batch, Observation, Row
+from tolman.maths import randomness
+from tolman.maths.compiling import jit
+from tolman.maths.donation import InPlaceJit
+from tolman.maths.packing import Packed, Packing
+from tolman.maths.trees import take
+from tolman.networks.model import TrainState
+from tolman.networks.transforms import EncoderWeights, TransformState
+from tolman.networks.weight_limit import fitting_memory
+from tolman.pretrained import encoders
+from tolman.process import size_thread_pool
+from tolman.spaces.descriptions import describe_spaces
+
+Weights = EncoderWeights | None
+_KEPT = 16
+
+
+class StepInput(NamedTuple):
+    """What the host sends for a step of B streams."""
+
+    row: Row
+    present: AnyArray  # bool [B]: the streams for which the row is news
+    epsilon: AnyArray  # float32 [B]
+    recorded: AnyArray  # bool [B]: the row is in the buffer already
+
+
+class JittedCore:
+    def __init__(self, spec: AgentSpec, stored_bytes: float) -> None:
+        with fitting_memory(stored_bytes):
+            self.core = core = Core(spec)
+        weights = max((model.packing.nbytes for model in core.models.values()), default=0) // 4
+        size_thread_pool(
+            weights, core.buffer(spec.layout.team_size).batch_steps, spec.layout.has_images
+        )
+        self.state: Packing[TrainState] = Packing(core.initial_state(np.random.default_rng(0)))
+        row = core.blank_row(take(core.layout.empty(1), 0))
+        flag, number = np.array(False), np.zeros((), np.float32)
+        self.step_input = Packing(StepInput(row, flag, number, flag), largest=1024)
+
+        self.act = InPlaceJit(self._act, static_argnames="exploring", donate_argnums=3)
+        self.record = InPlaceJit(self._record, donate_argnums=1)
+        self.learn = InPlaceJit(self._learn, donate_argnums=(0, 2))
+        self.values, self.greedy = jit(self._values), jit(self._greedy)
+        self.prepare = jit(self._prepare)
+        self.inspect = jit(
+            lambda state, batch: core.algorithm.inspect(self.state.unpack(state), batch)
+        )
+        # The parts of `learn`, for batches that come from elsewhere.
+        self.sample = jit(core.sample)
+        self.update = InPlaceJit(self._update, static_argnames="ends_round", donate_argnums=0)
+        self.finish = InPlaceJit(self._finish, donate_argnums=0)
+
+    def actor(self, streams: int, *, exploring: bool) -> Packing[ActorState]:
+        actor = self.core.actor(streams, randomness.make_key(0), exploring=exploring)
+        return Packing(actor, largest=1024)
+
+    def check(self, state: Packed, weights: Weights) -> None:
+        """Traces a user's algorithm, so that what cannot work is refused before it trains."""
+        core, streams = self.core, self.core.layout.team_size
+        actor = core.actor(streams, randomness.make_key(0), exploring=False)
+        row = core.blank_row(core.layout.empty(streams))
+        given, needed = (
+            str(jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", action))
+            for action in (jax.eval_shape(self._greedy, state, weights, actor, row)[0], row.action)
+        )
+        if given != needed:
+            name = type(core.algorithm).__name__
+            raise UsageError(f"{name}.act gave the action {given}, where {needed} is needed.")
+        buffer = jax.eval_shape(core.buffer(streams).init)
+        jax.eval_shape(self._learn, state, *buffer, np.ones(3, np.float32))
+
+    def _act(
+        self,
+        state: Packed,
+        weights: Weights,
+        actor: Packed,
+        buffer: BufferState | None,
+        sent: Packed,
+        exploring: bool,
+    ) -> tuple[BufferState | None, Packed, Array]:
+        """Records the row too, if given a buffer. Gives the `PolicyOutput` as columns."""
+        core, (row, present, epsilon, recorded) = self.core, self.step_input.unpack(sent)
+        packing = self.actor(len(present), exploring=exploring)
+        before, row = core.perceive(weights, packing.unpack(actor), row, present)
+        after, choice = core.act(
+            self.state.unpack(state), before, row, present, epsilon, exploring=exploring
+        )
+        buffer = buffer and core.record(buffer, before, row, present & ~recorded)
+        columns = [part.astype(np.float32) for part in jax.tree.leaves(choice)]
+        return buffer, packing.pack(after), jnp.column_stack(columns)
+
+    def _record(
+        self, weights: Weights, buffer: BufferState, actor: Packed, sent: Packed
+    ) -> tuple[BufferState, AnyArray | None]:
+        """Also gives each episode's sum of a predictor's rewards, if there is one."""
+        row, present, *_ = self.step_input.unpack(sent)
+        before = self.actor(len(present), exploring=True).unpack(actor)
+        after, row = self.core.perceive(weights, before, row, present)
+        bonus = None if after.transform is None else after.transform.bonus_return
+        return self.core.record(buffer, after, row, present), bonus
+
+    def _learn(
+        self, state: Packed, rows: Packed, status: BufferStatus, plan: Array
+    ) -> tuple[Packed, BufferStatus, AnyArray]:
+        """`plan` holds the number of rounds, and the clock's rates."""
+        learnt, status, metrics = self.core.learn(
+            self.state.unpack(state), BufferState(rows, status), plan[0].astype(np.int32), plan[1:]
+        )
+        return self.state.pack(learnt), status, metrics
+
+    def _update(
+        self, state: Packed, batch: Batch, learning_rate: Array, ends_round: bool
+    ) -> tuple[Packed, AnyArray, Array, Array]:
+        new, errors, metrics = self.core.update(self.state.unpack(state), batch, learning_rate)
+        new = self.core.algorithm.end_round(new) if ends_round else new
+        return self.state.pack(new), new.key, errors, metrics
+
+    def _finish(
+        self, status: BufferStatus, drawn: Array, errors: Array, weight: Array
+    ) -> BufferStatus:
+        return self.core.buffer(status.streams).finish(status, drawn, errors, weight)
+
+    def _greedy(self, state: Packed, weights: Weights, actor: ActorState, row: Row) -> PolicyOutput:
+        _, row = self.core.transform(weights, actor.transform, row)
+        return self.core.policy(self.state.unpack(state), actor, row)[1]
+
+    def _values(self, state: Packed, weights: Weights, actor: ActorState, row: Row) -> Array:
+        _, row = self.core.transform(weights, actor.transform, row)
+        return self.core.algorithm.values(
+            self.state.unpack(state), self.core.policy_input(actor, row)
+        )
+
+    def _prepare(self, weights: Weights, transform: TransformState | None, row: Row) -> Observation:
+        return self.core.preprocessor.prepare(self.core.transform(weights, transform, row)[1])
+
+
+_recent: OrderedDict[str, JittedCore] = OrderedDict()
+
+
+def jitted_core(spec: AgentSpec, stored_bytes: float = math.inf) -> JittedCore:
+    """Agents share compiled code if all that their core is shown is the same.
+
+    Raises `WeightLimitError` if the weights would outgrow `stored_bytes`, the file they come from.
+    """
+    if spec.own_code:
+        return JittedCore(spec, stored_bytes)
+    spaces = describe_spaces(spec.observation_space, spec.action_space)
+    others = spec.team and spec.team.size, spec.encoder and encoders.describe(spec.encoder, "")
+    key = json.dumps([spaces, vars(spec.settings.for_compiled_code()), others], default=str)
+    _recent[key] = jitted = _recent.pop(key, None) or JittedCore(spec, stored_bytes)
+    if len(_recent) > _KEPT:
+        _recent.popitem(last=False)
+    return jitted

@@ -1,0 +1,160 @@
+"""Owns an agent's train state, buffer and clock, and makes the compiled calls on them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from tolman.agent.clock import Clock
+from tolman.agent.jitted import jitted_core
+from tolman.agent.spec import AgentSpec
+from tolman.buffers import allocation, pieces
+from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
+from tolman.experience import AnyArray, Batch
+from tolman.maths import randomness
+from tolman.maths.packing import Packed
+from tolman.maths.summaries import accumulate
+from tolman.networks.model import TrainState
+from tolman.pretrained.weights import pretrain
+from tolman.spaces.team import Team
+from tolman.storage.checkpoint import StoredFile
+
+
+class Runtime:
+    def __init__(self, spec: AgentSpec, stored_bytes: float = math.inf) -> None:
+        self.spec, self.settings, self.clock = spec, spec.settings, Clock(spec.settings)
+        self.jitted = jitted_core(spec, stored_bytes)
+        self.core = self.jitted.core
+        self.state: Packed
+        self.set_state(self.core.initial_state(np.random.default_rng([spec.seed, 0])))
+        tensors = None if spec.encoder is None else spec.encoder.tensors
+        self.encoder_weights = jax.device_put(self.core.transform.weights(tensors))
+        self.buffer: BufferState | None = None  # made on first use, with the streams that it needs
+        self.buffer_is_on_host = False  # since it does not fit on the accelerator
+        self.saved_files: dict[object, StoredFile] = {}  # what the last save wrote, by content
+        self.has_met_mask = False  # then it has learnt nothing about illegal actions
+        self._unreported: AnyArray = self.core.no_metrics  # of a round that `act` had to run
+
+    @staticmethod
+    def fresh(spec: AgentSpec, *, trains: bool = True) -> "Runtime":
+        """A new agent's. If it `trains`, its buffer must fit."""
+        runtime = Runtime(spec)
+        if trains:
+            allocation.check_room(runtime.core.buffer(spec.layout.team_size), spec.settings)
+        if "algorithm" in spec.own_code:
+            runtime.jitted.check(runtime.state, runtime.encoder_weights)
+        if spec.settings.pretrained:
+            state = runtime.get_state()
+            for model in runtime.core.models.values():
+                pretrain(model.online(state), spec.settings)
+                state = model.move_target(state, 1)
+            runtime.set_state(state)
+        return runtime
+
+    def with_team(self, team: Team | None) -> "Runtime":
+        """This one if the team is its own; else one that shares its train state, with no buffer."""
+        if team == self.spec.team:
+            return self
+        runtime = Runtime(replace(self.spec, team=team))
+        runtime.state, runtime.clock.steps = self.state, self.clock.steps
+        runtime.has_met_mask = self.has_met_mask
+        runtime.clock.wait_for_warmup()
+        return runtime
+
+    def get_state(self) -> TrainState:
+        return self.jitted.state.to_host(self.state)
+
+    def set_state(self, state: TrainState) -> None:
+        self.state = self.jitted.state.to_device(state)
+
+    def install(self, buffer: RingBuffer, make: Callable[[], BufferState]) -> None:
+        self.buffer, self.buffer_is_on_host = allocation.allocate(buffer, self.settings, make)
+        self.saved_files = {}
+
+    def use_streams(self, streams: int) -> None:
+        before, new = self.buffer, self.core.buffer(streams)
+        if before is None or (before.status.streams != streams and not new.reuses_steps):
+            self.install(new, new.init)
+        elif before.status.streams != streams:
+            old = self.core.buffer(before.status.streams)
+            self.install(new, lambda: pieces.redistribute(old, before, new))
+
+    def act(self, actor: Packed, sent: Packed, recording: bool) -> tuple[Packed, np.ndarray]:
+        """Records a `StepInput`'s row, if `recording`, and chooses its actions."""
+        learns_first = (
+            self.settings.updates_before_acting and self.clock.steps >= self.clock.next_round
+        )
+        is_one_call = recording and not (self.buffer_is_on_host or learns_first)
+        if recording and not is_one_call:
+            self.record(actor, sent)
+            self._unreported = self.learn() if learns_first else self.core.no_metrics
+        buffer = self.buffer if is_one_call else None
+        arguments = self.state, self.encoder_weights, actor, buffer, sent, recording
+        _, actor, choice = self.jitted.act(*arguments, keep=self._keep_buffer)
+        return actor, np.asarray(choice)
+
+    def record(self, actor: Packed, sent: Packed) -> AnyArray | None:
+        """Gives each episode's sum of a predictor's rewards; None without one."""
+        # The call may outlive this one, and the caller will write to these arrays again.
+        copied = Packed(tuple(array.copy() for array in sent.arrays))
+        actor = jax.device_get(actor) if self.buffer_is_on_host else actor
+        arguments = self.encoder_weights, self.buffer, actor, copied
+        bonus: AnyArray | None = self.jitted.record(*arguments, keep=self._keep_buffer)[1]
+        return bonus
+
+    def learn(self, rounds: int | None = None) -> AnyArray:
+        """Starts the rounds that are due, or so many without any step. Gives their metrics."""
+        if self.buffer is None or not (rounds := rounds or self.clock.take_rounds()):
+            earlier, self._unreported = self._unreported, self.core.no_metrics
+            return earlier
+        if self.buffer_is_on_host:
+            return self._learn_across_devices(rounds)
+        rows, plan = self.buffer.rows, np.array([rounds, *self.clock.rates], np.float32)
+
+        def keep(result: tuple[Packed, BufferStatus, AnyArray]) -> None:
+            self.state, self.buffer = result[0], BufferState(rows, result[1])
+
+        metrics: AnyArray = self.jitted.learn(self.state, *self.buffer, plan, keep=keep)[2]
+        return metrics
+
+    def sample(self, key: AnyArray) -> tuple[Batch, np.ndarray]:
+        """On the host: a batch, and what `finish` needs to know of how it was drawn."""
+        drawn = self.jitted.sample(self.buffer, np.array(key), np.float32(self.clock.rates[1]))
+        return jax.device_get(drawn[0]), np.asarray(drawn[1])
+
+    def update(self, batch: Batch, *, ends_round: bool = True) -> tuple[AnyArray, ...]:
+        """One update on a batch from elsewhere. Gives the next key, the errors and the metrics."""
+        arguments = self.state, batch, np.float32(self.clock.rates[0]), ends_round
+        return tuple(
+            self.jitted.update(*arguments, keep=lambda r: setattr(self, "state", r[0]))[1:]
+        )
+
+    def finish(self, batch: Batch, drawn: np.ndarray, errors: AnyArray) -> None:
+        """Tells the buffer that a batch from `sample` has been learnt from."""
+        assert self.buffer is not None
+        rows, status = self.buffer
+        arguments = status, drawn, np.array(errors), batch.weight
+        self.jitted.finish(*arguments, keep=lambda new: self._keep_buffer([BufferState(rows, new)]))
+
+    def recent_batches(self) -> list[Batch]:
+        """A few to look at. Changes nothing."""
+        assert self.buffer is not None
+        reuses = self.core.buffer(self.buffer.status.streams).reuses_steps
+        count = max(1, min(256 // self.settings.batch_size, 8)) if reuses else 1
+        return [self.sample(randomness.make_key(self.clock.steps, n))[0] for n in range(count)]
+
+    def _keep_buffer(self, result: Any) -> None:
+        self.buffer = result[0] or self.buffer
+
+    def _learn_across_devices(self, rounds: int) -> AnyArray:
+        updates, key = self.settings.updates_per_round, self.jitted.state.unpack(self.state).key
+        totals: AnyArray = self.core.no_metrics
+        for number in range(1, rounds * updates + 1):
+            batch, drawn = self.sample(key)
+            key, errors, metrics = self.update(batch, ends_round=number % updates == 0)
+            self.finish(batch, drawn, errors)
+            totals = accumulate(totals, metrics)
+        return totals

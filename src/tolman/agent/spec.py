@@ -1,0 +1,172 @@
+"""Everything that is fixed when an agent is made, and how it is chosen."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from tolman.algorithms import built_in, name_of
+from tolman.algorithms.base import Algorithm
+from tolman.envs.factory import EnvFactory
+from tolman.errors import SettingError
+from tolman.networks.encoder import UserNetwork
+from tolman.networks.transforms import EncoderSpec
+from tolman.presets import default_preset, find_preset
+from tolman.pretrained import encoders, weights
+from tolman.settings.regimes import AgentSettings, OffPolicySettings, OnPolicySettings
+from tolman.settings.requirements import Situation
+from tolman.settings.values import read_count, read_flag
+from tolman.spaces.actions import Actions
+from tolman.spaces.descriptions import Spaces
+from tolman.spaces.layout import Layout
+from tolman.spaces.sizes import check_sizes
+from tolman.spaces.team import Team, TeamLayout
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+    algorithm: type[Algorithm]
+    preset: str
+    budget: int
+    seed: int
+    settings: AgentSettings
+    network: UserNetwork | None = None
+    atari: dict[str, Any] | None = None  # the emulator's preprocessing
+    team: Team | None = None
+    encoder: EncoderSpec | None = None  # a frozen one
+
+    @cached_property
+    def layout(self) -> Layout:
+        actions = Actions.of(self.action_space, self.settings.actions)
+        return Layout(self.observation_space, actions, 0 if self.team is None else self.team.size)
+
+    @cached_property
+    def team_layout(self) -> TeamLayout:
+        assert self.team is not None
+        return TeamLayout(self.team, self.layout)
+
+    @property
+    def situation(self) -> Situation:
+        found = _situation_of(self.layout, self.team)._replace(recurrent=self.settings.recurrent)
+        return found if self.atari is None else found._replace(inputs="atari")
+
+    @property
+    def own_code(self) -> dict[str, Any]:
+        """The user's, which no file holds, by the argument that passes it."""
+        algorithm = None if name_of(self.algorithm) else self.algorithm
+        encoder = self.encoder and self.encoder.custom
+        given = {"network": self.network, "encoder": encoder, "algorithm": algorithm}
+        return {name: code for name, code in given.items() if code is not None}
+
+    def with_settings(self, **changes: Any) -> "AgentSpec":
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+
+def for_spaces(
+    spaces: Spaces,
+    team: Team | None,
+    preset: str | None,
+    steps: object,
+    seed: object,
+    given: Mapping[str, Any],
+) -> AgentSpec:
+    """`given` holds settings, and the user's own `network`, `encoder` and `algorithm`."""
+    check_sizes(*spaces)
+    situation = _situation_of(Layout(spaces[0], Actions.of(spaces[1])), team)
+    chosen = _choose(situation, preset, steps, seed, given)
+    return _with_encoder(AgentSpec(*spaces, **chosen, team=team), given.get("encoder"))
+
+
+def for_env(
+    env: EnvFactory, preset: str | None, steps: object, seed: object, given: Mapping[str, Any]
+) -> AgentSpec:
+    if env.atari is not None:
+        implied = env.atari.implied_settings()
+        situation = Situation("atari", env.atari.is_continuous)
+        chosen = _choose(situation, preset, steps, seed, {**implied, **given})
+        for name, value in implied.items():
+            if np.any(np.asarray(getattr(chosen["settings"], name)) != value):
+                raise SettingError(f"{name}={given[name]} conflicts with the emulator's {value}.")
+        encoder = chosen["encoder"]  # an earlier agent's needs the frames that it knows
+        atari = env.atari.preprocessing(encoder.settings if encoder else chosen["settings"])
+        spec = AgentSpec(*env.spaces(atari), **chosen, atari=atari)
+        return _with_encoder(spec, given.get("encoder"))
+    if (count := env.fixed_count) is not None:
+        if read_count("num_envs", given.get("num_envs", count)) != count:
+            raise SettingError(
+                f"num_envs={given['num_envs']} needs an id or a function that makes environments; "
+                f"this one has {count}."
+            )
+        given = {**given, "num_envs": count}
+    return for_spaces(env.spaces(None), env.team_in_training, preset, steps, seed, given)
+
+
+def check_algorithm(algorithm: Any) -> type[Algorithm]:
+    if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)):
+        raise SettingError(f"algorithm takes a subclass of tolman.Algorithm, not {algorithm!r}.")
+    if missing := sorted(algorithm.__abstractmethods__):
+        raise SettingError(f"{algorithm.__name__} must define {', '.join(missing)}.")
+    if not issubclass(getattr(algorithm, "Settings", object), OffPolicySettings | OnPolicySettings):
+        raise SettingError(
+            f"{algorithm.__name__} needs a class `Settings` that extends tolman.OffPolicySettings "
+            "or tolman.OnPolicySettings."
+        )
+    return algorithm
+
+
+def _with_encoder(spec: AgentSpec, given: Any) -> AgentSpec:
+    if spec.encoder is not None or not spec.settings.encoder:
+        return spec
+    if given is None and not encoders.pictures(spec.layout, spec.settings):
+        return spec.with_settings(encoder="")  # a preset's, and of no use here
+    custom = given if callable(given) else None
+    return replace(spec, encoder=encoders.from_module(spec.layout, spec.settings, custom))
+
+
+def _situation_of(layout: Layout, team: Team | None) -> Situation:
+    is_continuous = bool(layout.actions.spec.dimensions)
+    return Situation("images" if layout.has_images else "vectors", is_continuous, team=bool(team))
+
+
+def _choose(
+    situation: Situation, name: str | None, steps: object, seed: object, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    values = dict(given)
+    algorithm = values.pop("algorithm", None)
+    schema = None if algorithm is None else check_algorithm(algorithm).Settings
+    situation = situation._replace(recurrent=read_flag("recurrent", values.get("recurrent", False)))
+    preset = find_preset(default_preset(situation, schema) if name is None else name)
+    preset = preset if schema is None else preset.for_schema(schema)
+    budget = preset.steps if steps is None else read_count("steps", steps)
+    for key in ("network", "encoder"):
+        module = values.pop(key, None)
+        if module == "custom":
+            raise SettingError(f"{key}='custom' stands for your own module: pass that, in Python.")
+        if isinstance(module, type):
+            raise SettingError(f"{key} takes an instance of {module.__name__}, not the class.")
+        values |= {} if module is None else {key: "custom" if callable(module) else module}
+    settings = preset.resolve(situation, budget, values)
+    if settings.pretrained and "network" not in values:
+        settings = weights.with_its_network(settings)
+    if preset.needs_expert and not (settings.predictor or settings.encoder):
+        raise SettingError(
+            f"Preset '{preset.name}' needs an expert. Set predictor=FOLDER, which `tolman record` "
+            "and `tolman fit-predictor` make; or encoder=RUN, to learn without the extra reward."
+        )
+    for warning in preset.unused(situation, budget, settings, values):
+        logging.getLogger("tolman").warning(warning)
+    return {
+        "algorithm": algorithm or built_in(preset.algorithm),
+        "preset": preset.name,
+        "budget": budget,
+        "seed": read_count("seed", seed, minimum=0),
+        "settings": settings,
+        "network": given.get("network") if settings.network == "custom" else None,
+        "encoder": encoders.from_settings(settings),
+    }

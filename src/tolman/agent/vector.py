@@ -1,0 +1,122 @@
+"""`act` and `observe` over parallel environments."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from tolman.agent.collectors import Collectors
+from tolman.agent.team import TeamInterface
+from tolman.errors import EnvError, UsageError
+from tolman.experience import Percept
+
+
+class VectorInterface:
+    """Takes and gives arrays over `num_envs` environments, as a Gymnasium vector environment does.
+
+    Where an episode has ended, `observe` must be given its final observation. A team takes and
+    gives lists, with a dict for each environment, and those never reset by themselves.
+    """
+
+    def __init__(self, collectors: Collectors, team: TeamInterface | None) -> None:
+        self._collectors, self._team = collectors, team
+        self._layout = collectors.runtime.spec.layout
+        self._count = collectors.runtime.settings.num_envs
+
+    @cached_property
+    def _percept(self) -> Percept:
+        return self._layout.empty(self._count)
+
+    @property
+    def autoreset(self) -> bool:
+        """Whether an environment spends the step after its episode on resetting, as Gymnasium's do.
+
+        That step is then neither stored nor counted. Set it to False if you reset them yourself
+        before the next `act`.
+        """
+        return self._collectors.autoreset
+
+    @autoreset.setter
+    def autoreset(self, autoreset: bool) -> None:
+        self._collectors.autoreset = bool(autoreset)
+
+    def act(self, obs: Any, *, mask: Any = None) -> Any:
+        """One action for each environment."""
+        if self._team is not None:
+            return self._team.act(*self._listed(obs=obs, mask=mask))
+        collectors, percept = self._collectors, self._percept
+        self._write(obs, mask)
+        if collectors.resetting.any():
+            collectors.resetting &= collectors.autoreset & self._shows_final()
+            percept.mask[collectors.resetting] = self._layout.actions.all_legal
+        chosen = collectors.for_act(self._count).act(percept, has_mask=mask is not None)
+        return self._layout.actions.to_env(chosen)
+
+    def observe(
+        self,
+        obs: Any,
+        reward: Any,
+        terminated: Any = False,
+        truncated: Any = False,
+        *,
+        mask: Any = None,
+        action: Any = None,
+    ) -> None:
+        """As `Agent.observe`, with one entry for each environment."""
+        if self._team is not None:
+            ends = {"terminated": terminated, "truncated": truncated}
+            given = self._listed(obs=obs, reward=reward, **ends, mask=mask, action=action)
+            self._team.observe(*given)
+            return
+        collectors = self._collectors
+        reward = self._each("reward", reward, float)
+        terminated = self._each("terminated", terminated, bool)
+        truncated = self._each("truncated", truncated, bool)
+        if obs is not None:
+            self._write(obs, mask)
+        ended = terminated | truncated
+        skipped = collectors.resetting & ~ended
+        percept = None if obs is None else self._percept
+        taken = None if action is None else self._layout.actions.from_env(action, self._count)
+        collector = collectors.for_observe(self._count)
+        collector.observe(percept, reward, terminated, ended, ~skipped, taken)
+        if skipped.any():
+            collectors.for_act(self._count).end_episodes(skipped)
+        collectors.resetting[:], collectors.has_final[:] = (
+            ended & collectors.autoreset,
+            obs is not None,
+        )
+
+    def _listed(self, **given: Any) -> list[Sequence[Any]]:
+        lists = [[v] * self._count if v is None or np.isscalar(v) else v for v in given.values()]
+        for name, each in zip(given, lists, strict=True):
+            if isinstance(each, Mapping) or len(each) != self._count:
+                raise UsageError(f"{name} must list an entry for each of num_envs={self._count}.")
+        return lists
+
+    def _write(self, obs: Any, mask: Any) -> None:
+        try:
+            self._layout.write(self._percept, None, obs, mask)
+        except EnvError as error:
+            raise EnvError(f"{error} This agent's batch is num_envs={self._count}.") from None
+
+    def _shows_final(self) -> np.ndarray:
+        """False where the user has reset an environment already, although `autoreset` is on."""
+        collectors, same = self._collectors, np.ones(self._count, bool)
+        last = collectors.players.get(self._count) if collectors.has_gap else collectors.recorder
+        if last is not None and last.streams == self._count:
+            for new, old in zip(
+                *(jax.tree.leaves(p.observation) for p in (self._percept, last.latest)), strict=True
+            ):
+                same &= (new == old).reshape(self._count, -1).all(1)
+        return same | ~collectors.has_final
+
+    def _each(self, name: str, value: Any, dtype: type) -> np.ndarray:
+        try:
+            return np.broadcast_to(np.asarray(value, dtype), (self._count,))
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"{name} needs one entry for each of num_envs={self._count}, not {value!r}."
+            ) from None

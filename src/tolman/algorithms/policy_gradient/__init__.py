@@ -1,0 +1,1 @@
+"""REINFORCE, A2C, A3C and PPO, for one agent or a team."""

@@ -1,0 +1,98 @@
+"""Moves a buffer between device and host in pieces, so that a large one is never held twice."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from tolman.buffers import priorities
+from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
+from tolman.experience import Row
+from tolman.maths.packing import Packed
+
+PIECE_BYTES = 2**24
+
+
+@partial(jax.jit, static_argnums=2)
+def _take(rows: Packed, start: int, count: int) -> Packed:
+    return Packed(tuple(jax.lax.dynamic_slice_in_dim(ring, start, count) for ring in rows.arrays))
+
+
+@partial(jax.jit, donate_argnums=0)
+def _put(rows: Packed, piece: Packed, start: int) -> Packed:
+    pairs = zip(rows.arrays, piece.arrays, strict=True)
+    return Packed(tuple(jax.lax.dynamic_update_slice_in_dim(a, b, start, 0) for a, b in pairs))
+
+
+def _piece_length(buffer: RingBuffer) -> int:
+    return min(max(1, PIECE_BYTES // (buffer.streams * buffer.packing.nbytes)), buffer.length)
+
+
+def spans(buffer: RingBuffer, status: BufferStatus) -> Iterator[tuple[range, int]]:
+    """The slots of each piece that holds data, and how many writes it has ever received."""
+    cursor, laps = np.array(status.cursors, np.int64)
+    step = _piece_length(buffer)
+    used = buffer.length if laps.any() else int(cursor.max())
+    for start in range(0, used, step):
+        slots = range(start, min(start + step, used))
+        yield slots, int((laps * len(slots) + np.clip(cursor - start, 0, len(slots))).sum())
+
+
+def read(buffer: RingBuffer, state: BufferState, slots: range) -> Row:
+    """Rows [len(slots), streams] on the host."""
+    # Whole pieces only, so that a buffer that is filling up does not compile at every save.
+    count = _piece_length(buffer)
+    start = min(slots.start, buffer.length - count)
+    piece = jax.device_get(_take(state.rows, start, count))
+    wanted = slice(slots.start - start, slots.stop - start)
+    return buffer.packing.unpack(Packed(tuple(array[wanted] for array in piece.arrays)))
+
+
+def assemble(
+    buffer: RingBuffer, status: BufferStatus, pieces: Iterable[tuple[int, Row]]
+) -> BufferState:
+    """A buffer made of `pieces`, each given with its first slot."""
+    rows = buffer.init().rows
+    for start, piece in pieces:
+        rows = jax.block_until_ready(_put(rows, buffer.packing.pack(piece), start))
+    return BufferState(rows, jax.device_put(status))
+
+
+def redistribute(old: RingBuffer, state: BufferState, new: RingBuffer) -> BufferState:
+    """The same experience in another number of streams, for an agent whose loop has changed."""
+    cursor, laps = np.array(state.status.cursors)
+    rows = old.packing.unpack(jax.device_get(state.rows))
+    leaves = np.array(state.status.priorities[0]).ravel() if state.status.priorities else None
+
+    def standalone(places: np.ndarray) -> np.ndarray:
+        """A run of rows that starts mid-episode lacks the frames for its first stacks."""
+        if old.history == 1:
+            return places
+        return places[np.logical_or.accumulate(rows.first[np.divmod(places, old.streams)])]
+
+    runs: list[np.ndarray] = []
+    for stream in range(old.streams):
+        slots = (
+            np.arange(cursor[stream] - old.length * (laps[stream] > 0), cursor[stream]) % old.length
+        )
+        edges: Any = np.flatnonzero(slots % old.block == 0) if old.block and laps[stream] else []
+        runs += map(standalone, np.split(slots * old.streams + stream, edges))
+    seams = [run[0] for run in runs if len(run)]
+    status = new.empty_status()
+    packed = new.packing.zeros(new.length, new.streams)
+    target = new.packing.unpack(packed)
+    priority = np.zeros((new.length, new.streams), np.float32)
+    for stream, run in enumerate(np.array_split(np.concatenate(runs), new.streams)):
+        places = standalone(run[1 - new.length :])
+        count = status.cursors[0, stream] = len(places)
+        for source, sink in zip(jax.tree.leaves(rows), jax.tree.leaves(target), strict=True):
+            sink[:count, stream] = source[np.divmod(places, old.streams)]
+        target.first[:count, stream] |= np.isin(places, [*seams, *places[:1]])
+        if leaves is not None and count:
+            priority[: count - 1, stream] = leaves[places[:-1]] * ~target.first[1:count, stream]
+    if leaves is not None:
+        top = np.array(state.status.top_priority)
+        status = BufferStatus(status.cursors, priorities.build(priority.ravel()), top)
+    return assemble(new, status, [(0, target)])

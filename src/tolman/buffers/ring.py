@@ -1,0 +1,164 @@
+"""A ring of rows [slots, streams], from which frame stacks are built when reading.
+
+Each stream has its own cursor, so an episode's final row costs the other environments nothing.
+"""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.buffers.priorities import SumTree
+from tolman.experience import AnyArray, Batch, Observation, Row
+from tolman.maths import randomness
+from tolman.maths.packing import Packed, Packing
+from tolman.maths.trees import take
+from tolman.settings.schema import Settings
+from tolman.stored_names import stored_as
+
+_MOST_LAPS = np.iinfo(np.int32).max  # the count then starts again at 1, since 0 means not full
+
+
+@stored_as("clock", "priorities", "top_priority", "waiting")
+class BufferStatus(NamedTuple):
+    """All of a ring's state but its rows."""
+
+    cursors: AnyArray  # int32 [2, streams]: each cursor, and how often it has wrapped
+    priorities: SumTree = ()  # of prioritised replay
+    top_priority: AnyArray | None = None  # float32 []: what a new transition gets there
+    unused: AnyArray | None = None  # int32 [streams], of rollouts: the steps not yet learnt from
+
+    @property
+    def streams(self) -> int:
+        return int(self.cursors.shape[-1])
+
+
+class BufferState(NamedTuple):
+    rows: Packed
+    status: BufferStatus
+
+
+@partial(jax.jit, static_argnums=0)
+def _zeros(shapes: tuple[jax.ShapeDtypeStruct, ...]) -> tuple[Array, ...]:
+    return tuple(jnp.zeros(each.shape, each.dtype) for each in shapes)
+
+
+class RingBuffer(ABC):
+    batch_steps: int
+    """About how many steps pass through the network at once."""
+    reuses_steps: bool
+    """Whether old experience is still of use, or each step is learnt from in one round only."""
+
+    def __init__(self, row: Row, streams: int, length: int, settings: Settings) -> None:
+        """`row` is one example row, without leading axes."""
+        self.packing = Packing(row, largest=256)
+        self.streams, self.length = streams, length
+        self.has_images = bool(row.observation.images)
+        self.block = 0
+        """If not 0, only rows within one block of so many slots follow each other."""
+        self.history, self._stacked = settings.history, settings.stacked
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * self.streams * self.packing.nbytes
+
+    @property
+    def batch_bytes(self) -> int:
+        """The least that a batch needs beyond the buffer itself."""
+        return 0
+
+    def init(self) -> BufferState:
+        rows = Packed(_zeros(self.packing.shapes(self.length, self.streams)))
+        return BufferState(rows, jax.device_put(self.empty_status()))
+
+    def add(
+        self, state: BufferState, row: Row, present: AnyArray, stream: Array | None = None
+    ) -> BufferState:
+        """Appends `row` [L] where it is `present` [L]: to all streams, or to `stream` [L]."""
+        which = np.arange(self.streams, dtype=np.int32) if stream is None else stream
+        cursor, laps = state.status.cursors[:, slice(None) if stream is None else stream]
+        # An agent that was loaded without its buffer may be in the middle of an episode.
+        row = row._replace(first=row.first | ((cursor | laps) == 0))
+        slot = jnp.where(present, cursor, self.length)
+        rows = jax.tree.map(
+            lambda ring, new: ring.at[slot, which].set(new, mode="drop", unique_indices=True),
+            state.rows,
+            self.packing.pack(row),
+        )
+        if stream is not None:  # the status keeps account of every stream
+
+            def spread(flags: AnyArray) -> Array:
+                return jnp.zeros(self.streams, bool).at[stream].set(flags)
+
+            row, present = row._replace(first=spread(row.first)), spread(present)
+        cursors = self._advance(state.status.cursors, present)
+        return BufferState(
+            rows, self._note_row(state.status, row, present)._replace(cursors=cursors)
+        )
+
+    def extend(self, state: BufferState, rows: Packed, counts: Array, first: Array) -> BufferState:
+        """Appends `counts` [L] of `rows` [T, L] to the L streams from the `first` on."""
+        stream = first + np.arange(len(counts), dtype=np.int32)
+
+        def add(time: Array, state: BufferState) -> BufferState:
+            return self.add(state, self.packing.unpack(take(rows, time)), time < counts, stream)
+
+        extended: BufferState = jax.lax.fori_loop(0, counts.max(), add, state)
+        return extended
+
+    @abstractmethod
+    def empty_status(self) -> BufferStatus: ...
+
+    @abstractmethod
+    def sample(
+        self, state: BufferState, key: AnyArray, importance_exponent: AnyArray
+    ) -> tuple[Batch, Array]:
+        """A batch, and what `finish` needs to know of how it was drawn."""
+
+    @abstractmethod
+    def finish(
+        self, status: BufferStatus, drawn: Array, error: Array, weight: AnyArray
+    ) -> BufferStatus:
+        """Notes that a batch has been learnt from, and with what errors."""
+
+    @abstractmethod
+    def _note_row(self, status: BufferStatus, row: Row, present: AnyArray) -> BufferStatus:
+        """Notes a row that is about to be written at the cursors. It may read only its flags."""
+
+    def _advance(self, cursors: AnyArray, present: AnyArray) -> Array:
+        """The clock once a row is written. In a full ring of blocks, each new block is a lap."""
+        cursor, laps = cursors
+        wraps, start = present & (cursor == self.length - 1), jnp.zeros_like(cursor)
+        if self.block:
+            wraps |= present & (laps > 0) & ((cursor + 1) % self.block == 0)
+            keys = jnp.stack([laps, np.arange(self.streams, dtype=np.int32)]).astype(np.uint32)
+            start = self.block * randomness.below(keys, self.length // self.block, (self.streams,))
+        laps = jnp.where(wraps & (laps == _MOST_LAPS), 1, laps + wraps)
+        return jnp.stack([jnp.where(wraps, start, cursor + present), laps])
+
+    def _read(self, state: BufferState, slot: AnyArray, stream: AnyArray) -> Row:
+        """Whole rows; the compiler drops the arrays that the caller leaves unused."""
+        slot, stream = jnp.broadcast_arrays(slot % self.length, stream)
+
+        def gather(ring: Any) -> Any:
+            return ring.at[slot, stream].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+        return self.packing.unpack(jax.tree.map(gather, state.rows))
+
+    def _stack(self, state: BufferState, slot: AnyArray, stream: AnyArray) -> Observation:
+        """[N, history, ...], padded before an episode's start as the actor pads it."""
+        slot, stream = slot[:, None], stream[:, None]
+        if self.history == 1:
+            return self._read(state, slot, stream).observation
+        back = np.arange(self.history, dtype=np.int32)[::-1]
+        first = self._read(state, slot - back, stream).first
+        age = jnp.where(first, back, back[0]).min(1, keepdims=True)
+        stack = self._read(state, slot - jnp.minimum(back, age), stream).observation
+        if not self._stacked:
+            return stack
+        real = (back <= age)[..., None, None, None]
+        return stack._replace(images=tuple(jnp.where(real, image, 0) for image in stack.images))

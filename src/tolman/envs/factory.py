@@ -1,0 +1,261 @@
+"""Takes an environment in any of the ways in which users give one, and makes copies of it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
+from pettingzoo import AECEnv, ParallelEnv
+
+from tolman.envs.atari import AtariEnvs, AtariGame
+from tolman.envs.compiled import CompiledEnv, GymnasiumAdapter
+from tolman.envs.compiled_team import CompiledTeam, PettingZooAdapter
+from tolman.envs.multi_agent import TeamEnvs, refuse_turns, team_of
+from tolman.envs.names import HELD_OUT_ARGS, find, names_code
+from tolman.envs.vector import GymnasiumVectorEnvs, SerialEnvs, VectorEnvs
+from tolman.errors import EnvError, SettingError, SpaceError
+from tolman.spaces.layout import Layout
+from tolman.spaces.sizes import check_sizes
+from tolman.spaces.team import Team
+
+_INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv, ParallelEnv, AECEnv)
+
+
+class EnvFactory:
+    """Where copies of one environment come from. Use it in a `with` block."""
+
+    def __init__(
+        self, env: Any, env_args: Mapping[str, Any] | None = None, *, held_out: bool = False
+    ) -> None:
+        """With `held_out`, an id that keeps data from training gives it, unless told otherwise."""
+        if not isinstance(env_args or {}, Mapping):
+            raise SettingError(f"env_args takes a dict, not {env_args!r:.100}.")
+        self.name = env if isinstance(env, str) else None
+        self.env_args = dict(env_args or {})
+        self.atari: AtariGame | None = None
+        self.compiled: CompiledEnv | None = None
+        self.team: Team | None = None
+        self.example: Any = None
+        self._example_is_lent = False
+        self._make: Callable[[], Any] | None = None
+        self._owns_example = not isinstance(env, _INSTANCES)
+
+        for name in (name for name, value in self.env_args.items() if value is ...):
+            raise EnvError(
+                f"The environment's argument '{name}' could not be stored with the run. From "
+                "Python, pass an instance, or a function that makes one without arguments."
+            )
+        found = find(env) if isinstance(env, str) else env
+        self.portable = _portable(env, found)
+        """What another process can make the environment from."""
+        if isinstance(found, EnvSpec):
+            if _is_native_atari(found, self.env_args):
+                self.atari = AtariGame(found.kwargs, self.env_args)
+                return
+            defaults = HELD_OUT_ARGS.get(found.id, {}) if held_out else {}
+            found = partial(gymnasium.make, found, disable_env_checker=True, **defaults)
+        if isinstance(found, _INSTANCES):
+            if self.env_args:
+                raise SettingError("env_args cannot apply to an environment that is already made.")
+            self.example = found
+        elif callable(found):
+            self._make = partial(self._call, found)
+            self.example = self._make()
+        else:
+            raise EnvError(
+                f"A {type(found).__name__} is not an environment. Give a Gymnasium id, "
+                "`file.py:factory`, `module:factory`, a function that makes one, or an instance."
+            )
+        self.compiled = compiled = _compiled_inside(self.example)
+        if compiled is not None:
+            self._make = (
+                compiled.to_pettingzoo
+                if isinstance(compiled, CompiledTeam)
+                else compiled.to_gymnasium
+            )
+            self.example = self._make()
+        if isinstance(self.example, ParallelEnv | AECEnv):
+            refuse_turns(self.example)
+            self.team = team_of(self.example)
+
+    @property
+    def team_in_training(self) -> Team | None:
+        """The compiled loop fills a seat again, where PettingZoo needs a new name."""
+        if self.team is not None and isinstance(self.compiled, CompiledTeam):
+            return Team(self.team.members[: self.compiled.size])
+        return self.team
+
+    @property
+    def can_copy(self) -> bool:
+        return self.atari is not None or self._make is not None
+
+    @property
+    def fixed_count(self) -> int | None:
+        """The number of copies, where the environment decides it."""
+        if isinstance(self.example, VectorEnv):
+            return self.example.num_envs
+        return None if self.can_copy else 1
+
+    @property
+    def needs_time_limit(self) -> bool:
+        """Whether an episode might never end, and Tolman is able to end it."""
+        if self.atari is not None or isinstance(self.example, VectorEnv):
+            return False
+        if self.compiled is not None:
+            return not self.compiled.max_episode_steps
+        # TimeLimit has this attribute. PettingZoo has no way to declare a limit.
+        return self.team is not None or not self.example.has_wrapper_attr("_max_episode_steps")
+
+    @property
+    def baselines(self) -> dict[str, float]:
+        """The returns of simple policies, by name, where the environment declares them."""
+        declared = getattr(_bare(self.example), "baselines", None)
+        return dict(declared) if isinstance(declared, Mapping) else {}
+
+    @property
+    def episodes_are_identical(self) -> bool:
+        """Whether the environment declares that the same actions always give the same episode."""
+        return getattr(_bare(self.example), "episodes_are_identical", False) is True
+
+    def spaces(
+        self, preprocessing: Mapping[str, Any] | None
+    ) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        """One copy's observation and action spaces; of a team, one member's, padded."""
+        if self.atari is not None:
+            return _spaces_of(self.atari.make(1, preprocessing or {}))
+        return _spaces_of(self.example) if self.team is None else self.team.spaces
+
+    @contextmanager
+    def parallel(
+        self,
+        layout: Layout,
+        count: int,
+        preprocessing: Mapping[str, Any] | None,
+        limit: int = 0,
+        life_loss: bool = False,
+    ) -> Iterator[VectorEnvs]:
+        """`count` copies, or the `fixed_count`, whose episodes last at most `limit` steps."""
+        with ExitStack() as owned:
+
+            def another() -> Any:
+                if self._make is None or not self._example_is_lent:
+                    self._example_is_lent = True
+                    owned.callback(setattr, self, "_example_is_lent", False)
+                    return self.example
+                env = self._make()
+                if env is self.example:
+                    raise EnvError(
+                        "The factory returned the same environment twice. Make a new one at each "
+                        "call, or pass the instance itself."
+                    )
+                owned.push(partial(_close, env))
+                return env
+
+            if self.atari is not None:
+                games = self.atari.make(count, preprocessing or {})
+                owned.callback(games.close)
+                yield AtariEnvs(layout, games, limit, life_loss)
+            elif isinstance(self.example, VectorEnv):
+                if limit:
+                    raise SettingError(
+                        "Tolman cannot cap the episodes of a vector environment. Set "
+                        "max_episode_steps=0, and wrap its sub-environments in TimeLimit."
+                    )
+                yield GymnasiumVectorEnvs(layout, another())
+            else:
+                envs = [another() for _ in range(self.fixed_count or count)]
+                if self.team is None:
+                    yield SerialEnvs(layout, envs, limit)
+                else:
+                    yield TeamEnvs(layout, self.team, envs, limit)
+
+    def check_fits(self, layout: Layout, preprocessing: Mapping[str, Any] | None) -> None:
+        if self.atari is not None and preprocessing is None:
+            raise SpaceError(
+                "This agent was not made for an Atari id, so it records no preprocessing. Pass "
+                "the environment, or a function that makes it, as the agent knows it."
+            )
+        if layout.is_team != (self.team is not None):
+            kinds = ("one agent", "a team")[:: -1 if layout.is_team else 1]
+            raise SpaceError(f"The agent is {kinds[0]}, but the environment is for {kinds[1]}.")
+        observations, actions = self.spaces(preprocessing)
+        check_sizes(observations, actions)
+        outline = Layout(observations, layout.actions).outline
+        if actions != layout.actions.space or outline != layout.outline:
+            raise SpaceError(
+                f"The agent takes {layout.space} and gives {layout.actions.space}, but the "
+                f"environment has {observations} and {actions}."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *ending: object) -> None:
+        if self._owns_example and self.example is not None:
+            _close(self.example, *ending)
+
+    def _call(self, factory: Callable[..., Any]) -> Any:
+        label = self.name or getattr(factory, "__name__", "the environment")
+        try:
+            env = factory(**self.env_args)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise EnvError(f"Cannot make {label}: {error}") from error
+        except (TypeError, ValueError, LookupError, AssertionError) as error:
+            is_the_call = error.__traceback__ is not None and error.__traceback__.tb_next is None
+            if not (self.env_args or is_the_call):
+                raise  # a fault in the user's code, whose traceback they need
+            raise EnvError(f"Cannot make {label} with env_args {self.env_args}: {error}") from error
+        if not isinstance(env, _INSTANCES):
+            raise EnvError(
+                f"{label} gave a {type(env).__name__}, not a Gymnasium or PettingZoo environment."
+            )
+        return env
+
+
+def _close(env: Any, error_type: object, *_: object) -> None:
+    """What has ended a run may have broken the environment too, and is the better news."""
+    try:
+        env.close()
+    except Exception:
+        if error_type is None:
+            raise
+
+
+def _portable(env: Any, found: Any) -> Any:
+    """An id may have been registered by code that only this process has run."""
+    if not isinstance(env, str) or names_code(env):
+        return env
+    if isinstance(found, EnvSpec) and str(found.entry_point).startswith("__main__:"):
+        creator: Any = load_env_creator(str(found.entry_point))
+        return replace(found, entry_point=creator)
+    return found
+
+
+def _is_native_atari(spec: EnvSpec, env_args: Mapping[str, Any]) -> bool:
+    return spec.entry_point == "ale_py.env:AtariEnv" and env_args.get("obs_type") != "ram"
+
+
+def _bare(env: Any) -> Any:
+    """Without the wrappers that only check it. Any other may change what it does."""
+    while isinstance(env, gymnasium.wrappers.OrderEnforcing | gymnasium.wrappers.PassiveEnvChecker):
+        env = env.env
+    return env
+
+
+def _compiled_inside(env: Any) -> CompiledEnv | None:
+    env = _bare(env)
+    if isinstance(env, GymnasiumAdapter | PettingZooAdapter):
+        return env.compiled
+    return env if isinstance(env, CompiledEnv) else None
+
+
+def _spaces_of(env: Any) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+    prefix = "single_" if isinstance(env, VectorEnv) else ""
+    try:
+        return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
+    except AttributeError as error:
+        raise EnvError(f"The environment must declare its spaces: {error}.") from None

@@ -1,0 +1,176 @@
+"""Parallel environments that step together, behind one interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from tolman.errors import EnvError
+from tolman.experience import Action, Percept
+from tolman.spaces.layout import MASK_KEY, Layout, copy_percept, read_reward
+
+Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The last three fields of a `StepResult`."""
+
+
+class StepResult(NamedTuple):
+    """What one step led to, in each of B streams."""
+
+    percept: Percept  # where an episode has ended, its final observation
+    reward: np.ndarray  # float64 [B]
+    terminated: np.ndarray  # bool [B]: no value lies beyond; after a lost life, play goes on
+    ended: np.ndarray  # bool [B]: the episode is over
+
+
+class VectorEnvs(ABC):
+    """After `reset` and after each `step`, `percept` is what to act on next.
+
+    B is the number of streams: one for each environment, or for each member of its team.
+    """
+
+    def __init__(self, layout: Layout, num_envs: int, limit: int) -> None:
+        """Episodes are truncated after `limit` steps, unless that is 0."""
+        self.layout, self.num_envs, self._limit = layout, num_envs, limit
+        self.streams = num_envs * layout.team_size
+        self.percept, self._final = layout.empty(self.streams), layout.empty(self.streams)
+        self.ready = np.ones(self.streams, bool)
+        """False where the next step will be spent on resetting."""
+        self._ages = np.zeros(self.streams, np.int64)
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> None: ...
+
+    def step(
+        self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None] = lambda: None
+    ) -> StepResult:
+        """Takes the actions in at least the `active` streams, and calls `meanwhile` early."""
+        reward, terminated, ended = self._step(chosen, active, meanwhile)
+        if self._limit:
+            self._ages, ended = aged(self._ages + active, ended, self._limit)
+        if not np.count_nonzero(ended):
+            return StepResult(self.percept, reward, terminated, ended)
+        copy_percept(self.percept, self._final)
+        self._restart(ended[:: self.layout.team_size])
+        return StepResult(self._final, reward, terminated, ended & active)
+
+    @abstractmethod
+    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None]) -> Outcome:
+        """Leaves the observations that the step led to in `percept`."""
+
+    @abstractmethod
+    def _restart(self, which: np.ndarray) -> None:
+        """Starts new episodes in the environments `which`, bool [num_envs]."""
+
+
+def aged(ages: Any, ended: Any, limit: int) -> tuple[Any, Any]:
+    """Applies a time limit to episodes of these `ages`, in NumPy or JAX. Gives both anew."""
+    ended = ended | (ages >= limit)
+    return ages * ~ended, ended
+
+
+class SerialEnvs(VectorEnvs):
+    """Plain environments. A loop is quicker than `SyncVectorEnv`, and can leave some out."""
+
+    def __init__(self, layout: Layout, envs: list[gymnasium.Env[Any, Any]], limit: int) -> None:
+        super().__init__(layout, len(envs), limit)
+        self._envs = envs
+        self._mask_methods = [
+            env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+            for env in envs
+        ]
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        for index, seed in enumerate(seeds):
+            self._reset(index, seed)
+
+    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None]) -> Outcome:
+        meanwhile()
+        actions = self.layout.actions.to_env(chosen)
+        rewards, ends = np.zeros(self.streams), np.zeros((2, self.streams), bool)
+        for index, action in enumerate(self.layout.actions.each(actions)):
+            if active[index]:
+                result = self._envs[index].step(action)
+                if not isinstance(result, tuple) or len(result) != 5:
+                    raise EnvError(
+                        "`step` must return (observation, reward, terminated, truncated, info)."
+                    )
+                observation, reward, terminated, truncated, info = result
+                rewards[index] = read_reward(reward)
+                self._write(index, observation, info)
+                if terminated or truncated:
+                    ends[:, index] = bool(terminated), True
+        return rewards, ends[0], ends[1]
+
+    def _restart(self, which: np.ndarray) -> None:
+        for index in np.flatnonzero(which).tolist():
+            self._reset(index, None)
+
+    def _reset(self, index: int, seed: int | None) -> None:
+        result = self._envs[index].reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise EnvError("`reset` must return (observation, info).")
+        self._write(index, *result)
+
+    def _write(self, index: int, observation: Any, info: dict[str, Any]) -> None:
+        method = self._mask_methods[index]
+        mask = info.get(MASK_KEY) if method is None else method()
+        self.layout.write(self.percept, index, observation, mask)
+
+
+class GymnasiumVectorEnvs(VectorEnvs):
+    """A Gymnasium vector environment, under any autoreset mode. A `limit` needs `reset_mask`."""
+
+    def __init__(self, layout: Layout, env: VectorEnv[Any, Any, Any], limit: int = 0) -> None:
+        super().__init__(layout, env.num_envs, limit)
+        self._env = env
+        # Some vector environments share `metadata` between instances, so the attribute comes first.
+        mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._asks_for_masks = False
+        self._shown: tuple[Any, dict[str, Any]]
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self.ready[:] = True
+        result = self._env.reset(seed=seeds[0])
+        if hasattr(self._env.unwrapped, "call"):
+            self._asks_for_masks = all(self._env.unwrapped.call("has_wrapper_attr", "action_masks"))
+        self._write(*result)
+
+    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None]) -> Outcome:
+        meanwhile()
+        actions = self.layout.actions.to_env(chosen)
+        if self.layout.actions.spec.branches and not active.all():
+            # They cannot sit the step out, so they need legal actions too.
+            legal = Action.from_discrete(self.percept.mask.argmax(-1))
+            actions[~active] = self.layout.actions.to_env(legal)[~active]
+        return self._receive(*self._env.step(actions))
+
+    def _receive(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+    ) -> Outcome:
+        terminated = np.array(terminated, bool)
+        ended = terminated | np.array(truncated, bool)
+        self._write(observation, info)
+        if self._mode == AutoresetMode.NEXT_STEP:
+            self.ready = ~ended
+        elif self._mode == AutoresetMode.SAME_STEP:
+            masks = info.get("final_info", {}).get(MASK_KEY, [None] * self.streams)
+            for index in np.flatnonzero(ended).tolist():
+                self.layout.write(self.percept, index, info["final_obs"][index], masks[index])
+        return np.array(reward, np.float64), terminated, ended
+
+    def _restart(self, which: np.ndarray) -> None:
+        if self._mode == AutoresetMode.SAME_STEP:
+            self._write(*self._shown)
+        elif (which := which & self.ready).any():  # the others restart by themselves
+            self._write(*self._env.reset(options={"reset_mask": which}))
+            copy_percept(self._final, self.percept, ~which)
+
+    def _write(self, observation: Any, info: dict[str, Any]) -> None:
+        env: Any = self._env.unwrapped
+        mask = np.stack(env.call("action_masks")) if self._asks_for_masks else info.get(MASK_KEY)
+        self.layout.write(self.percept, None, observation, mask)
+        self._shown = observation, info

@@ -1,1 +1,0 @@
-"""Where rows are kept, and how windows are drawn from them."""

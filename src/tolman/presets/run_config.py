@@ -1,0 +1,184 @@
+"""A run's `config.toml`: one flat table of the run's arguments and settings, then `env_args`."""
+
+import ast
+import inspect
+import io
+import json
+import re
+import shlex
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+from pydantic import Field
+
+from tolman.envs.names import names_code
+from tolman.errors import EnvError, SettingError
+from tolman.paths import user_path
+from tolman.presets import check_names, find_preset
+from tolman.settings.schema import Settings
+from tolman.settings.values import NOT_A_LITERAL, Count, Positive, Strict, validate
+
+_LARGEST_FILE = 2**20
+_LOST = {"python": "..."}
+_UNREADABLE = "\N{REPLACEMENT CHARACTER}"
+# tomllib takes time and memory by the square of a dotted key's parts.
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = re.compile(rf"(?:^|[{{,])[ \t]*+\[{{0,2}}(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{64}}", re.M)
+
+
+class RunConfig(Strict):
+    env: str | None = None
+    preset: str | None = None
+    algorithm: str | None = None  # the name of a user's own class, which is only ever shown
+    steps: Positive | None = None
+    seed: Count = 0
+    workers: Count | None = None  # but no cluster: a file never chooses where code is sent
+    situation: str | None = None  # for which the preset filled in a complete config
+    scaled_for: Positive | None = None  # and for which budget, if `steps` has changed since
+    env_args: dict[str, Any] = Field(default_factory=dict)
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+    @staticmethod
+    def read(path: Path) -> "RunConfig":
+        values = _read_table(path)
+        names = RunConfig.model_fields.keys() - {"settings"}
+        arguments = {name: values.pop(name) for name in names & values.keys()}
+        config = validate(RunConfig, {**arguments, "settings": values})
+        env_args = {name: _decode(value) for name, value in config.env_args.items()}
+        return config.model_copy(update={"env_args": env_args})
+
+    def chosen_settings(self) -> dict[str, Any]:
+        """Of a complete config, the settings that its preset and budget do not explain."""
+        if self.preset is None or self.situation is None:
+            return self.settings
+        preset = find_preset(self.preset)
+        situation = {str(known): known for known in preset.situations}.get(self.situation)
+        if situation is None:
+            raise SettingError(f"Preset '{self.preset}' knows no situation '{self.situation}'.")
+        base = preset.resolve(situation, self.scaled_for or self.steps or preset.steps, {})
+        stored = validate(preset.schema, base.model_dump() | self.settings)
+        changes = {name: value for name, value in stored if value != getattr(base, name)}
+        plain = preset.resolve(situation._replace(recurrent=False), preset.steps, {})
+        is_recurrent_by_choice = stored.recurrent and not plain.recurrent
+        return changes | ({"recurrent": True} if is_recurrent_by_choice else {})
+
+    def environment(self, given: Any) -> tuple[Any, dict[str, Any]]:
+        """The run's environment and its arguments. A file never chooses code to import."""
+        if given is not None:
+            return given, self.env_args if self._args_suit(given) else {}
+        if self.env is None or names_code(self.env):
+            was = f" It was {self.env}." if self.env else ""
+            raise EnvError(
+                "This run's environment is your own code, which Tolman never runs on a file's "
+                f"word. Give it again: --env ENV on the command line, env=... in Python.{was}"
+            )
+        return self.env, self.env_args
+
+    def resume_command(self, path: Path, env: Any, cluster: str | None) -> str:
+        """For the shell, unless Python must supply something that is the user's own."""
+        is_known = isinstance(env, str) and env == self.env and not names_code(env)
+        own = [name for name in ("network", "encoder") if self.settings.get(name) == "custom"]
+        own += ["algorithm"] * bool(self.algorithm)
+        own += ["env"] * (_LOST in map(_encode, self.env_args.values()))
+        given = {"env": None if is_known else env, "cluster": cluster} | dict.fromkeys(own, ...)
+        given = {name: value for name, value in given.items() if value is not None}
+        if all(isinstance(value, str) for value in given.values()):
+            folder = f"./{path}" if str(path).startswith("-") else str(path)
+            options = [word for name, value in given.items() for word in (f"--{name}", str(value))]
+            return shlex.join(["tolman", "resume", folder, *options])
+        words = (f", {k}={repr(v) if isinstance(v, str) else '...'}" for k, v in given.items())
+        return f"tolman.resume({str(path)!r}{''.join(words)})"
+
+    def check_describes(self, preset: str, settings: Settings, path: Path) -> None:
+        """Raises if the config at `path` has been edited to differ from a run's `settings`."""
+        check_names(self.settings, type(settings))
+        stated = validate(type(settings), dict(settings) | self.settings)
+        kept = {"preset": preset, **dict(settings)}
+        for name, value in [("preset", self.preset or preset), *stated]:
+            if value != (own := kept[name]):
+                raise SettingError(
+                    f"{path} has {name}={value}, but a run keeps its settings, and this one has "
+                    f"{own}. Change it back, or start a new run by `tolman train --config`."
+                )
+
+    def to_toml(self) -> str:
+        arguments = self.model_dump(exclude={"settings", "env_args"}, exclude_none=True)
+        env_args = {name: _encode(value) for name, value in self.env_args.items()}
+        text = tomli_w.dumps({**arguments, **self.settings, "env_args": env_args})
+        try:
+            size = len(text.encode())
+        except UnicodeEncodeError as error:
+            near = text[max(error.start - 30, 0) : error.end + 30]
+            raise SettingError(f"A config cannot hold {near!a}: name the file in UTF-8.") from None
+        if size > _LARGEST_FILE:
+            raise SettingError(
+                f"The run's config would pass its limit of {_LARGEST_FILE:,} bytes. Put large data "
+                "in a file, and give its path in env_args."
+            )
+        return text
+
+    def _args_suit(self, env: Any) -> bool:
+        """Not another id, nor an instance, nor a function that has no place for them."""
+        if isinstance(env, str):
+            return self.env in (None, env) or (names_code(env) and names_code(self.env or ""))
+        try:
+            inspect.signature(env).bind(**self.env_args)
+        except (TypeError, ValueError):
+            return False
+        return True
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    try:
+        with user_path(path).open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise SettingError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > _LARGEST_FILE:
+        raise SettingError(f"{path} passes a config's limit of {_LARGEST_FILE:,} bytes.")
+    # The mark at its start tells UTF-16 from UTF-8. Other bytes matter only outside comments.
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    if match := _DEEP_KEY.search(text):
+        raise SettingError(f"{path} nests too deeply, at {match[0]:.40}")
+    try:
+        values = tomllib.loads(text)
+    except RecursionError:
+        raise SettingError(f"{path} nests too deeply.") from None
+    except ValueError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.rstrip().split("\n")[int(place[1]) - 1 if place else -1 :][:1]
+        raise SettingError(
+            f"{path} is not TOML: {error}, in {''.join(line)!a:.100}. Write name = value, with "
+            "text in plain quotes, a Windows path in 'single' ones, and true or false."
+        ) from None
+    if _UNREADABLE in str(values) and _UNREADABLE.encode() not in data:
+        raise SettingError(f"{path} has letters in an unknown encoding. Save it as UTF-8.")
+    return values
+
+
+def _encode(value: Any) -> Any:
+    """What TOML would lose, such as None or a tuple, is kept as `{python = "literal"}`.
+
+    What is not even a literal becomes `...`, for which no environment will be made.
+    """
+    value = value.item() if isinstance(value, np.generic) else value
+    with suppress(TypeError):
+        if repr(tomllib.loads(tomli_w.dumps({"value": value}))["value"]) == repr(value):
+            return value
+    with suppress(*NOT_A_LITERAL):
+        ast.literal_eval(repr(value))
+        return {"python": repr(value)}
+    return _LOST
+
+
+def _decode(value: Any) -> Any:
+    if not (isinstance(value, dict) and value.keys() == {"python"}):
+        return value
+    try:
+        return ast.literal_eval(value["python"])
+    except NOT_A_LITERAL:
+        raise SettingError(f"In env_args, {value['python']!r:.100} is no Python literal.") from None

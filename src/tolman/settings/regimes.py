@@ -1,0 +1,216 @@
+"""The two ways of using experience, off-policy and on-policy, and all that follows from each.
+
+An algorithm's settings extend one of the two. The rest of Tolman reads what they declare.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tolman.settings.requirements import Requirement
+from tolman.settings.schema import Settings, TargetUpdate, between
+from tolman.settings.values import Count, Fraction, OnHost, Positive, Size
+
+
+class AgentSettings(Settings):
+    buffer: ClassVar[Literal["replay", "rollout"]]
+    size_setting: ClassVar[str]
+    """The setting that decides how large the buffer is."""
+    delay_setting: ClassVar[str]
+    """The one that says how many steps an empty buffer needs before an update."""
+    updates_before_acting: ClassVar[bool]
+    """Whether a round that is due comes before the next action, and not beside it."""
+    takes_random_actions: ClassVar[bool]
+
+    @property
+    def updates_per_round(self) -> int:
+        return 1
+
+    @property
+    def delay(self) -> int:
+        return int(getattr(self, self.delay_setting))
+
+    @property
+    @abstractmethod
+    def workers_send(self) -> Literal["rows", "rollouts", "gradients"]: ...
+
+    def epsilon_at(self, steps: int, power: float) -> float:
+        """The schedule is raised to `power`, so that workers explore at different rates."""
+        return 0.0
+
+    def importance_exponent_at(self, steps: int) -> float:
+        return 0.0
+
+
+class OffPolicySettings(AgentSettings):
+    """Of an algorithm that learns from `Transitions`, drawn from a replay buffer."""
+
+    buffer = "replay"
+    size_setting = "replay_size"
+    delay_setting = "warmup"
+    updates_before_acting = False
+    takes_random_actions = True
+    requirements: ClassVar[tuple[Requirement, ...]] = (
+        Requirement(
+            "priority_exponent importance_exponent importance_exponent_end",
+            "prioritized=true",
+            lambda s: s.prioritized,
+            selects={"prioritized": True},
+        ),
+        Requirement("n_step_cut", "an n_step above 1", lambda s: s.n_step > 1),
+        Requirement("tau", "target=soft or periodic", lambda s: s.target in ("soft", "periodic")),
+        Requirement(
+            "target_every", "target=hard or periodic", lambda s: s.target in ("hard", "periodic")
+        ),
+    )
+
+    # Replay
+    replay_size: Size = Field(100_000, description="Rows in the replay buffer.")
+    replacement: Literal["oldest", "random"] = Field(
+        "oldest", description="What a full buffer overwrites: its oldest rows, or a random block."
+    )
+    warmup: OnHost[Count] = Field(
+        10_000, description="Steps of random play before learning starts."
+    )
+    updates: Size = Field(1, description="Updates in each round.")
+    prioritized: bool = Field(False, description="Replay in proportion to the last error.")
+    priority_exponent: Fraction = Field(0.5, description="Priority is the error to this power.")
+    importance_exponent: OnHost[Fraction] = Field(
+        0.4, description="The first exponent of the importance weights."
+    )
+    importance_exponent_end: OnHost[Fraction] = Field(1.0, description="Their last exponent.")
+
+    # Targets
+    n_step: Size = Field(1, description="Steps of real reward in each target.")
+    n_step_cut: bool = Field(
+        False,
+        description="End those steps before an exploratory action, which would bias them: a "
+        "random one, or one that noise has changed.",
+    )
+    target: Literal["none", "hard", "soft", "periodic"] = Field(
+        "hard",
+        description="The target network is copied every `target_every` steps (`hard`), or moves "
+        "`tau` of the way at each update (`soft`) or every `target_every` steps (`periodic`). "
+        "Giving `target_every`, `tau` or both selects the one that uses them.",
+    )
+    target_every: Size = Field(
+        10_000, description="Steps between moves of a hard or periodic target."
+    )
+    tau: float = Field(0.005, gt=0, le=1, description="How far a soft or periodic target moves.")
+
+    # Exploration
+    epsilon_start: OnHost[Fraction] = Field(1.0, description="ε when the warm-up ends.")
+    epsilon_end: OnHost[Fraction] = Field(0.1, description="Where ε comes to rest.")
+    epsilon_steps: OnHost[Positive] = Field(900_000, description="Steps that ε takes to get there.")
+
+    @classmethod
+    def layered(cls, base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        selected = [kind for name, kind in _TARGETS.items() if name in given]
+        if selected and base.get("target") != "periodic":
+            base = {**base, "target": selected[0] if len(selected) == 1 else "periodic"}
+        return super().layered(base, given)
+
+    @property
+    def updates_per_round(self) -> int:
+        return self.updates
+
+    @property
+    def workers_send(self) -> Literal["rows"]:
+        return "rows"
+
+    @property
+    def target_update(self) -> TargetUpdate | None:
+        return {
+            "none": None,
+            "hard": TargetUpdate(each_period=1, period=self.target_every),
+            "soft": TargetUpdate(each_update=self.tau),
+            "periodic": TargetUpdate(each_period=self.tau, period=self.target_every),
+        }[self.target]
+
+    @property
+    def sequence(self) -> tuple[int, int]:
+        """With an LSTM: the steps of a sampled sequence's burn-in, and those that are learnt."""
+        return 0, 1
+
+    @property
+    def sample_rows(self) -> int:
+        """The successive rows that one sample can read."""
+        return self.history + self.n_step + 1 + self.recurrent * sum(self.sequence)
+
+    def epsilon_at(self, steps: int, power: float) -> float:
+        window = 0 if self.past_actions == "none" else self.history - 1
+        if steps < max(self.warmup, window):
+            return 1.0
+        return float(self._epsilon_after(steps - self.warmup) ** power)
+
+    def importance_exponent_at(self, steps: int) -> float:
+        progress = steps / self.anneal_steps
+        return between(self.importance_exponent, self.importance_exponent_end, progress)
+
+    def _epsilon_after(self, steps: int) -> float:
+        return between(self.epsilon_start, self.epsilon_end, steps / self.epsilon_steps)
+
+    @model_validator(mode="after")
+    def _check_replay(self) -> Self:
+        needed = self.num_envs * self.sample_rows
+        if self.replay_size < needed:
+            raise ValueError(
+                f"replay_size={self.replay_size} is too small: each of num_envs={self.num_envs} "
+                f"environments needs {self.sample_rows} rows for one sample, so {needed} in all"
+            )
+        return self
+
+
+_TARGETS = {"tau": "soft", "target_every": "hard"}
+
+
+class TDSettings(OffPolicySettings):
+    """With a choice of loss on temporal-difference errors."""
+
+    requirements: ClassVar[tuple[Requirement, ...]] = (
+        Requirement(
+            "loss_threshold",
+            "loss=huber or clamped",
+            lambda s: s.loss != "squared",
+            selects={"loss": "huber"},
+        ),
+    )
+
+    loss: Literal["huber", "squared", "clamped"] = Field(
+        "huber",
+        description="`clamped` moves the target to within `loss_threshold` of Q, then squares.",
+    )
+    loss_threshold: float = Field(1.0, gt=0, description="Of the Huber and the clamped loss.")
+
+
+class OnPolicySettings(AgentSettings):
+    """Of an algorithm that learns from each `Rollout` of `train_every` steps, once."""
+
+    buffer = "rollout"
+    size_setting = "train_every"
+    delay_setting = "train_every"
+    updates_before_acting = True
+    takes_random_actions = False
+
+    @property
+    def workers_send(self) -> Literal["rollouts", "gradients"]:
+        return "rollouts"
+
+    @property
+    def episode_wait(self) -> int:
+        """A step is held back until its episode has ended, or this many steps have followed it."""
+        return 0
+
+    def rollout_length(self, num_envs: int) -> int:
+        return -(-self.train_every // num_envs)
+
+    @model_validator(mode="after")
+    def _check_rollout(self) -> Self:
+        if self.train_every < self.num_envs:
+            raise ValueError(
+                f"train_every={self.train_every} counts the steps of all environments, so it must "
+                f"be at least num_envs={self.num_envs}"
+            )
+        return self

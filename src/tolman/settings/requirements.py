@@ -1,0 +1,27 @@
+"""When a setting has an effect, so that none that a user gives is dropped in silence."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+InputKind = Literal["vectors", "images", "atari"]
+
+
+class Situation(NamedTuple):
+    """All that a preset may depend on, but the budget."""
+
+    inputs: InputKind = "vectors"
+    continuous: bool = False
+    recurrent: bool = False
+    team: bool = False
+
+    def __str__(self) -> str:
+        return " ".join([*(flag for flag in self._fields[1:] if getattr(self, flag)), self.inputs])
+
+
+class Requirement(NamedTuple):
+    """Some settings, and what they need in order to have an effect."""
+
+    names: str  # separated by spaces
+    needs: str  # in words
+    holds: Callable[[Any], object]  # of the settings, and the situation's fields, as attributes
+    selects: Mapping[str, Any] = {}  # what giving one of them switches on, unless that is given too

@@ -1,0 +1,162 @@
+"""Translates between an action space and the actions that a network chooses."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tolman.errors import EnvError, SettingError, SpaceError, UsageError
+from tolman.experience import Action, ActionSpec, AnyArray
+
+
+class Actions(ABC):
+    space: spaces.Space[Any]
+    spec: ActionSpec
+    all_legal: np.ndarray  # bool [branches, actions]: the mask that forbids nothing
+    subset: Sequence[int] = ()
+    mask_size = 0  # the entries of a mask over the space
+
+    @staticmethod
+    def of(space: spaces.Space[Any], subset: Sequence[int] = ()) -> "Actions":
+        if subset and not isinstance(space, spaces.Discrete):
+            raise SettingError(f"The setting `actions` needs a Discrete space, not {_name(space)}.")
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            return DiscreteActions(space, subset)
+        if isinstance(space, spaces.Box):
+            return ContinuousActions(space)
+        raise SpaceError(f"Actions must be Discrete, MultiDiscrete or a Box, not {_name(space)}.")
+
+    def each(self, actions: AnyArray) -> list[Any]:
+        """B actions of the space, apart, as an environment's `step` takes them."""
+        if isinstance(self.space, spaces.Discrete):
+            return list(actions.tolist())
+        return [actions[index, ...] for index in range(len(actions))]
+
+    def at_random(self, mask: AnyArray, rng: np.random.Generator) -> Action:
+        """[B, ...], uniform among those that `mask` [B, ...] allows."""
+        if self.spec.branches:
+            return Action.from_discrete((rng.random(mask.shape) + mask).argmax(-1))
+        return Action.from_continuous(rng.uniform(-1, 1, (len(mask), self.spec.dimensions)))
+
+    def blank(self, *lead: int) -> Action:
+        discrete = np.zeros((*lead, len(self.spec.branches)), np.int32)
+        return Action(discrete, np.zeros((*lead, self.spec.dimensions), np.float32))
+
+    @abstractmethod
+    def to_env(self, chosen: Action, xp: Any = np) -> AnyArray:
+        """[B, ...] to B actions of the space; with `xp=jax.numpy`, in 32 bits under `jit`."""
+
+    @abstractmethod
+    def from_env(self, actions: Any, count: int) -> Action:
+        """`count` actions of the space, as a network has them."""
+
+    @abstractmethod
+    def read_mask(self, mask: Any, lead: tuple[int, ...], xp: Any = np) -> AnyArray:
+        """A mask over the space's actions, as bool [*lead, branches, actions]."""
+
+
+class ContinuousActions(Actions):
+    """A Box, as float32 [dimensions] between -1 and 1."""
+
+    space: spaces.Box
+
+    def __init__(self, space: spaces.Box) -> None:
+        if not (space.is_bounded() and space.low.size):
+            raise SpaceError(
+                f"Continuous actions need finite bounds, but the action space is {space}. Give the "
+                "Box the range that the environment really uses."
+            )
+        self.space, self.spec = space, ActionSpec(dimensions=space.low.size)
+        self.all_legal = np.ones((1, 1), bool)
+        self._is_whole = np.dtype(space.dtype).kind != "f"
+        self._low, self._high = (b.ravel().astype(np.float64) for b in (space.low, space.high))
+        if self._is_whole:  # 64-bit bounds may have been rounded outwards
+            self._low, self._high = (
+                np.where(np.abs(b) > 2**53, np.nextafter(b, 0), b) for b in (self._low, self._high)
+            )
+        # Whole numbers get half a unit more at each end, so that the bounds are as likely as any.
+        self._halves = (self._low - self._is_whole / 2) / 2, (self._high + self._is_whole / 2) / 2
+
+    def to_env(self, chosen: Action, xp: Any = np) -> AnyArray:
+        place: AnyArray = chosen.continuous.clip(-1, 1).astype(
+            np.float64 if xp is np else np.float32
+        )
+        actions = self._halves[0] * (1 - place) + self._halves[1] * (1 + place)
+        actions = (actions.round() if self._is_whole else actions).clip(self._low, self._high)
+        dtype = self.space.dtype if xp is np else np.int32 if self._is_whole else np.float32
+        return actions.astype(dtype).reshape(len(place), *self.space.shape)
+
+    def from_env(self, actions: Any, count: int) -> Action:
+        given = np.asarray(actions)
+        if given.size == count * len(self._low) and given.dtype.kind in "biuf":
+            middle, reach = self._halves[1] + self._halves[0], self._halves[1] - self._halves[0]
+            offsets = given.reshape(count, -1) - middle
+            if (np.abs(offsets) <= reach * (1 + 1e-6) + np.abs(middle) * 1e-7).all():
+                place = offsets / np.where(reach > 0, reach, 1)
+                return Action.from_continuous(place.clip(-1, 1).astype(np.float32))
+        raise UsageError(f"action={actions!r} is not one of the agent's actions, {self.space}.")
+
+    def read_mask(self, mask: Any, lead: tuple[int, ...], xp: Any = np) -> AnyArray:
+        raise EnvError(f"An action mask cannot apply to continuous actions, {self.space}.")
+
+
+class DiscreteActions(Actions):
+    """Indices int32 [branches]: one branch, or one for each entry of a MultiDiscrete."""
+
+    def __init__(
+        self, space: spaces.Discrete[Any] | spaces.MultiDiscrete[Any], subset: Sequence[int]
+    ) -> None:
+        self.space, self.subset = space, subset
+        self._sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        self._starts = np.ravel(space.start).astype(np.int64)
+        for action in subset:
+            if not space.contains(action):
+                raise SettingError(f"actions={list(subset)} has {action}, which is not in {space}.")
+        self._subset = np.array(subset, np.int64) - self._starts if subset else None
+        self.branches = (len(subset),) if subset else tuple(self._sizes.tolist())
+        self.spec, self.mask_size = ActionSpec(self.branches), int(self._sizes.sum())
+        self.all_legal = np.arange(max(self.branches)) < np.array(self.branches)[:, None]
+        self._mask_entry = np.zeros(self.all_legal.shape, np.int32)  # in the space's flat mask
+        entries = np.arange(self._sizes.sum()) if self._subset is None else self._subset
+        self._mask_entry[self.all_legal] = entries
+
+    def to_env(self, chosen: Action, xp: Any = np) -> AnyArray:
+        indices = chosen.discrete
+        offsets = indices if self._subset is None else xp.asarray(self._subset)[indices]
+        actions: AnyArray = (offsets + self._starts).astype(
+            self.space.dtype if xp is np else np.int32
+        )
+        return actions.reshape(len(indices), *(self.space.shape or ()))
+
+    def from_env(self, actions: Any, count: int) -> Action:
+        given = np.asarray(actions)
+        if given.size == count * len(self._sizes) and given.dtype.kind in "iuf":
+            offsets = given.reshape(count, -1, 1) - self._starts[:, None]
+            known = np.arange(max(self.branches)) if self._subset is None else self._subset
+            matches = (offsets == known) & self.all_legal
+            if matches.any(-1).all():
+                return Action.from_discrete(matches.argmax(-1).astype(np.int32))
+        within = self.space if self._subset is None else (self._subset + self._starts).tolist()
+        raise UsageError(f"action={actions!r} is not one of the agent's actions, {within}.")
+
+    def read_mask(self, mask: Any, lead: tuple[int, ...], xp: Any = np) -> AnyArray:
+        """That of a MultiDiscrete is one array for each branch, or those arrays joined."""
+        apart = [(*lead, size) for size in self._sizes.tolist()]
+        if isinstance(mask, tuple | list) and [np.shape(part) for part in mask] == apart:
+            mask = xp.concatenate([xp.asarray(part) for part in mask], axis=-1)
+        flat = xp.asarray(mask)
+        total = self.mask_size
+        if flat.shape[: len(lead)] != lead or flat.size != total * math.prod(lead):
+            raise EnvError(
+                f"The action mask has shape {flat.shape}, but {self.space} needs {(*lead, total)}."
+            )
+        legal: AnyArray = flat.reshape(*lead, total)[..., self._mask_entry] != 0
+        return legal & self.all_legal
+
+
+def _name(space: spaces.Space[Any]) -> str:
+    text = str(space)
+    return text if text.startswith(type(space).__name__) else type(space).__name__

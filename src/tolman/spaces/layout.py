@@ -1,0 +1,261 @@
+"""Flattens any nested observation, with its action mask, into a `Percept`."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from tolman.errors import EnvError, SpaceError
+from tolman.experience import AnyArray, Field, Observation, Percept
+from tolman.spaces.actions import Actions
+
+MASK_KEY = "action_mask"
+_NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "bool": "uint8"}
+_MOST_CATEGORIES = 2**20
+_ABSENT = object()
+
+
+class _Leaf(NamedTuple):
+    field: Field
+    get: Callable[[Any], Any]
+    start: np.ndarray  # of a category's values
+    space: spaces.Space[Any]
+
+
+class Layout:
+    """Where each leaf of an observation space goes."""
+
+    def __init__(
+        self,
+        space: spaces.Space[Any],
+        actions: Actions,
+        team_size: int = 0,
+        like: "Layout | None" = None,
+    ) -> None:
+        """With `like`, a Box is of the same kind as there, whatever its own size and bounds."""
+        self._kinds = {} if like is None else {f.name: f.kind for f, _ in like.leaves}
+        self.space, self.actions, self.is_team = space, actions, bool(team_size)
+        self.team_size = team_size or 1
+        """The streams that one environment takes: 1 unless it has a team."""
+        self._leaves: list[_Leaf] = []
+        self._width = 0
+        self._images: list[Field] = []
+        self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
+        if isinstance(space, spaces.Dict) and self.has_mask and len(space) > 1:
+            space = spaces.Dict({key: part for key, part in space.items() if key != MASK_KEY})
+        self.fields = self._visit(space, "observation", lambda value: value)
+        """A tree of `Field`, nested like the space."""
+        if not self._leaves:
+            raise SpaceError(f"The observation space {space} holds no numbers.")
+        is_one_vector = isinstance(self.space, spaces.Box) and len(self.space.shape) == 1
+        self._plain_shape = self.space.shape if is_one_vector else None
+        self._to_check = [
+            leaf
+            for leaf in self._leaves
+            if leaf.field.kind == "category"
+            or (leaf.field.kind == "image" and leaf.field.dtype.startswith("float"))
+        ]
+
+    @property
+    def leaves(self) -> list[tuple[Field, spaces.Space[Any]]]:
+        return [(leaf.field, leaf.space) for leaf in self._leaves]
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self._images)
+
+    @property
+    def outline(self) -> list[tuple[Any, ...]]:
+        """What two spaces must share for one agent to serve both. Bounds may differ."""
+        return [
+            (f.name, f.shape, f.categories, f.dtype, np.ravel(start).tolist())
+            for f, _, start, _ in self._leaves
+        ]
+
+    def empty(self, count: int) -> Percept:
+        images = tuple(np.zeros((count, *field.shape), field.dtype) for field in self._images)
+        observation = Observation(np.zeros((count, self._width), np.float32), images)
+        alive = np.zeros(count, bool) if self.is_team else None
+        return Percept(observation, np.tile(self.actions.all_legal, (count, 1, 1)), alive)
+
+    def write(self, percept: Percept, stream: int | None, observation: Any, mask: Any) -> None:
+        """Copies in one observation, or with `stream=None` a batch, as vector environments give."""
+        vector, images = percept.observation
+        is_plain = type(observation) is np.ndarray and observation.shape == self._plain_shape
+        if is_plain and stream is not None and mask is None and observation.dtype.kind == "f":
+            # The commonest case, at a third of the cost.
+            vector[stream], percept.mask[stream] = observation, self.actions.all_legal
+            return
+        rows, lead = (slice(None), (len(vector),)) if stream is None else (stream, ())
+        for field, get, start, _ in self._leaves:
+            try:
+                value = get(observation)
+                value = np.full(field.shape, start) if value is _ABSENT else np.asarray(value)
+                if value.shape != lead + field.shape:
+                    value = _reshape_scalars(value, lead, field)
+                if isinstance(field.place, int):
+                    images[field.place][rows] = value
+                else:
+                    value = value - start if field.categories else value
+                    vector[rows, field.place] = value.reshape(*lead, -1)
+            except (LookupError, TypeError, ValueError) as error:
+                hint = " `reset` returns (observation, info)." if _is_pair(observation) else ""
+                raise EnvError(
+                    f"{field.name} does not fit the space {self.space}: "
+                    f"{type(error).__name__}: {error}.{hint}"
+                ) from None
+        if mask is None and self.has_mask:
+            mask = observation[MASK_KEY]
+        legal = self.actions.all_legal if mask is None else self.actions.read_mask(mask, lead)
+        percept.mask[rows] = legal
+
+    def trace(self, observation: Any, mask: Any) -> Percept:
+        """As `write`, for one observation of a compiled environment, under `jit`."""
+        if mask is None and self.has_mask:
+            mask = observation[MASK_KEY]
+        return self.join(self.split(observation), mask)
+
+    def split(self, observation: Any) -> list[Any]:
+        """One observation's value for each of the `leaves`."""
+        values = ((leaf, leaf.get(observation)) for leaf in self._leaves)
+        return [np.full(leaf.field.shape, leaf.start) if v is _ABSENT else v for leaf, v in values]
+
+    def join(self, values: list[Any], mask: Any) -> Percept:
+        """One observation's percept from what `split` gives, under `jit`."""
+        parts, images = [jnp.zeros(0)], []
+        for (field, _, start, _), value in zip(self._leaves, map(jnp.asarray, values), strict=True):
+            if value.size != math.prod(field.shape):
+                raise EnvError(f"{field.name} has shape {value.shape}, not {field.shape}.")
+            if field.kind == "image":
+                images.append(value.reshape(field.shape).astype(field.dtype))
+            else:
+                parts.append((value.ravel() - np.ravel(start)).astype(np.float32))
+        legal = self.actions.all_legal if mask is None else self.actions.read_mask(mask, (), jnp)
+        return Percept(Observation(jnp.concatenate(parts), tuple(images)), legal)
+
+    def check(self, percept: Percept, step: int) -> None:
+        """Raises for numbers that are not finite, and for categories outside their space."""
+        vector, images = percept.observation
+        for field, _, start, _ in self._to_check if np.isfinite(vector).all() else self._leaves:
+            place = field.place
+            value = np.asarray(images[place] if isinstance(place, int) else vector[:, place])
+            if not np.isfinite(value).all():
+                raise EnvError(
+                    f"At step {step:,} {field.name} holds {value[~np.isfinite(value)][0]}. "
+                    "The environment must give numbers that are finite in float32."
+                )
+            if field.categories and (outside := (value < 0) | (value >= field.categories)).any():
+                given = (value + np.ravel(start))[outside][0]
+                raise EnvError(f"At step {step:,} {field.name} is {given:g}, outside {self.space}.")
+
+    def _visit(self, space: spaces.Space[Any], name: str, get: Callable[[Any], Any]) -> Any:
+        def part(select: Callable[[Any], Any]) -> Callable[[Any], Any]:
+            return lambda value: _ABSENT if (whole := get(value)) is _ABSENT else select(whole)
+
+        def child(key: Any, subspace: spaces.Space[Any]) -> Any:
+            return self._visit(subspace, f"{name}[{key!r}]", part(lambda whole: whole[key]))
+
+        def option(index: int, subspace: spaces.Space[Any]) -> Any:
+            select = part(lambda whole: whole[1] if whole[0] == index else _ABSENT)
+            return self._visit(subspace, f"{name} (option {index})", select)
+
+        if isinstance(space, spaces.Dict):  # sorted, as JAX orders a dict's leaves
+            for key in (key for key in space.spaces if not isinstance(key, str | int)):
+                raise SpaceError(f"{name} has the key {key!r}. Keys must be str or int.")
+            return {str(key): child(key, space[key]) for key in sorted(space.keys(), key=str)}
+        if isinstance(space, spaces.Tuple):
+            return tuple(child(index, subspace) for index, subspace in enumerate(space.spaces))
+        if isinstance(space, spaces.OneOf):
+            choice = child(0, spaces.Discrete(len(space.spaces)))
+            return (choice, *(option(*pair) for pair in enumerate(space.spaces)))
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            if sizes.sum() > _MOST_CATEGORIES:
+                raise SpaceError(
+                    f"{name} is {space}: too many values to encode one-hot (the limit is "
+                    f"{_MOST_CATEGORIES:,}). Describe it as a Box or as several smaller spaces."
+                )
+            return self._add(name, "category", space, get, tuple(sizes.tolist()), space.start)
+        if isinstance(space, spaces.MultiBinary):
+            return self._add(name, "binary", space, get)
+        if isinstance(space, spaces.Box):
+            own = "image" if _is_image(space) else "binary" if _is_binary(space) else "real"
+            if (kind := self._kinds.get(name, own)) == "image":
+                return self._add_image(name, space, get)
+            return self._add(name, "binary" if kind == "binary" else "real", space, get)
+        raise SpaceError(
+            f"{name} is a {type(space).__name__} space, which is not of a fixed size. Tolman takes "
+            "Box, Discrete, MultiDiscrete and MultiBinary, nested in Dict, Tuple and OneOf."
+        )
+
+    def _add(
+        self,
+        name: str,
+        kind: Literal["real", "binary", "category"],
+        space: spaces.Space[Any],
+        get: Callable[[Any], Any],
+        categories: tuple[int, ...] = (),
+        start: Any = 0,
+    ) -> Field | None:
+        shape = tuple(int(side) for side in space.shape or ())
+        if not math.prod(shape):
+            return None
+        place = slice(self._width, self._width + math.prod(shape))
+        self._width = place.stop
+        field = Field(name, kind, shape, place, categories=categories)
+        self._leaves.append(_Leaf(field, get, np.asarray(start, np.int64), space))
+        return field
+
+    def _add_image(self, name: str, space: spaces.Box, get: Callable[[Any], Any]) -> Field:
+        low, high = float(space.low.min()), float(space.high.max())
+        bounds = (low, high) if 0 < high - low < 1e30 else (0.0, 1.0)
+        dtype = _NARROWER.get(str(space.dtype), str(space.dtype))
+        field = Field(name, "image", space.shape, len(self._images), dtype, bounds=bounds)
+        self._images.append(field)
+        self._leaves.append(_Leaf(field, get, np.zeros((), np.int64), space))
+        return field
+
+
+def copy_percept(
+    source: Percept, target: Percept, streams: np.ndarray | slice = slice(None)
+) -> None:
+    target.observation.vector[streams] = source.observation.vector[streams]
+    target.mask[streams] = source.mask[streams]
+    if source.alive is not None and target.alive is not None:
+        target.alive[streams] = source.alive[streams]
+    for image, into in zip(source.observation.images, target.observation.images, strict=True):
+        into[streams] = image[streams]
+
+
+def read_reward(reward: Any) -> float:
+    try:
+        return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise EnvError(f"A reward must be one number, not {reward!r}.") from None
+
+
+def _is_image(space: spaces.Box) -> bool:
+    """A matrix or a tiny grid is better served by dense layers alone."""
+    sides = sorted(space.shape)
+    if len(sides) == 2:
+        return sides[0] >= (8 if space.dtype == np.uint8 else 24)
+    return len(sides) in (3, 4) and sides[0] > 0 and sides[-2] >= 4
+
+
+def _is_binary(space: spaces.Box) -> bool:
+    is_whole = np.dtype(space.dtype).kind in "iub"
+    return bool(is_whole and (space.low == 0).all() and (space.high == 1).all())
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping)
+
+
+def _reshape_scalars(value: AnyArray, lead: tuple[int, ...], field: Field) -> AnyArray:
+    """A single number may come with or without an axis of its own."""
+    if math.prod(field.shape) == 1 and value.size == math.prod(lead):
+        return value.reshape(lead + field.shape)
+    raise ValueError(f"its shape is {value.shape}, not {lead + field.shape}")

@@ -1,0 +1,198 @@
+"""A team's members, and the translation between PettingZoo's dicts and their streams.
+
+Each member is one stream of every array. The streams of one environment lie side by side.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from tolman.errors import EnvError, SettingError, SpaceError
+from tolman.experience import Action, AnyArray, Percept
+from tolman.spaces.actions import Actions
+from tolman.spaces.layout import Layout, read_reward
+from tolman.spaces.padding import Padding, widest
+from tolman.spaces.sizes import check_sizes, check_team
+
+Name = str | int
+SpaceOf = Space[Any] | Callable[[Any], Space[Any]]
+
+
+class Member(NamedTuple):
+    name: Name
+    observation_space: Space[Any]
+    action_space: Space[Any]
+
+
+@dataclass(frozen=True)
+class Team:
+    members: tuple[Member, ...]
+    spare: int = 0  # streams for members yet to be named
+
+    @staticmethod
+    def of(names: Iterable[Any], observation_space: SpaceOf, action_space: SpaceOf) -> "Team":
+        """Each space is that of every member, or a function of the member's name."""
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            raise SettingError(f"members must list the members' names, not {names!r}.")
+        names = [name.item() if isinstance(name, np.generic) else name for name in names]
+        for name in (name for name in names if not isinstance(name, Name)):
+            raise SettingError(f"A member's name must be a str or an int, not {name!r}.")
+        if not names or len(set(names)) < len(names):
+            raise SettingError(f"A team needs one or more members, each named once, not {names}.")
+        given = observation_space, action_space
+        members = tuple(Member(n, *(s(n) if callable(s) else s for s in given)) for n in names)
+        for member in members:
+            check_sizes(member.observation_space, member.action_space)
+        return Team(members)
+
+    @property
+    def size(self) -> int:
+        return len(self.members) + self.spare
+
+    @property
+    def names(self) -> list[Name]:
+        return [member.name for member in self.members]
+
+    @cached_property
+    def spaces(self) -> tuple[Space[Any], Space[Any]]:
+        """The observation and action spaces that the network has."""
+        _, observations, actions = zip(*self.members, strict=True)
+        try:
+            shared = widest(observations), widest(actions)
+        except SpaceError as error:
+            raise SpaceError(
+                f"A team shares one network, so its members must share their spaces, but {error}."
+            ) from None
+        check_team(space for _, *own in self.members if tuple(own) != shared for space in own)
+        return shared
+
+    def joined_by(self, names: Sequence[Name]) -> "Team":
+        """The size grows by doubling, because each size of team is compiled anew."""
+        members = self.members + Team.of(names, *self.spaces).members
+        size = self.size if len(members) <= self.size else max(2 * self.size, len(members))
+        return Team(members, size - len(members))
+
+
+def members_after(
+    acted: AnyArray, present: AnyArray, terminated: AnyArray, truncated: AnyArray
+) -> tuple[AnyArray, AnyArray]:
+    """Who acts next, and for whom no value lies beyond this step. All are bool [members].
+
+    A member that is no longer `present` has terminated, unless it was `truncated`.
+    """
+    alive = present & ~terminated & ~truncated
+    return alive, ~acted | terminated | ~(alive | truncated)
+
+
+class TeamLayout:
+    """Reads and writes the streams of one of the parallel environments at a time."""
+
+    def __init__(self, team: Team, layout: Layout) -> None:
+        self.size, self._layout = team.size, layout
+        self.index_of = {name: index for index, name in enumerate(team.names)}
+        self._writers: list[Layout | Padding] = []
+        self._actions: list[Actions] = []
+        subset = layout.actions.subset
+        for _, observations, actions in team.members:
+            is_padded = (observations, actions) != (layout.space, layout.actions.space)
+            own = (
+                Layout(observations, Actions.of(actions, subset), like=layout)
+                if is_padded
+                else layout
+            )
+            self._writers.append(Padding(own, layout) if is_padded else layout)
+            self._actions.append(own.actions)
+
+    def streams(self, env: int) -> slice:
+        return slice(env * self.size, (env + 1) * self.size)
+
+    def index(self, name: Any) -> int:
+        if name not in self.index_of:
+            raise EnvError(
+                f"{name!r} is not one of the team's members, {list(self.index_of)}. They are an "
+                "environment's `possible_agents`; to change an agent's, set its `members`."
+            )
+        return self.index_of[name]
+
+    def write(
+        self,
+        percept: Percept,
+        env: int,
+        observations: Mapping[Any, Any],
+        masks: Mapping[Any, Any],
+        alive: AnyArray,
+        leaving: AnyArray,
+    ) -> None:
+        """`alive` [size] act next, and `leaving` [size] may have a last observation of use."""
+        assert percept.alive is not None
+        for name, index in self.index_of.items():
+            stream = env * self.size + index
+            if alive[index] or (leaving[index] and name in observations):
+                if name not in observations:
+                    raise EnvError(f"Member {name!r} is alive, but has no observation.")
+                try:
+                    self._writers[index].write(percept, stream, observations[name], masks.get(name))
+                except EnvError as error:
+                    raise EnvError(f"Member {name!r}: {error}") from None
+        percept.mask[self.streams(env)][~alive] = self._layout.actions.all_legal
+        percept.alive[self.streams(env)] = alive
+
+    def alive(self, percept: Percept, env: int) -> np.ndarray:
+        """bool [size], a copy."""
+        assert percept.alive is not None
+        return np.array(percept.alive[self.streams(env)])
+
+    def among(self, names: Iterable[Any]) -> np.ndarray:
+        """bool [size]: the members that `names` lists."""
+        found = np.zeros(self.size, bool)
+        found[[self.index(name) for name in names]] = True
+        return found
+
+    def flags(self, given: Any) -> np.ndarray:
+        """bool [size], from one flag for all or a dict. Keys that name no member are ignored."""
+        if not isinstance(given, Mapping):
+            if np.ndim(given):
+                raise EnvError(f"A team's flags are a dict by member, or one for all: {given!r}.")
+            return np.full(self.size, bool(given))
+        return self.among(name for name in self.index_of if given.get(name))
+
+    def rewards(self, given: Any, acted: np.ndarray) -> np.ndarray:
+        """float64 [size], for those who `acted` [size]: from a dict, or one number for all."""
+        if not isinstance(given, Mapping):
+            return np.where(acted, read_reward(given), 0.0)
+        rewards = np.zeros(self.size)
+        for name, index in (pair for pair in self.index_of.items() if acted[pair[1]]):
+            if name not in given:
+                raise EnvError(f"Member {name!r} has acted, but has no reward among {list(given)}.")
+            rewards[index] = read_reward(given[name])
+        return rewards
+
+    def to_env(self, chosen: Action, alive: AnyArray) -> dict[Name, Any]:
+        """The network's actions [size, ...] as a dict of those `alive`, each in its own space."""
+        shared = self._layout.actions
+        unpadded = shared.each(shared.to_env(chosen))
+
+        def action(index: int) -> Any:
+            own = self._actions[index]
+            if own is shared:
+                return unpadded[index]
+            return own.each(own.to_env(self._own_part(chosen, index)))[0]
+
+        return {name: action(index) for name, index in self.index_of.items() if alive[index]}
+
+    def override(self, chosen: Action, actions: Mapping[Any, Any]) -> None:
+        """Writes members' `actions` into the network's [size, ...]."""
+        for name, action in actions.items():
+            taken = self._actions[index := self.index(name)].from_env(action, 1)
+            for part, values in zip(self._own_part(chosen, index), taken, strict=True):
+                part[:] = values
+
+    def _own_part(self, chosen: Action, index: int) -> Action:
+        """A view [1, ...] of one member's action, without its padding."""
+        spec, own = self._actions[index].spec, slice(index, index + 1)
+        discrete, continuous = chosen
+        return Action(discrete[own, : len(spec.branches)], continuous[own, : spec.dimensions])

@@ -1,0 +1,50 @@
+"""What an agent's `tolman.json` holds. It is checked on the way out, and on the way in."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from tolman.settings.values import Count, Positive, Size, Strict
+
+CUSTOM = "custom:"
+
+
+class Piece(Strict):
+    start: Count
+    stop: Size
+    writes: Count
+    file: str
+
+
+class SavedReplay(Strict):
+    lanes: Size  # streams
+    ledger: str  # the file of the buffer's status
+    pieces: list[Piece]
+
+
+class AgentManifest(Strict):
+    preset: str
+    algorithm: str  # a built-in's name, or `custom:` and that of a user's class
+    budget: Positive
+    seed: Count
+    steps: Count
+    next_round: Count
+    learning: bool
+    has_met_mask: bool
+    has_gap: bool
+    autoreset: bool
+    recorder: Size | None  # its number of streams,
+    players: list[Size]  # and those of the frozen collectors
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+    atari: dict[str, Any] | None
+    members: Annotated[list[dict[str, Any]], Field(min_length=1)] | None
+    settings: dict[str, Any]
+    encoder: dict[str, Any] | None
+    state: str
+    replay: SavedReplay | None
+    run: dict[str, Any] | None
+
+    @staticmethod
+    def of(manifest: dict[str, Any]) -> "AgentManifest":
+        return AgentManifest.model_validate({k: manifest[k] for k in AgentManifest.model_fields})

@@ -1,0 +1,33 @@
+"""Brings the arrays of earlier formats up to the present one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tolman.storage.checkpoint import read_tensors
+
+Arrays = dict[str, np.ndarray]
+
+
+def read_arrays(folder: Path, manifest: Mapping[str, Any], name: str) -> Arrays:
+    """One file of the checkpoint, as the present format would hold it."""
+    arrays = read_tensors(folder, name)
+    return _from_format_1(arrays, manifest) if manifest["format_version"] == 1 else arrays
+
+
+def _from_format_1(old: Arrays, manifest: Mapping[str, Any]) -> Arrays:
+    new = {}
+    for name, array in old.items():
+        last = "" if name.startswith("learner.") else name.rpartition(".")[2]
+        if last == "action":  # it was one array, of either kind
+            name += ".continuous" if array.dtype.kind == "f" else ".discrete"
+        elif name == "finals":  # checksums of final observations, or -1 for none
+            name, array = "has_final", array != -1
+        elif last == "explored" and manifest.get("algorithm") == "policy_gradient":
+            # Rollouts had no log-probabilities. This flag says that a step's is not known.
+            new[name.removesuffix(last) + "log_probability"] = np.zeros(array.shape, np.float32)
+            array = np.ones_like(array)
+        new[name] = array
+    return new

@@ -1,0 +1,74 @@
+"""Keeps a run in its folder, so that a stop at any moment loses only the last stretch."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from tolman.agent import checkpoints
+from tolman.agent.collectors import Collectors
+from tolman.errors import StorageError
+from tolman.presets.run_config import RunConfig
+from tolman.storage.files import write_atomically
+from tolman.storage.metrics import MetricsLog
+from tolman.storage.run_folder import Progress, RunFolder, read_progress
+from tolman.storage.save_schedule import SaveSchedule
+
+
+class Checkpointer:
+    def __init__(self, folder: RunFolder, config: RunConfig, how_to_resume: str) -> None:
+        self._folder, self._how_to_resume = folder, how_to_resume
+        self._config = config.to_toml().encode()
+        self._log: MetricsLog | None = None
+        self._saved_step: int | None = None  # that of a sound checkpoint in `last`
+        self._best_score: float | None = None
+        self._pace, self._due = SaveSchedule(), 0.0
+
+    def open(self, collectors: Collectors, progress: Progress, *, is_last: bool) -> None:
+        """`is_last` if `collectors` and `progress` were read from the last checkpoint.
+
+        The checkpoint comes first: a config says that there is one, and the log is cut to fit it.
+        """
+        folder, step = self._folder, collectors.runtime.clock.steps
+        if not is_last:
+            checkpoints.save(collectors, folder.last, replay=True, run=progress)
+        write_atomically(folder.config, self._config)
+        self._saved_step = step
+        self._log = MetricsLog(folder, step, progress.metrics_bytes)
+        with suppress(StorageError):
+            self._best_score = read_progress(folder.best).score
+        self._due = time.monotonic() + self._pace.wait
+
+    def close(self) -> None:
+        if self._log is not None:
+            self._log.close()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    @property
+    def what_is_kept(self) -> str:
+        if self._saved_step is None:
+            return ""
+        return f"The run is saved at step {self._saved_step:,}. To go on: {self._how_to_resume}"
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        assert self._log is not None
+        self._log.write(record)
+
+    def save(self, collectors: Collectors, progress: Progress) -> None:
+        def save() -> int:
+            assert self._log is not None
+            run = progress.model_copy(update={"metrics_bytes": self._log.sync()})
+            last, previous = self._folder.last, self._folder.previous
+            return checkpoints.save(collectors, last, replay=True, run=run, previous=previous)
+
+        self._pace.measure(save)
+        self._saved_step = collectors.runtime.clock.steps
+        self._due = time.monotonic() + self._pace.wait
+
+    def save_if_best(self, collectors: Collectors, score: float) -> None:
+        if self._best_score is None or score >= self._best_score:
+            checkpoints.save(collectors, self._folder.best, replay=False, run=Progress(score=score))
+            self._best_score = score

@@ -1,0 +1,35 @@
+"""What the trainer needs of a training loop: in Python, compiled, or on workers."""
+
+from abc import ABC, abstractmethod
+
+from tolman.agent.runtime import Runtime
+from tolman.envs.factory import EnvFactory
+from tolman.experience import Batch
+from tolman.training.evaluation import Score, play
+from tolman.training.step_log import StepLog
+
+
+class Loop(ABC):
+    survives_errors = True
+    """Whether the agent is still in step with its clock after an error from outside."""
+
+    def __init__(self, runtime: Runtime, env: EnvFactory, num_envs: int, total: int) -> None:
+        """The loop never takes the agent beyond a `total` of steps."""
+        self.runtime, self.env, self.num_envs, self.total = runtime, env, num_envs, total
+
+    @abstractmethod
+    def start(self, seed: int) -> None: ...
+
+    @abstractmethod
+    def advance(self, until: int) -> StepLog:
+        """Steps and learns towards the count `until`, and returns within about a second."""
+
+    def evaluate(self, episodes: int, entropy: tuple[int, ...], limit: int) -> Score:
+        return play(self.runtime, self.env, episodes, entropy, limit)
+
+    def recent_batches(self) -> list[Batch]:
+        return self.runtime.recent_batches()
+
+    def figures(self) -> dict[str, float]:
+        """Its own, for the log, since the last call."""
+        return {}
