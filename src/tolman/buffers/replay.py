@@ -66,7 +66,7 @@ class ReplayBuffer(RingBuffer):
         batch = (self.sequences if self.settings.recurrent else self.transitions)(
             state, slot, stream
         )
-        weight = batch.weight * jnp.tile(weight, self._sequence_length)
+        weight = jnp.tile(weight, self._sequence_length) * batch.weight
         return batch._replace(weight=weight), slot * self.streams + stream
 
     def finish(
