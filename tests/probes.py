@@ -1,18 +1,25 @@
-"""Tiny environments whose values are known, and helpers that the tests share."""
+"""Tiny environments whose values are known, and helpers that the tests share.
+
+Those from `runtime_of` on are the tests' only way to an agent's private attributes.
+"""
 
 import json
+from functools import cache
 
 import gymnasium
 import jax
 import numpy as np
 from gymnasium import spaces
 
-from tolman.agent.state import get_state
+from tolman.agent.checkpoints import get_arrays
 from tolman.buffers import pieces
+from tolman.experience import Action, Observation, Transitions
+from tolman.maths import randomness
 
 LINE = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 TWO = spaces.Discrete(2)
 DIAL = spaces.Box(-2, 6, (1,), np.float32)
+KEY = randomness.make_key(0)
 
 # Agents with equal settings and spaces share compiled code, so most tests start from these.
 PLAIN = {
@@ -39,25 +46,9 @@ def plain(**changes):
 
 
 def bare(preset, **changes):
-    """The same, for the other families."""
+    """The same, for the other algorithms."""
     shared = ("steps", "hidden", "layer_norm", "normalize", "normalize_rewards", "reward_scale")
     return {name: PLAIN[name] for name in shared} | {"preset": preset, "num_envs": 2} | changes
-
-
-def network_of(agent, learner, name, part="weights"):
-    """In NumPy views: writing to them writes to `learner`."""
-    packing = agent._runtime.core.algorithm.networks[name].packing
-    return packing.unpack(getattr(learner.models[name], part))
-
-
-def scrambled(agent):
-    """A learner with random weights, since fresh output layers are zero."""
-    learner, rng = agent._runtime.get_state(), np.random.default_rng(0)
-    for model in learner.models.values():
-        for array in jax.tree.leaves((model.weights, model.target)):
-            array += 0.3 * rng.standard_normal(array.shape, np.float32)
-    agent._runtime.set_state(learner)
-    return learner
 
 
 class Counter(gymnasium.Env):
@@ -164,13 +155,98 @@ def lines(folder, kind=None):
     return [record for record in records if kind in (None, record["kind"])]
 
 
+def assert_identical(first, second):
+    for a, b in zip(first, second, strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)
+
+
+def transitions(rewards=(0,), mask=(1, 1, 1), terminated=False, count=1):
+    """A batch of equal ones: from the observation 1 to itself, by the first action."""
+    obs = Observation(np.ones((count, 1, 1), np.float32), ())
+    next_mask = np.tile(np.array(mask, bool), (count, 1, 1))
+    return Transitions(
+        obs=obs,
+        mask=np.ones_like(next_mask),
+        action=Action.from_discrete(np.zeros((count, 1), np.int32)),
+        reward=np.tile(np.float32(rewards)[:, None], count),
+        length=np.full(count, len(rewards), np.int32),
+        next_obs=obs,
+        next_mask=next_mask,
+        terminated=np.full(count, terminated),
+        weight=np.ones(count, np.float32),
+    )
+
+
+def runtime_of(agent):
+    return agent._runtime
+
+
+def collectors_of(agent):
+    return agent._collectors
+
+
+def state_of(agent):
+    """A copy of its train state, in NumPy."""
+    return runtime_of(agent).get_state()
+
+
+def set_state(agent, state):
+    runtime_of(agent).set_state(state)
+
+
+def network_of(agent, state, name, part="weights"):
+    """In NumPy views: writing to them writes to `state`."""
+    packing = runtime_of(agent).core.models[name].packing
+    return packing.unpack(getattr(state.models[name], part))
+
+
+def scrambled(agent):
+    """Gives the agent random weights, since fresh output layers are zero. Returns its state."""
+    state, rng = state_of(agent), np.random.default_rng(0)
+    for model in state.models.values():
+        for array in jax.tree.leaves((model.weights, model.target)):
+            array += 0.3 * rng.standard_normal(array.shape, np.float32)
+    set_state(agent, state)
+    return state
+
+
+def hold_updates(agent):
+    """It goes on recording, but no update falls due."""
+    runtime_of(agent).clock.next_round = 10**6
+
+
+def rollout_of(agent):
+    """What its next update would learn from."""
+    return runtime_of(agent).sample(KEY)[0]
+
+
+@cache
+def jitted(method):
+    """Agents that share a core then share this too."""
+    return jax.jit(method)
+
+
+def updated(agent, state, batch, learning_rate):
+    """The state after one update, its errors, and its metrics as they are logged."""
+    core = runtime_of(agent).core
+    result = jitted(core.update)(state, batch, np.float32(learning_rate))
+    state, errors, (means, maxima) = jax.tree.map(np.array, result)
+    metrics = dict(zip(core.metrics, means[:-1], strict=True))
+    return state, errors, metrics | {f"{n}_max": maxima[i] for i, n in enumerate(core.metrics)}
+
+
+def estimates_of(agent, state, rollout):
+    """A policy gradient's advantages and targets, after the state whose units they have moved."""
+    estimate = jitted(runtime_of(agent).core.algorithm._estimate)
+    return jax.tree.map(np.array, estimate(state, rollout))
+
+
 def stored_rows(agent):
-    """Each lane's rows, oldest first. The ring must not have wrapped."""
-    memory = agent._runtime.memory
-    replay = agent._runtime.core.ring(memory.ledger.streams)
-    cursor, laps = np.array(memory.ledger.clock)
+    """Each stream's rows, oldest first. The buffer must not have wrapped."""
+    runtime = runtime_of(agent)
+    cursor, laps = np.array(runtime.buffer.status.cursors)
     assert not laps.any()
-    rows = pieces.read(replay, memory, range(cursor.max()))
+    rows = pieces.read(runtime.core.buffer(len(cursor)), runtime.buffer, range(cursor.max()))
     return [jax.tree.map(lambda a, i=i, n=n: a[:n, i], rows) for i, n in enumerate(cursor)]
 
 
@@ -184,12 +260,13 @@ def stored_transitions(agent):
     ]
 
 
+def sampled_at(agent, slots, kind="transitions"):
+    """The transitions or sequences that start at these rows of its one stream."""
+    runtime, slots = runtime_of(agent), np.int32(slots)
+    return jax.jit(getattr(runtime.core.buffer(1), kind))(runtime.buffer, slots, 0 * slots)
+
+
 def whole_state(agent):
-    arrays = (get_state(agent._collectors), agent._runtime.memory)
-    clock = agent._runtime.clock
-    return [clock.steps, clock.next_round, *(np.array(a) for a in jax.tree.leaves(arrays))]
-
-
-def assert_identical(first, second):
-    for a, b in zip(first, second, strict=True):
-        np.testing.assert_array_equal(a, b, strict=True)
+    runtime = runtime_of(agent)
+    arrays = jax.tree.leaves((get_arrays(collectors_of(agent)), runtime.buffer))
+    return [runtime.clock.steps, runtime.clock.next_round, *map(np.array, arrays)]
