@@ -78,7 +78,7 @@ class RingBuffer(ABC):
     def add(
         self, state: BufferState, row: Row, present: AnyArray, stream: Array | None = None
     ) -> BufferState:
-        """Appends `row` [L] where it is `present` [L]: to all streams, or to `stream` [L]."""
+        """Appends `row` [B] where it is `present` [B]: to all streams, or to `stream` [B]."""
         which = np.arange(self.streams, dtype=np.int32) if stream is None else stream
         cursor, laps = state.status.cursors[:, slice(None) if stream is None else stream]
         # An agent that was loaded without its buffer may be in the middle of an episode.
@@ -101,7 +101,7 @@ class RingBuffer(ABC):
         )
 
     def extend(self, state: BufferState, rows: Packed, counts: Array, first: Array) -> BufferState:
-        """Appends `counts` [L] of `rows` [T, L] to the L streams from the `first` on."""
+        """Appends `counts` [B] of `rows` [T, B] to the B streams from the `first` on."""
         stream = first + np.arange(len(counts), dtype=np.int32)
 
         def add(time: Array, state: BufferState) -> BufferState:
@@ -130,7 +130,7 @@ class RingBuffer(ABC):
         """Notes a row that is about to be written at the cursors. It may read only its flags."""
 
     def _advance(self, cursors: AnyArray, present: AnyArray) -> Array:
-        """The clock once a row is written. In a full ring of blocks, each new block is a lap."""
+        """The cursors once a row is written. In a full ring of blocks, each new block is a lap."""
         cursor, laps = cursors
         wraps, start = present & (cursor == self.length - 1), jnp.zeros_like(cursor)
         if self.block:

@@ -50,12 +50,12 @@ def check(
     from tolman.tools.check import costs, findings, survey
 
     tolman.tune_process()
-    with EnvFactory(env, read_assignments(env_arg or [], "--env-arg")) as source:
-        plan = for_env(source, preset, steps, seed, read_settings(set_))
-        print(f"Observations: {plan.observation_space}\nActions: {plan.action_space}", flush=True)
+    with EnvFactory(env, read_assignments(env_arg or [], "--env-arg")) as factory:
+        spec = for_env(factory, preset, steps, seed, read_settings(set_))
+        print(f"Observations: {spec.observation_space}\nActions: {spec.action_space}", flush=True)
         with redirect_stdout(sys.stderr):
-            seen = survey.Survey(source, plan, seed)
-            troubles = findings.find_troubles(seen, plan.settings)
+            seen = survey.Survey(factory, spec, seed)
+            troubles = findings.find_troubles(seen, spec.settings)
         played = f"Random play: {seen.steps:,} steps, {len(seen.returns)} episodes"
         if seen.returns:
             played += f" of {np.mean(seen.lengths):,.0f} steps, with a return of "
@@ -64,13 +64,13 @@ def check(
         for name, text in troubles:
             print(wrapped(f"Warning, {name}: {text}"))
         print("" if troubles else "Nothing found that will hurt.\n", flush=True)
-        cost = costs.estimate(source, plan)
-    kind = f"{plan.settings.buffer} buffer"
+        cost = costs.estimate(factory, spec)
+    kind = f"{spec.settings.buffer} buffer"
     free = free_memory()
-    print(f"Preset: {plan.preset}, for {plan.budget:,} steps.")
+    print(f"Preset: {spec.preset}, for {spec.budget:,} steps.")
     print(
-        f"Memory: {size(cost.memory_bytes)} for the {kind} and {size(cost.network_bytes)} for the "
-        f"networks, of {size(free)} free{': too much' * (cost.memory_bytes > free)}."
+        f"Memory: {size(cost.buffer_bytes)} for the {kind} and {size(cost.network_bytes)} for the "
+        f"networks, of {size(free)} free{': too much' * (cost.buffer_bytes > free)}."
     )
     print(f"Time: about {duration(cost.seconds)} on this machine, without evaluations.")
     print(f"Next: tolman train {shlex.join(sys.argv[2:])}")

@@ -86,12 +86,12 @@ class AtariGame:
         recorded = {name: options[name] for name in Preprocessing.model_fields}
         return validate(Preprocessing, recorded).model_dump()
 
-    def make(self, count: int, preprocessing: Mapping[str, Any]) -> AtariVectorEnv:
+    def make(self, num_envs: int, preprocessing: Mapping[str, Any]) -> AtariVectorEnv:
         """Rewards are raw and episodes whole, unless the user's arguments say otherwise."""
         options = {"reward_clipping": False, **self._from_id, **preprocessing, **self._env_args}
         options["life_loss_info"] = False  # it would hide the end of the game; we count lives
         try:
-            return AtariVectorEnv(num_envs=count, **options)
+            return AtariVectorEnv(num_envs=num_envs, **options)
         except (
             TypeError,
             ValueError,

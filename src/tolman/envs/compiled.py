@@ -13,7 +13,7 @@ from jax import Array, jit
 class CompiledEnv(ABC):
     """An environment of pure JAX functions, which trains inside the compiled loop.
 
-    The methods describe one copy; Tolman batches them. `state` is any pytree of arrays.
+    The methods describe one environment; Tolman vectorises them. `state` is any pytree of arrays.
     Observations and actions are those of the spaces, as JAX arrays.
     """
 
@@ -43,7 +43,7 @@ class CompiledEnv(ABC):
 
 
 class HostCalls:
-    """One copy of a compiled environment, stepped from Python."""
+    """One instance of a compiled environment, stepped from Python."""
 
     def __init__(self, compiled: CompiledEnv, describe: Callable[[Any, Any], Any]) -> None:
         """`describe(compiled, state)` is the last of what `reset` and `step` give."""
@@ -56,7 +56,7 @@ class HostCalls:
             state, *results = compiled.step(state, action, as_jax_key(key))
             return state, *results, describe(compiled, state)
 
-        # Copies of one task share its compiled functions.
+        # Instances of one task share its compiled functions.
         self._reset, self._step = vars(compiled).setdefault("_jitted", (jit(reset), jit(step)))
         self._compiled, self._age = compiled, 0
         self._state: Any = None

@@ -17,20 +17,20 @@ _MOST_EMPTY_EPISODES = 1000
 
 
 class CompiledTeam(CompiledEnv):
-    """A `CompiledEnv` for a team of `size` seats.
+    """A multi-agent `CompiledEnv`: a team with `size` agent slots.
 
-    The spaces are one member's. Observations, actions and masks have the seats as their first axis.
-    The reward is one for each seat, or one for all. `terminated` is the whole episode's.
+    The spaces are one member's. Observations, actions and masks have the slots as their first axis.
+    The reward is one for each slot, or one for all. `terminated` is the whole episode's.
     """
 
     size: int
     member_name = "member"
     """Members are named after this, and numbered as they join."""
     max_members: int | None = None
-    """The most that can take part in one episode, if a seat can be filled again."""
+    """The most that can take part in one episode, if a slot can be filled again."""
 
     def alive(self, state: Any) -> Array:
-        """bool [size]. A member that leaves has terminated; a seat that fills has a new member."""
+        """bool [size]. A member that leaves has terminated; a slot that fills has a new member."""
         return jnp.ones(self.size, bool)
 
     def info(self, state: Any) -> dict[str, Array]:
@@ -57,7 +57,7 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
         self._spaces = deepcopy((compiled.observation_space, compiled.action_space))  # to seed
         self._calls = HostCalls(compiled, _describe)
         self._rng = np.random.default_rng()
-        self._seats: dict[str, int] = {}
+        self._slots: dict[str, int] = {}
         self._joined = 0
 
     def observation_space(self, agent: str) -> gymnasium.Space[Any]:
@@ -68,7 +68,7 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], ...]:
         self._rng = self._rng if seed is None else np.random.default_rng(seed)
-        self._seats, self._joined = {}, 0
+        self._slots, self._joined = {}, 0
         for _ in range(_MOST_EMPTY_EPISODES):
             observation, told = jax.device_get(self._calls.reset(self._rng))
             observation, told, is_over = self._wait_for_members(observation, told, False)
@@ -79,23 +79,23 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         joint = self._no_actions()
-        for name, seat in self._seats.items():
-            joint[seat] = actions[name]
+        for name, slot in self._slots.items():
+            joint[slot] = actions[name]
         observation, reward, over, told = jax.device_get(self._calls.step(joint, self._rng))
         reward = np.broadcast_to(reward, self.compiled.size)
-        rewards = {name: float(reward[seat]) for name, seat in self._seats.items()}
-        left = {name: bool(over or not told[0][seat]) for name, seat in self._seats.items()}
+        rewards = {name: float(reward[slot]) for name, slot in self._slots.items()}
+        left = {name: bool(over or not told[0][slot]) for name, slot in self._slots.items()}
         observations, infos = self._show(observation, told)
 
-        self._seats = {name: seat for name, seat in self._seats.items() if not left[name]}
+        self._slots = {name: slot for name, slot in self._slots.items() if not left[name]}
         observation, told, is_over = self._wait_for_members(observation, told, over)
-        self._seats = {} if is_over else self._seats
+        self._slots = {} if is_over else self._slots
         self._admit(told[0] & (not is_over))
         staying, their_infos = self._show(observation, told)
-        nothing = dict.fromkeys(self._seats, False)
+        nothing = dict.fromkeys(self._slots, False)
         return (
             observations | staying,
-            dict.fromkeys(self._seats, 0.0) | rewards,
+            dict.fromkeys(self._slots, 0.0) | rewards,
             nothing | left,
             nothing | {name: is_over and not has_left for name, has_left in left.items()},
             infos | their_infos,
@@ -115,21 +115,21 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
         return observation, told, bool(over or self._calls.is_late)
 
     def _admit(self, alive: np.ndarray[Any, Any]) -> None:
-        for seat in sorted({*np.flatnonzero(alive).tolist()} - {*self._seats.values()}):
+        for slot in sorted({*np.flatnonzero(alive).tolist()} - {*self._slots.values()}):
             if self._joined == len(self.possible_agents):
                 raise EnvError(f"More than {self._joined} members took part: raise `max_members`.")
-            self._seats[self.possible_agents[self._joined]] = seat
+            self._slots[self.possible_agents[self._joined]] = slot
             self._joined += 1
-        self.agents = list(self._seats)
+        self.agents = list(self._slots)
 
     def _show(self, observation: Any, told: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         _, mask, info = told
         observations, infos = {}, {}
-        for name, seat in self._seats.items():
-            own = jax.tree.map(lambda part, seat=seat: part[seat], observation)
+        for name, slot in self._slots.items():
+            own = jax.tree.map(lambda part, slot=slot: part[slot], observation)
             observations[name] = to_host(own, self.compiled.observation_space)
             infos[name] = {key: value.tolist() for key, value in info.items()}
-            infos[name] |= mask_info(None if mask is None else mask[seat])
+            infos[name] |= mask_info(None if mask is None else mask[slot])
         return observations, infos
 
 

@@ -1,4 +1,4 @@
-"""Takes an environment in any of the ways in which users give one, and makes copies of it."""
+"""Makes parallel environments from any of the ways in which users give an environment."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -26,7 +26,7 @@ _INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv, ParallelEnv, AECEnv)
 
 
 class EnvFactory:
-    """Where copies of one environment come from. Use it in a `with` block."""
+    """Makes instances of one environment. Use it in a `with` block."""
 
     def __init__(
         self, env: Any, env_args: Mapping[str, Any] | None = None, *, held_out: bool = False
@@ -84,7 +84,7 @@ class EnvFactory:
 
     @property
     def team_in_training(self) -> Team | None:
-        """The compiled loop fills a seat again, where PettingZoo needs a new name."""
+        """The compiled loop fills an agent slot again, where PettingZoo needs a new name."""
         if self.team is not None and isinstance(self.compiled, CompiledTeam):
             return Team(self.team.members[: self.compiled.size])
         return self.team
@@ -95,7 +95,7 @@ class EnvFactory:
 
     @property
     def fixed_count(self) -> int | None:
-        """The number of copies, where the environment decides it."""
+        """The number of parallel environments, where what the user gave decides it."""
         if isinstance(self.example, VectorEnv):
             return self.example.num_envs
         return None if self.can_copy else 1
@@ -124,7 +124,7 @@ class EnvFactory:
     def spaces(
         self, preprocessing: Mapping[str, Any] | None
     ) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
-        """One copy's observation and action spaces; of a team, one member's, padded."""
+        """One environment's observation and action spaces; of a team, one member's, padded."""
         if self.atari is not None:
             return _spaces_of(self.atari.make(1, preprocessing or {}))
         return _spaces_of(self.example) if self.team is None else self.team.spaces
@@ -133,12 +133,12 @@ class EnvFactory:
     def parallel(
         self,
         layout: Layout,
-        count: int,
+        num_envs: int,
         preprocessing: Mapping[str, Any] | None,
         limit: int = 0,
         life_loss: bool = False,
     ) -> Iterator[VectorEnvs]:
-        """`count` copies, or the `fixed_count`, whose episodes last at most `limit` steps."""
+        """`num_envs` environments, or the `fixed_count`. Episodes last at most `limit` steps."""
         with ExitStack() as owned:
 
             def another() -> Any:
@@ -156,7 +156,7 @@ class EnvFactory:
                 return env
 
             if self.atari is not None:
-                games = self.atari.make(count, preprocessing or {})
+                games = self.atari.make(num_envs, preprocessing or {})
                 owned.callback(games.close)
                 yield AtariEnvs(layout, games, limit, life_loss)
             elif isinstance(self.example, VectorEnv):
@@ -167,7 +167,7 @@ class EnvFactory:
                     )
                 yield GymnasiumVectorEnvs(layout, another())
             else:
-                envs = [another() for _ in range(self.fixed_count or count)]
+                envs = [another() for _ in range(self.fixed_count or num_envs)]
                 if self.team is None:
                     yield SerialEnvs(layout, envs, limit)
                 else:

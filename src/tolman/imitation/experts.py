@@ -29,9 +29,9 @@ def import_npy(
         raise StorageError(f"{layers} is not a folder with l1_W.npy, l1_b.npy and so on.")
     folder = RunFolder(out).anchored()
     folder.check_unused()
-    with EnvFactory(env, env_args) as source:
-        spec = for_env(source, preset, None, 0, {**settings, "pretrained": layers})
-        config = config_of(spec, source, spec.budget, 0)
+    with EnvFactory(env, env_args) as factory:
+        spec = for_env(factory, preset, None, 0, {**settings, "pretrained": layers})
+        config = config_of(spec, factory, spec.budget, 0)
     collectors = Collectors(Runtime.fresh(spec, trains=False))
     collectors.learning = False
     with folder.locked():

@@ -59,13 +59,13 @@ def fit_predictor(recording: Path, out: Path, size: int, updates: int, seed: int
     # A deterministic task repeats its errors, and those at the quantile must count as foreseen.
     threshold *= np.float32(1.01)
 
-    encoder_spec = replace(recorded.encoder_spec, predictor_size=size)
+    spec = replace(recorded.encoder_spec, predictor_size=size)
     weights = recorded.weights._replace(predictor=predictor._replace(threshold=threshold))
     medians = float(np.median(of_expert)), float(np.median(of_random))
     foreseen = float((of_random < threshold).mean())
     fit = Fit(float(threshold), *medians, foreseen, area_under_curve(of_expert, of_random))
     with CheckpointWriter(target.path) as writer:
-        encoder = encoders.describe(encoder_spec, writer.add("encoder", by_name(weights)).name)
+        encoder = encoders.describe(spec, writer.add("encoder", by_name(weights)).name)
         writer.commit("predictor", {"encoder": encoder, "fit": fit._asdict()})
     return fit
 

@@ -55,38 +55,38 @@ def record(
     """Gives the mean reward of a step of each kind of play."""
     (target := RunFolder(out).anchored()).check_unused()
     runtime = load(expert, replay=False)._runtime
-    encoder_spec = encoders.of_agent(RunFolder(expert).checkpoint(best=False))
+    encoder = encoders.of_agent(RunFolder(expert).checkpoint(best=False))
     spec, layout = runtime.spec, runtime.spec.layout
-    frozen = FrozenEncoder(layout.fields, layout.actions.spec, encoder_spec, encoder_spec.settings)
+    frozen = FrozenEncoder(layout.fields, layout.actions.spec, encoder, encoder.settings)
     files: dict[str, list[str]] = {"expert": [], "random": []}
     means = {}
     piece = max(1, PIECE_BYTES // runtime.jitted.step_input.nbytes)
-    with EnvFactory(env, env_args) as source, ExitStack() as stack:
-        source.check_fits(layout, spec.atari)
+    with EnvFactory(env, env_args) as factory, ExitStack() as stack:
+        factory.check_fits(layout, spec.atari)
         writer = stack.enter_context(CheckpointWriter(target.path))
         for player, count in {"expert": steps, "random": round(_SHARE_OF_RANDOM * steps)}.items():
-            rows, total = _play(runtime, source, count, seed, is_random=player == "random"), 0.0
+            rows, total = _play(runtime, factory, count, seed, is_random=player == "random"), 0.0
             while part := list(islice(rows, piece)):
                 stacked = jax.tree.map(lambda *arrays: np.concatenate(arrays), *part)
                 files[player].append(writer.add("play", by_name(stacked)).name)
                 total += float(stacked.reward.sum())
             means[player] = total / count
-        encoder = writer.add("encoder", by_name(frozen.weights(encoder_spec.tensors))).name
+        file = writer.add("encoder", by_name(frozen.weights(encoder.tensors))).name
         spaces = describe_spaces(spec.observation_space, spec.action_space)
-        contents = {"encoder": encoders.describe(encoder_spec, encoder), "play": files}
+        contents = {"encoder": encoders.describe(encoder, file), "play": files}
         writer.commit("recording", spaces | contents)
     return means
 
 
 def _play(
-    runtime: Runtime, source: EnvFactory, count: int, seed: int, is_random: bool
+    runtime: Runtime, factory: EnvFactory, count: int, seed: int, is_random: bool
 ) -> Iterator[_Seen]:
     """Rows [1] of one stream. They hold an action only if the encoder is one that sees actions."""
     layout, entropy = runtime.spec.layout, (seed, 6, is_random)
     collector = Collector(runtime, 1, entropy)
     rng, playing = np.random.default_rng(entropy), np.ones(1, bool)
     sees_actions = runtime.settings.past_actions != "none"
-    with source.parallel(layout, 1, runtime.spec.atari) as envs:
+    with factory.parallel(layout, 1, runtime.spec.atari) as envs:
         envs.reset(env_seeds(1, *entropy))
         chosen, reward, first = layout.actions.blank(1), np.zeros(1), playing
         while count:
@@ -108,14 +108,12 @@ class Recording:
         self._folder = folder
         self._manifest = manifest = read_manifest(folder, "recording")
         with restoring(folder):
-            self.encoder_spec = encoder_spec = encoders.rebuild(folder, manifest["encoder"], None)
+            self.encoder_spec = spec = encoders.rebuild(folder, manifest["encoder"], None)
             observation_space, action_space = rebuild_spaces(manifest)
-            actions = Actions.of(action_space, encoder_spec.settings.actions)
+            actions = Actions.of(action_space, spec.settings.actions)
             self._layout, self._files = Layout(observation_space, actions), manifest["play"]
-            self._encoder = FrozenEncoder(
-                self._layout.fields, actions.spec, encoder_spec, encoder_spec.settings
-            )
-        self.weights = self._encoder.weights(encoder_spec.tensors)
+            self._encoder = FrozenEncoder(self._layout.fields, actions.spec, spec, spec.settings)
+        self.weights = self._encoder.weights(spec.tensors)
         self._encode = jit(self._encode_in_turn)
 
     def play(self, player: str) -> Play:
@@ -124,11 +122,8 @@ class Recording:
         with restoring(self._folder):
             for name in self._files[player]:
                 saved = read_arrays(self._folder, self._manifest, name)
-                reward, first, blank = (
-                    saved["reward"],
-                    saved["first"],
-                    self._layout.actions.blank(len(saved["first"])),
-                )
+                reward, first = saved["reward"], saved["first"]
+                blank = self._layout.actions.blank(len(first))
                 observation, mask, _ = self._layout.empty(len(first))
                 never = np.zeros_like(first)
                 sees_actions = self.encoder_spec.settings.past_actions != "none"
@@ -147,5 +142,5 @@ class Recording:
     ) -> tuple[TransformState, jax.Array]:
         of_one_stream = jax.tree.map(lambda array: array[:, None], rows)
         return jax.lax.scan(
-            lambda w, row: self._encoder.encode(weights, w, row), state, of_one_stream
+            lambda carry, row: self._encoder.encode(weights, carry, row), state, of_one_stream
         )

@@ -39,12 +39,12 @@ def describe(spec: EncoderSpec, file: str) -> dict[str, Any]:
 
 
 def rebuild(folder: Path, record: Mapping[str, Any], custom: UserNetwork | None) -> EncoderSpec:
-    takes = tuple(
+    inputs = tuple(
         EncoderInput(each["name"], each["kind"], tuple(each["shape"]), tuple(each["categories"]))
         for each in record["ports"]
     )
     settings, tensors = validate(Settings, record["settings"]), read_tensors(folder, record["file"])
-    return EncoderSpec(settings, takes, tensors, custom, record["predictor_size"])
+    return EncoderSpec(settings, inputs, tensors, custom, record["predictor_size"])
 
 
 def from_settings(settings: Settings) -> EncoderSpec | None:
@@ -101,8 +101,8 @@ def from_module(layout: Layout, settings: Settings, custom: UserNetwork | None) 
     taken = pictures(layout, settings)
     values = settings.model_dump(include=_FRAME_SETTINGS) | {"hidden": ()}
     if custom is not None:
-        takes = tuple(map(EncoderInput.of, taken or jax.tree.leaves(layout.fields)))
-        return EncoderSpec(validate(Settings, values | {"network": "custom"}), takes, None, custom)
+        inputs = tuple(map(EncoderInput.of, taken or jax.tree.leaves(layout.fields)))
+        return EncoderSpec(validate(Settings, values | {"network": "custom"}), inputs, None, custom)
     if weights.holds_npy_layers(settings.encoder):
         raise SettingError(
             f"{settings.encoder} holds .npy files. Make an agent of them by `tolman import-npy`, "

@@ -75,14 +75,14 @@ class Layout:
             for f, _, start, _ in self._leaves
         ]
 
-    def empty(self, count: int) -> Percept:
-        images = tuple(np.zeros((count, *field.shape), field.dtype) for field in self._images)
-        observation = Observation(np.zeros((count, self._width), np.float32), images)
-        alive = np.zeros(count, bool) if self.is_team else None
-        return Percept(observation, np.tile(self.actions.all_legal, (count, 1, 1)), alive)
+    def empty(self, streams: int) -> Percept:
+        images = tuple(np.zeros((streams, *field.shape), field.dtype) for field in self._images)
+        observation = Observation(np.zeros((streams, self._width), np.float32), images)
+        alive = np.zeros(streams, bool) if self.is_team else None
+        return Percept(observation, np.tile(self.actions.all_legal, (streams, 1, 1)), alive)
 
     def write(self, percept: Percept, stream: int | None, observation: Any, mask: Any) -> None:
-        """Copies in one observation, or with `stream=None` a batch, as vector environments give."""
+        """Writes one observation, or with `stream=None` a batch, as vector environments give."""
         vector, images = percept.observation
         is_plain = type(observation) is np.ndarray and observation.shape == self._plain_shape
         if is_plain and stream is not None and mask is None and observation.dtype.kind == "f":

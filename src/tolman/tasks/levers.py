@@ -30,10 +30,10 @@ class Levers(CompiledTeam):
 
     def reset(self, key: Array) -> tuple[Array, Array]:
         # Decoding a Lehmer code draws without replacement, and spares a shuffle of all identities.
-        seats = np.arange(self.size, dtype=np.int32)
-        drawn = jax.random.randint(key, (self.size,), 0, self._identities - seats)
-        for seat in seats[-2::-1]:
-            drawn += (seats > seat) & (drawn >= drawn[seat])
+        slots = np.arange(self.size, dtype=np.int32)
+        drawn = jax.random.randint(key, (self.size,), 0, self._identities - slots)
+        for slot in slots[-2::-1]:
+            drawn += (slots > slot) & (drawn >= drawn[slot])
         return drawn, drawn
 
     def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Array, Array, Array]:

@@ -142,7 +142,7 @@ class TrafficJunction(CompiledTeam):
         return ((cells[..., None, :] == self._places(state)).all(-1) & state.driving).sum(-1)
 
     def _arrive(self, state: Traffic, free: Array, key: Array) -> Traffic:
-        """At each clear entry a car may come, while `free` seats [cars] last."""
+        """At each clear entry a car may come, while `free` agent slots [cars] last."""
         entries, choices = len(self._level.routes), len(self._level.routes[0])
         chance, choice, order = jax.random.uniform(key, (3, entries))
         is_clear = self._cars_at(state, self._cells[::choices, 0]) == 0

@@ -82,7 +82,7 @@ class Diagnosis:
             sums = 1, line["return"], line["return"] * line["return"]
             self._bins[min((step - 1) * _BINS // self._total, _BINS - 1)] += sums
             self._longest = max(self._longest, line["length"])
-            # By its start, since of several copies' episodes the first to end are the shortest.
+            # By its start, since in parallel environments the first to end are the shortest.
             began = step - line["length"] * self._settings.get("num_envs", 1)
             enough = _FEWEST_EPISODES if step > self._total / 5 else _FIRST_EPISODES
             if self._first[0] < enough:
@@ -179,12 +179,12 @@ class Diagnosis:
             first, now = _Returns.of(self._first), self._window(self._step * _BINS // self._total)
             more = f"epsilon_steps={self._total // 2}"
             more = more if self._has_epsilon else self._more_entropy
-            memory = "" if self._settings.get("recurrent") else " (else set recurrent=true)"
+            or_lstm = "" if self._settings.get("recurrent") else " (else set recurrent=true)"
             yield Finding(
                 "no better than random",
                 f"The return, {now.mean:.4g}, is no clear gain on the {first.mean:.4g} of the "
                 f"first, near random episodes. Try more --steps, or {more} if rewards are "
-                f"rare. Check that one observation holds all that the task needs{memory}, and run "
+                f"rare. Check that one observation holds all that the task needs{or_lstm}, and run "
                 "`tolman check`.",
             )
 

@@ -38,7 +38,7 @@ def read_prices(
         raise EnvError(f"{path}: {error}") from None
 
 
-@lru_cache(maxsize=1)  # every copy of an environment reads the same file
+@lru_cache(maxsize=1)  # each of the parallel environments reads the same file
 def _parse(
     data: bytes, column: str | None, ticker: str | None, date_order: str | None, decimal: str | None
 ) -> Prices:

@@ -17,23 +17,23 @@ from tolman.training.host_loop import HostLoop
 from tolman.training.trainer import open_loop
 
 _TIMING_SECONDS = 1.0
-_TRIAL_REPLAY = 2000
+_TRIAL_BUFFER_SIZE = 2000
 
 
 class Costs(NamedTuple):
-    memory_bytes: int  # of the buffer
+    buffer_bytes: int
     network_bytes: int  # with targets, gradients and the optimiser's state
     seconds: float
 
 
-def estimate(source: EnvFactory, spec: AgentSpec) -> Costs:
+def estimate(factory: EnvFactory, spec: AgentSpec) -> Costs:
     """Without evaluations, whose length depends on what is learnt."""
     started, settings, budget = time.monotonic(), spec.settings, spec.budget
     jitted = jitted_core(spec)
     buffer = jitted.core.buffer(settings.num_envs * spec.layout.team_size)
     if buffer.reuses_steps:  # then its size makes no difference to the time
         size = getattr(settings, settings.size_setting)
-        spec = spec.with_settings(**{settings.size_setting: min(size, _TRIAL_REPLAY)})
+        spec = spec.with_settings(**{settings.size_setting: min(size, _TRIAL_BUFFER_SIZE)})
     runtime = Runtime(spec)
     clock, learning_steps = runtime.clock, max(budget - runtime.clock.next_round, 0)
 
@@ -58,7 +58,7 @@ def estimate(source: EnvFactory, spec: AgentSpec) -> Costs:
         runtime.learn(1)
 
     with ExitStack() as owned:
-        loop = open_loop(Collectors(runtime), source, 2**62, Placement(), owned)
+        loop = open_loop(Collectors(runtime), factory, 2**62, Placement(), owned)
         clock.next_round = 2**62 if isinstance(loop, HostLoop) else 1  # or it is timed apart
         loop.start(0)
         seconds = budget * seconds_a_step(lambda: loop.advance(2**62))

@@ -56,20 +56,20 @@ class _Witness(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class Survey:
-    def __init__(self, source: EnvFactory, spec: AgentSpec, seed: int) -> None:
-        self._source, self._spec, self.layout = source, spec, spec.layout
+    def __init__(self, factory: EnvFactory, spec: AgentSpec, seed: int) -> None:
+        self._factory, self._spec, self.layout = factory, spec, spec.layout
         self.returns: list[float] = []
         self.lengths: list[int] = []
         self.rewards: list[float] = []  # of every member that acted
         self.vectors: list[np.ndarray] = []
         self.brightness = [(np.inf, -np.inf)] * len(self.layout.empty(0).observation.images)
         self.steps, self._seconds = 0, list[float]()
-        self.may_be_endless = source.needs_time_limit or isinstance(source.example, VectorEnv)
+        self.may_be_endless = factory.needs_time_limit or isinstance(factory.example, VectorEnv)
         self._is_masked, self._limit = False, spec.settings.max_episode_steps
         self.may_be_endless &= not self._limit
         self.time_outs = 0  # the episodes that were truncated
-        is_plain = isinstance(source.example, gymnasium.Env)
-        self.witness = _Witness(source.example) if is_plain else None
+        is_plain = isinstance(factory.example, gymnasium.Env)
+        self.witness = _Witness(factory.example) if is_plain else None
         with self._envs(self.witness) as envs:
             self._play(envs, seed)
         self.follows_seed = self._glimpse(seed) == self._glimpse(seed)
@@ -81,7 +81,7 @@ class Survey:
 
     def complaints(self) -> list[str]:
         """Those of Gymnasium's checker, or of PettingZoo's."""
-        env, found = self._source.example, []
+        env, found = self._factory.example, []
         with warnings.catch_warnings(record=True, action="always") as warned:
             try:
                 if isinstance(env, gymnasium.Env):
@@ -101,7 +101,7 @@ class Survey:
             yield SerialEnvs(self.layout, [witness], self._limit)
         else:
             atari = self._spec.atari
-            with self._source.parallel(self.layout, 1, atari, limit=self._limit) as envs:
+            with self._factory.parallel(self.layout, 1, atari, limit=self._limit) as envs:
                 yield envs
 
     def _play(self, envs: VectorEnvs, seed: int) -> None:

@@ -35,8 +35,8 @@ class Policy:
         if mask and not branches:
             raise ExportError("Continuous actions take no mask.")
         self._actor = self._core.actor(1, randomness.make_key(0), exploring=False)
-        self._memory = self._remembered(self._actor, layout.actions.blank(1))
-        size = sum(leaf.size for leaf in jax.tree.leaves(self._memory))
+        self._blank_state = self._remembered(self._actor, layout.actions.blank(1))
+        size = sum(leaf.size for leaf in jax.tree.leaves(self._blank_state))
 
         self.inputs = [Port(_name(f.name), f.shape, np.dtype(s.dtype)) for f, s in layout.leaves]
         self.outputs = [Port("action", space.shape or (), np.dtype(space.dtype))]
@@ -65,7 +65,7 @@ class Policy:
         percept = layout.join(list(inputs[: self._leaf_count]), mask)
         actor, row = self._actor, core.blank_row(take(percept, None))
         if self.has_state:
-            past, carry, transform, previous = _unflatten(inputs[-1][1:], self._memory)
+            past, carry, transform, previous = _unflatten(inputs[-1][1:], self._blank_state)
             actor = actor._replace(past=past, carry=carry, transform=transform)
             row = row._replace(first=inputs[-1][:1] == 0)
             row = row if previous is None else row._replace(action=previous)

@@ -93,12 +93,12 @@ class Session:
         spaces, settings = declared_spaces(request), request.settings or {}
         check_names(settings)  # or `steps` or `members` among them would pass for an argument
         if (earlier := self._earlier()) is None:
-            plan: Any = {
+            arguments: Any = {
                 "preset": request.preset,
                 "steps": request.steps,
                 "seed": request.seed or 0,
             }
-            self._served = Served(Agent(spaces[0], spaces[1], **plan, **settings))
+            self._served = Served(Agent(spaces[0], spaces[1], **arguments, **settings))
         else:
             served = Served(load(earlier))
             remedy = "Declare it as it was, send 'load', or serve another folder."
@@ -122,7 +122,7 @@ class Session:
             )
         if is_home and not request.replay:
             raise RequestError(
-                f"The next save to {folder} would lose its replay. Load it with its replay, or "
+                f"The next save to {folder} would lose its replay buffer. Load it with that, or "
                 "start `tolman serve` without a folder.",
                 "conflict",
             )
@@ -159,16 +159,16 @@ def _declared(request: Declare, saved: Agent) -> dict[str, Any]:
     stated = dict(zip(_spaces(saved), declared_spaces(request), strict=True))
     stated |= request.model_dump(include={"preset", "steps", "seed"}, exclude_none=True)
     if request.settings and request.preset in (None, saved.preset):
-        family = type(saved.settings)
-        check_names(request.settings, family)
-        settings = validate(family, dict(saved.settings) | request.settings)
+        schema = type(saved.settings)
+        check_names(request.settings, schema)
+        settings = validate(schema, dict(saved.settings) | request.settings)
         stated |= {name: getattr(settings, name) for name in request.settings}
     return stated
 
 
 def _check_same(wanted: dict[str, Any], agent: Agent, folder: Path, remedy: str) -> None:
-    plan = {"preset": agent.preset, "steps": agent._spec.budget, "seed": agent._spec.seed}
-    found = _spaces(agent) | plan | dict(agent.settings)
+    arguments = {"preset": agent.preset, "steps": agent._spec.budget, "seed": agent._spec.seed}
+    found = _spaces(agent) | arguments | dict(agent.settings)
     for name, value in wanted.items():
         if found[name] != value:
             raise RequestError(

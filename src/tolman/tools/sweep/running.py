@@ -75,11 +75,11 @@ def run_sweep(
 def _check_variants(plan: Plan) -> None:
     """So that a mistake stops the sweep before its first run."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the runs may share a GPU
-    with chdir(Path.cwd()), EnvFactory(plan.base.env, plan.base.env_args) as source:
+    with chdir(Path.cwd()), EnvFactory(plan.base.env, plan.base.env_args) as factory:
         for variant in plan.variants:
             config = plan.trials(variant)[0].config
             try:
-                for_env(source, config.preset, config.steps, 0, config.settings)
+                for_env(factory, config.preset, config.steps, 0, config.settings)
             except TolmanError as error:
                 which = f"With {describe(variant)}: " if variant else ""
                 raise type(error)(f"{which}{error}") from None

@@ -45,20 +45,20 @@ class Player:
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         with ExitStack() as stack:
-            self._source = source = stack.enter_context(_drawing(env, env_args))
-            source.check_fits(runtime.spec.layout, runtime.spec.atari)
-            self._runtime = runtime = runtime.with_team(source.team)
+            self._factory = factory = stack.enter_context(_drawing(env, env_args))
+            factory.check_fits(runtime.spec.layout, runtime.spec.atari)
+            self._runtime = runtime = runtime.with_team(factory.team)
             self._layout, atari = runtime.spec.layout, runtime.spec.atari
-            self._envs: VectorEnvs = stack.enter_context(source.parallel(self._layout, 1, atari))
+            self._envs: VectorEnvs = stack.enter_context(factory.parallel(self._layout, 1, atari))
             self._seed, self._screen = seed, None
-            if source.atari is not None:  # the agent's frames are small and grey: play a twin too
-                self._screen = source.atari.make(1, (atari or {}) | _SCREEN)
+            if factory.atari is not None:  # the agent's frames are small and grey: play a twin too
+                self._screen = factory.atari.make(1, (atari or {}) | _SCREEN)
                 stack.callback(self._screen.close)
             self._stack = stack.pop_all()
         self.returns: list[float] = []
         self.has_picture = False
-        metadata = getattr(source.example, "metadata", {})
-        self.fps: float = 15 if source.atari else metadata.get("render_fps") or 15
+        metadata = getattr(factory.example, "metadata", {})
+        self.fps: float = 15 if factory.atari else metadata.get("render_fps") or 15
         is_continuous = self._layout.actions.spec.dimensions
         self.title = "action" if is_continuous else runtime.core.algorithm.score_name
 
@@ -96,7 +96,7 @@ class Player:
 
     def _picture(self) -> Any:
         """The environment's own, or else the first image that the agent sees."""
-        env = self._source.example
+        env = self._factory.example
         picture: Any = None
         with suppress(NotImplementedError, TypeError):  # an old `render` wants its mode
             try:
@@ -117,7 +117,7 @@ class Player:
 
     def _bars(self, scores: AnyArray | None, chosen: Action) -> Iterator[Bar]:
         """One for each action, or for each entry of a continuous one; a team's, for each member."""
-        actions, percept, team = self._layout.actions, self._envs.percept, self._source.team
+        actions, percept, team = self._layout.actions, self._envs.percept, self._factory.team
         taken = actions.to_env(chosen)
         scores = None if scores is None else np.asarray(scores)
         for member in (
@@ -148,7 +148,7 @@ class Player:
             return f"[{branch}] {action}"
         if self._screen is not None:
             return str(self._screen.ale.get_action_set()[action].name)
-        env = getattr(self._source.example, "unwrapped", None)
+        env = getattr(self._factory.example, "unwrapped", None)
         is_named = hasattr(env, "get_action_meanings")
         return str(env.get_action_meanings()[action] if env and is_named else action)
 
@@ -156,20 +156,20 @@ class Player:
 def _drawing(env: str, env_args: Mapping[str, Any]) -> EnvFactory:
     """The environment with `render_mode="rgb_array"`, if it has a way to be told."""
     env = anchored(env)
-    found, source = find(env), EnvFactory(env, env_args, held_out=True)
-    example = source.example
+    found, factory = find(env), EnvFactory(env, env_args, held_out=True)
+    example = factory.example
     modes = getattr(example, "metadata", {}).get("render_modes")
     if example is None or getattr(example, "render_mode", None) == "rgb_array":
-        return source
+        return factory
     if modes and "rgb_array" not in modes:
-        return source
+        return factory
     takes_mode = isinstance(found, EnvSpec) and bool(modes)
     with suppress(TypeError, ValueError):
         inspect.signature(found).bind_partial(render_mode="rgb_array")
         takes_mode = bool(modes) or "render_mode" in inspect.signature(found).parameters
-    if takes_mode and source.compiled is None:
-        with source:
+    if takes_mode and factory.compiled is None:
+        with factory:
             return EnvFactory(env, {**env_args, "render_mode": "rgb_array"}, held_out=True)
     with suppress(AttributeError):
         example.unwrapped.render_mode = "rgb_array"
-    return source
+    return factory
