@@ -30,9 +30,10 @@ class QLearning(Algorithm):
 
     def setup(self) -> None:
         settings = self.settings
-        self._head = head = _value_head(settings)
-        build = partial(QNetwork, self._preprocessor, settings, self._network, head.size)
-        self._q = self.add_model("q", build, target=True)
+        size = settings.atoms if settings.distributional else max(settings.quantiles, 1)
+        build = partial(QNetwork, self._preprocessor, settings, self._network, size)
+        self._q = self.add_model("q", build, target=True)  # refuses a size that cannot fit
+        self._head = _value_head(settings)
         self.carry_size = self._q.example.encoder.carry_size
         holds, prior = settings.exploration == "extended", settings.action_prior
         self._exploration = Exploration(settings, self.action_spec, holds=holds, prior=prior)
