@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
 
-.PHONY: demo test test-slow test-cluster lint faults bench
+.PHONY: demo test test-slow test-slow-offline test-cluster lint faults bench
 
 demo: $(VENV)/.tolman
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -13,7 +13,11 @@ test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: $(VENV)/.test $(VENV)/.slow
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+# The same, without those that need PyTorch or a model hub.
+test-slow-offline: $(VENV)/.test
+	$(BIN)/pytest -n 2 --dist worksteal -m "slow and not pretrained"
 
 test-cluster: $(VENV)/.test $(VENV)/.cluster
 	.ci/loopback-only $(BIN)/pytest -m cluster

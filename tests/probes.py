@@ -9,6 +9,7 @@ from functools import cache
 import gymnasium
 import jax
 import numpy as np
+import pytest
 from gymnasium import spaces
 
 from tolman.agent.checkpoints import get_arrays
@@ -150,6 +151,11 @@ def play(agent, env, steps, obs=None):
     return obs, actions
 
 
+def slow(*values, **options):
+    """A case of a parametrised test that `make test` leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
 def lines(folder, kind=None):
     records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     return [record for record in records if kind in (None, record["kind"])]
@@ -238,7 +244,7 @@ def updated(agent, state, batch, learning_rate):
 def estimates_of(agent, state, rollout):
     """A policy gradient's advantages and targets, after the state whose units they have moved."""
     estimate = jitted(runtime_of(agent).core.algorithm._estimate)
-    return jax.tree.map(np.array, estimate(state, rollout))
+    return jax.tree.map(np.array, estimate(state._replace(updates=state.updates + 1), rollout))
 
 
 def stored_rows(agent):

@@ -86,19 +86,27 @@ class Assorted(ParallelEnv):
 
 
 class Whisper(Assorted):
-    """Only the speaker sees which action pays, and only the listener's action counts."""
+    """Only the speaker sees which action pays, and only the listener's first action counts.
 
-    def __init__(self):
+    They are paid after `delay` more steps, in which both see nothing.
+    """
+
+    def __init__(self, delay=0):
         speaker = spaces.Box(-1, 1, (2,), np.float32), spaces.Discrete(1)
         super().__init__(speaker=speaker, listener=(LINE, TWO))
+        self.delay = delay
 
     def reset(self, seed=None, options=None):
         self.rng = self.rng if seed is None else np.random.default_rng(seed)
-        self.agents, self.secret = list(self.members), self.rng.integers(2)
+        self.agents, self.secret, self.answers = list(self.members), self.rng.integers(2), []
         return {"speaker": np.float32([2 * self.secret - 1, 1]), "listener": np.float32([0])}, {}
 
     def step(self, actions):
-        reward, names, self.agents = float(actions["listener"] == self.secret), self.agents, []
+        self.answers.append(actions["listener"])
+        if len(self.answers) <= self.delay:
+            nothing = {"speaker": np.float32([0, 0]), "listener": np.float32([1])}
+            return nothing, dict.fromkeys(self.agents, 0.0), {}, {}, {}
+        reward, names, self.agents = float(self.answers[0] == self.secret), self.agents, []
         return {}, dict.fromkeys(names, reward), dict.fromkeys(names, True), {}, {}
 
 

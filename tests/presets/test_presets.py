@@ -1,0 +1,78 @@
+import tomllib
+
+import pytest
+from probes import DIAL, LINE, TWO
+
+import tolman
+from tolman.cli.listing import describe_preset
+from tolman.presets import Situation, find_preset, preset_names
+
+
+def resolve(preset="dqn", inputs="vectors", steps=100_000, **overrides):
+    return find_preset(preset).resolve(Situation(inputs), steps, overrides)
+
+
+def test_a_target_period_selects_hard_copies():
+    assert (resolve().target, resolve(target_every=5).target) == ("soft", "hard")
+    assert resolve("dqn-clamp", tau=0.1).target == "soft"
+
+
+def test_modern_schedules_follow_the_budget_and_classic_ones_do_not():
+    assert resolve(steps=200_000).epsilon_steps == 2 * resolve().epsilon_steps
+    assert resolve("dqn-nature", "atari", 1000).epsilon_steps == 900_000
+
+
+@pytest.mark.parametrize(
+    ("preset", "optimizer", "warmup", "replay_size", "target_every"),
+    [
+        ("dqn-nips", (2e-4, 0.3, 0.2, 1e-4), 10_000, 100_000, None),
+        ("dqn-nature", (2.5e-4, 0.95, 0.95, 1e-4), 50_000, 1_000_000, 10_000),
+        ("double-dueling", (2.5e-4, 0.95, 0.95, 1e-4), 100, 100_000, 10_000),
+        ("dqn-graves", (2.5e-4, 0.95, 0, 0.01), 12_500, 100_000, 2_500),
+    ],
+)
+def test_the_originals_settings(preset, optimizer, warmup, replay_size, target_every):
+    s = resolve(preset, "atari")
+    assert (s.learning_rate, s.rms_decay, s.momentum, s.optimizer_eps) == optimizer
+    assert (s.warmup, s.replay_size, s.frame_size, s.history) == (warmup, replay_size, (84,), 4)
+    assert (s.target_every if s.target == "hard" else None) == target_every
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_a_listed_preset_is_a_config_for_the_same_settings(name):
+    listed = tomllib.loads(describe_preset(name))
+    preset, steps = listed.pop("preset"), listed.pop("steps")
+    assert len(listed) > 20
+    resolve = find_preset(preset).resolve
+    for situation in find_preset(name).situations:
+        assert resolve(situation, 3 * steps, listed) == resolve(situation, 3 * steps, {})
+
+
+def test_a_rollout_grows_to_hold_its_returns():
+    assert resolve("ppo", n_step=128, num_envs=8).train_every == 1024
+    assert resolve("ppo", n_step=128, num_envs=8, train_every=64).train_every == 64
+    assert resolve("ppo", steps=10**6, n_step=5).train_every == 6 * 5 * 16
+
+
+@pytest.mark.parametrize(
+    ("actions", "settings", "message"),
+    [
+        (TWO, {"preset": "td3"}, "continuous.*Use 'dqn'"),
+        (DIAL, {"preset": "rainbow"}, "Discrete.*Use 'td3'"),
+        (DIAL, {"preset": "td3", "recurrent": True}, "no recurrent form"),
+        (TWO, {"actions": 1e41}, r"actions=1e\+41 .* less than"),
+        (DIAL, {"actions": [0]}, "needs a Discrete space"),
+        (TWO, {"preset": "ppo", "double": True}, "of Q-learning, not of policy gradients"),
+        (TWO, {"preset": "ppo", "epoch": 3}, "Did you mean 'epochs'"),
+        (TWO, {"preset": "ppo", "train_every": 4, "num_envs": 8}, "at least num_envs"),
+        (TWO, {"recurrent": "maybe"}, "recurrent='maybe'"),
+    ],
+)
+def test_what_does_not_suit_is_refused(actions, settings, message):
+    with pytest.raises(tolman.SettingError, match=message):
+        tolman.Agent(LINE, actions, **settings)
+
+
+def test_the_default_follows_the_actions_and_the_need_for_memory():
+    made = [tolman.Agent(LINE, a, recurrent=r) for a in (TWO, DIAL) for r in (False, True)]
+    assert [agent.preset for agent in made] == ["dqn", "dqn", "td3", "ppo"]
