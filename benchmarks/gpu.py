@@ -23,33 +23,44 @@ from benchmarks.processes import RESULTS, Result, run_peer, run_tolman
 from benchmarks.sections import NO_STICKY, SB3
 from tolman.machine import usable_cores
 
-_CHECKED = [("CartPole-v1", "dqn"), ("CartPole-v1", "rainbow"), ("ALE/Pong-v5", "atari-fast")]
+# Uniform replay, because a rounding error in a priority changes which rows are drawn.
+_REPLAY = {"warmup": 200, "replay_size": 1000, "prioritized": False}
+_CHECKED: dict[str, tuple[str, dict[str, Any]]] = {
+    "dqn": ("CartPole-v1", _REPLAY),
+    "rainbow": ("CartPole-v1", _REPLAY),
+    "atari-fast": ("ALE/Pong-v5", _REPLAY),
+    "td3": ("Pendulum-v1", _REPLAY),
+    "ppo": ("CartPole-v1", {"recurrent": True}),
+    "commnet": ("tolman/Levers-v0", {}),
+}
 _SEEDS, _STEPS = 32, 50_000
 
 
 def disagreement(device: Any, env: str, **settings: Any) -> float:
-    """The largest relative difference in weight changes, over five updates from one state."""
+    """The relative difference in the change of the weights, over five rounds from one state."""
     with jax.default_device(jax.devices("cpu")[0]):
-        agent = tolman.train(env, steps=600, warmup=200, replay_size=1000, **settings)
-    runtime, plan = agent._runtime, np.float32([5, 1e-4, 1])
-    assert runtime.memory is not None
-    state = jax.tree.map(np.array, (runtime.learner, *runtime.memory))
+        runtime = tolman.train(env, steps=600, eval_every=0, **settings)._runtime
+    state, (rows, status) = jax.tree.map(np.array, (runtime.state, runtime.buffer))
+    if status.unused is not None:  # the last rollout is learnt from once more
+        status = status._replace(unused=status.unused + runtime.settings.train_every)
+
+    def weights(packed: Any) -> np.ndarray:
+        models = runtime.jitted.state.to_host(packed).models.values()
+        return np.concatenate([a.ravel() for model in models for a in model.weights.arrays])
+
     changes = []
     for where in (jax.devices("cpu")[0], device):
         with jax.default_matmul_precision("highest"):
-            copy = jax.device_put(jax.tree.map(np.copy, state), where)
-            after = jax.device_get(runtime.jitted.learn(*copy, plan)[0])
-        models = (runtime.jitted.learner.unpack(p).models.values() for p in (after, state[0]))
-        pairs = (jax.tree.leaves([model.weights for model in each]) for each in models)
-        changes.append(np.concatenate([(a - b).ravel() for a, b in zip(*pairs, strict=True)]))
+            copy = jax.device_put(jax.tree.map(np.copy, (state, rows, status)), where)
+            after = runtime.jitted.learn(*copy, np.float32([5, 1e-4, 1]))[0]
+        changes.append(weights(after) - weights(state))
     return float(np.linalg.norm(changes[1] - changes[0]) / np.linalg.norm(changes[0]))
 
 
 def check(device: Any) -> dict[str, float]:
     differences = {}
-    for env, preset in _CHECKED:
-        # Uniform replay, because a rounding error in a priority changes which rows are drawn.
-        differences[preset] = disagreement(device, env, preset=preset, prioritized=False)
+    for preset, (env, settings) in _CHECKED.items():
+        differences[preset] = disagreement(device, env, preset=preset, **settings)
         print(f"{env}, {preset}: the devices differ by {differences[preset]:.1e}", flush=True)
     if not all(difference < 1e-2 for difference in differences.values()):
         sys.exit("The GPU's updates differ from the CPU's.")

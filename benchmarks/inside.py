@@ -34,21 +34,26 @@ def act() -> dict[str, float]:
 
 
 def memory() -> dict[str, float]:
-    """Fills replays of 84×84 frames through the public calls, then times batches of 32."""
-    result, copies = {}, 250
+    """Fills replay buffers of 84×84 frames through the public calls, then times batches of 32."""
+    result, num_envs = {}, 250
     space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
-    frames = np.random.default_rng(0).integers(256, size=(copies, 84, 84), dtype=np.uint8)
+    frames = np.random.default_rng(0).integers(256, size=(num_envs, 84, 84), dtype=np.uint8)
     draws = {}
     for size in (10_000, 1_000_000):
-        settings = {"replay_size": size, "warmup": size, "num_envs": copies, "train_every": copies}
+        settings = {
+            "replay_size": size,
+            "warmup": size,
+            "num_envs": num_envs,
+            "train_every": num_envs,
+        }
         agent = tolman.Agent(space, gymnasium.spaces.Discrete(6), preset="dqn-nature", **settings)
-        while agent.steps < size + 5 * copies:
+        while agent.steps < size + 5 * num_envs:
             agent.batch.act(frames)
             frames += 1
             agent.batch.observe(frames, 0.0)
         keys = iter(np.random.default_rng(0).integers(2**32, size=(10_000, 2), dtype=np.uint32))
-        draws[size] = lambda e=agent._engine, keys=keys: jax.block_until_ready(
-            e.programs.draw(e.memory, next(keys), np.float32(1))
+        draws[size] = lambda own=agent._runtime, keys=keys: jax.block_until_ready(
+            own.jitted.sample(own.buffer, next(keys), np.float32(1))
         )
     for size, draw in draws.items():
         result[f"sample_seconds_{size}"] = seconds(draw, 200)
@@ -71,13 +76,12 @@ def nature_floor() -> dict[str, float]:
     square, multiply = jax.numpy.ones((1024, 1024)), jax.jit(lambda a: a @ a)
     rate = 2 * 1024**3 / seconds(lambda: multiply(square).block_until_ready(), 5)
     settings = {"optimizer": "adam", "momentum": 0, "max_grad_norm": 10, "replay_size": 1000}
-    engine = tolman.train(
+    runtime = tolman.train(
         "ALE/Pong-v5", preset="dqn-nature", steps=300, warmup=300, **settings
-    )._engine
+    )._runtime
 
     def update() -> None:
-        engine.clock.steps += 1
-        jax.block_until_ready(engine.learn())
+        jax.block_until_ready(runtime.learn(1))
 
     return {"rate": rate, "floor_seconds": operations / rate, "update_seconds": seconds(update, 10)}
 

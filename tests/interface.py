@@ -1,6 +1,5 @@
 """The public interface as lines of text. Run this file to add new ones to the record."""
 
-import dataclasses
 import inspect
 import re
 from functools import cached_property
@@ -14,14 +13,32 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.spaces import Discrete
 
 import tolman
+from tolman.algorithms import BUILT_IN
 from tolman.cli.app import app
-from tolman.settings.families import FAMILIES
+from tolman.experience import ActionSpec
+from tolman.maths.distributions import Distribution
+from tolman.networks.encoder import Encoder, Features
+from tolman.networks.model import Model
+from tolman.networks.policy_head import PolicyHead
 from tolman.presets import find_preset, preset_names
 from tolman.presets.run_config import RunConfig
 from tolman.tools.export.policy import Port
 from tolman.tools.serve import declarations, messages
 
 RECORD = Path(__file__).with_suffix(".txt")
+DECLARATIONS = "action_kinds supports_recurrence supports_teams"
+# An algorithm is handed these, or extends them. Only the members that the manual names are public.
+IN_PART = {
+    "ActionSpec": (ActionSpec, "branches dimensions"),
+    "Distribution": (Distribution, "entropy log_probability mode probabilities sample"),
+    "Encoder": (Encoder, "__call__ carry_size width"),
+    "Features": (Features, "activations carries output"),
+    "Model": (Model, "online step target with_statistics"),
+    "PolicyHead": (PolicyHead, "__call__"),
+    "tolman.OffPolicySettings": (tolman.OffPolicySettings, DECLARATIONS),
+    "tolman.OnPolicySettings": (tolman.OnPolicySettings, DECLARATIONS),
+    "tolman.TrainState": (tolman.TrainState, "variables"),
+}
 
 
 def parameters(name, function):
@@ -33,11 +50,13 @@ def parameters(name, function):
             yield f"{name}({each.replace(annotation=each.empty)})" + f" at {place}" * is_placed
 
 
-def members(name, kind, made=None):
+def members(name, kind, made=None, only=None):
     own = {key for base in kind.__mro__ if "tolman" in base.__module__ for key in vars(base)}
     own |= {key for base in kind.__mro__ for key in getattr(base, "__annotations__", ())}
-    for key in (key for key in own | set(vars(made) if made else ()) if key[0] != "_"):
+    own |= set(vars(made) if made else ())
+    for key in own & set(only.split()) if only else (key for key in own if key[0] != "_"):
         member = inspect.getattr_static(kind, key, None)
+        member = member.__func__ if isinstance(member, staticmethod) else member
         if inspect.isfunction(member):
             yield from parameters(f"{name}.{key}", member)
         else:
@@ -47,16 +66,19 @@ def members(name, kind, made=None):
 
 def python():
     agent = tolman.Agent(Discrete(2), Discrete(2))
+    made = {tolman.Agent: agent, tolman.Algorithm: agent._runtime.core.algorithm}
     for name in tolman.__all__:
         thing = getattr(tolman, name)
         if not inspect.isclass(thing):
             yield from parameters(f"tolman.{name}", thing)
         elif issubclass(thing, Exception):
             yield f"tolman.{name} is a {thing.__base__.__name__}"
-        else:
-            yield from members(f"tolman.{name}", thing, agent if thing is tolman.Agent else None)
-            if "__init__" in vars(thing) and not dataclasses.is_dataclass(thing):
+        elif f"tolman.{name}" not in IN_PART:
+            yield from members(f"tolman.{name}", thing, made.get(thing))
+            if thing is tolman.Agent or hasattr(thing, "_fields"):
                 yield from parameters(f"tolman.{name}", thing)
+    for name, (kind, only) in IN_PART.items():
+        yield from members(name, kind, only=only)
     yield from members("tolman.Agent.batch", type(agent.batch), agent.batch)
     yield from (f"tolman.export port.{name}" for name in Port._fields)
 
@@ -71,7 +93,8 @@ def commands():
 
 
 def settings():
-    for algorithm, family in FAMILIES.items():
+    regimes = {"off_policy": tolman.OffPolicySettings, "on_policy": tolman.OnPolicySettings}
+    for algorithm, family in (BUILT_IN | regimes).items():
         for name, field in family.model_fields.items():
             yield f"setting {algorithm} {name}"
             if get_origin(field.annotation) is Literal:

@@ -1,13 +1,14 @@
 """What is released keeps working: programs written against it, and the files that it stored.
 
-`format-1/` was written by Tolman 0.1.0, and `outputs.json` there is what its agents gave. Never
-write them again. A new format gets a folder of its own, and the old ones a migration.
+`format-1/` was written by Tolman 0.1.0 and `format-2/` by 0.2.0, and `outputs.json` in each is what
+its agents gave. Never write them again. A new format gets its own folder, and the old a migration.
 """
 
 import json
 import shutil
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 import interface
 import jax
@@ -15,14 +16,19 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose
-from probes import lines
+from probes import assert_identical, lines, whole_state
 
 import tolman
-from tolman.maths.trees import by_name
+from examples.impala import Impala
+from tolman.agent.checkpoints import get_arrays
 from tolman.networks.resnet import ResNet
 from tolman.settings.schema import Settings
+from tolman.stored_names import DECLARED, by_name, stored_as
 
-STORED = Path(__file__).parent / "format-1"
+STORED = {version: Path(__file__).parent / f"format-{version}" for version in (1, 2)}
+both_formats = pytest.mark.parametrize(
+    "stored", list(STORED.values()), ids=["format 1", "format 2"]
+)
 AGENTS = ["dqn", "rainbow-convlstm", "td3", "ppo-lstm", "commnet", "imitation"]
 SWEEP = ["CartPole-v1", "--steps", "60", "--seeds", "1", "--episodes", "2", "--set", "hidden=4"]
 
@@ -62,12 +68,14 @@ def converse(agent, steps):
     return np.concatenate([np.ravel(each) for each in jax.tree.leaves(said)]).tolist()
 
 
-@pytest.mark.parametrize("name", AGENTS)
-def test_an_agent_of_format_1_gives_the_same_outputs_and_learns_on(name):
-    expected = json.loads((STORED / "outputs.json").read_bytes())[name]
-    agent = tolman.load(STORED / name)
+def check_stored(stored, name, scratch, **own):
+    expected = json.loads((stored / "outputs.json").read_bytes())[name]
+    agent = tolman.load(shutil.copytree(stored / name, scratch), **own)
     assert [agent.steps, agent.epsilon, agent.learning] == pytest.approx(expected["state"])
     assert expected["settings"].items() <= json.loads(agent.settings.model_dump_json()).items()
+    agent.save(scratch)  # over its old files
+    assert_identical(whole_state(tolman.load(scratch, **own)), whole_state(agent))
+    assert_names_are_declared(get_arrays(agent._collectors))
     agent.learning = False
     with jax.default_matmul_precision("highest"):
         assert_allclose(converse(agent, 4), expected["outputs"], rtol=1e-4, atol=1e-5)
@@ -77,28 +85,62 @@ def test_an_agent_of_format_1_gives_the_same_outputs_and_learns_on(name):
     assert agent._runtime.get_state().updates > updates
 
 
-def test_a_run_and_a_sweep_of_format_1_go_on(run, tmp_path):
-    shutil.copytree(STORED / "sweep", tmp_path / "sweep")
-    folder = "sweep/defaults/seed-0"
-    score = json.loads((tmp_path / folder / "score.json").read_bytes())["mean"]
-    assert f"{score:.5g}" in run("sweep", *SWEEP, "--out", "sweep")
-    assert [tolman.load(f"{folder}/{part}").steps for part in ("previous", "best")] == [0, 60]
-    earlier = lines(tmp_path / folder)
-    run("resume", folder, "--steps", "100")
-    assert lines(tmp_path / folder)[: len(earlier)] == earlier
-    assert tolman.load(folder).steps == 100
-    run("report", folder)
-    run("train", "--config", "sweep/best.toml", "--out", "again")
-    assert tolman.load("again").settings == tolman.load(folder).settings
+def assert_names_are_declared(tree):
+    def is_undeclared(node):
+        return type(node).__module__.startswith("tolman") and type(node) not in DECLARED
+
+    assert not any(map(is_undeclared, jax.tree.leaves(tree, is_leaf=is_undeclared)))
 
 
-def test_a_recording_and_a_predictor_of_format_1_are_used(run):
-    recording = str(STORED / "recording")
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_stored_agent_gives_the_same_outputs_and_learns_on(name, tmp_path):
+    for stored in STORED.values():  # in one test, since they share their compiled code
+        check_stored(stored, name, tmp_path / stored.name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "own"), [("quantiles", {}), ("own", {"algorithm": Impala})])
+def test_so_does_one_of_a_kind_that_format_2_brought(name, own, tmp_path):
+    check_stored(STORED[2], name, tmp_path / name, **own)
+
+
+def test_format_1s_ddpg_does_not_cut_its_returns_at_noise():
+    assert not tolman.load(STORED[1] / "td3", replay=False).settings.noise_cuts
+
+
+def test_a_stored_name_outlives_its_attribute():
+    @stored_as("old", "")
+    class Renamed(NamedTuple):
+        new: int
+        inner: dict
+
+    assert by_name({"a": [Renamed(1, {"b": 2})]}) == {"a.0.old": 1, "a.0.b": 2}
+
+
+def test_a_stored_run_and_sweep_go_on(run, tmp_path):
+    for stored in STORED.values():
+        sweep, again = shutil.copytree(stored / "sweep", tmp_path / stored.name), f"{stored.name}-2"
+        folder = sweep / "defaults/seed-0"
+        score = json.loads((folder / "score.json").read_bytes())["mean"]
+        assert f"{score:.5g}" in run("sweep", *SWEEP, "--out", str(sweep))
+        assert [tolman.load(folder / part).steps for part in ("previous", "best")] == [0, 60]
+        earlier = lines(folder)
+        run("resume", str(folder), "--steps", "100")
+        assert lines(folder)[: len(earlier)] == earlier
+        assert tolman.load(folder / "previous").steps < tolman.load(folder).steps == 100
+        run("report", str(folder))
+        run("train", "--config", str(sweep / "best.toml"), "--out", again)
+        assert tolman.load(again).settings == tolman.load(folder).settings
+
+
+@both_formats
+def test_a_stored_recording_and_predictor_are_used(run, stored):
+    recording = str(stored / "recording")
     assert "AUC" in run("fit-predictor", recording, "--size", "2", "--updates", "1", "--out", "p")
-    earlier = tolman.load(STORED / "imitation")
+    earlier = tolman.load(stored / "imitation")
     earlier.reset()
     pair = earlier.observation_space, earlier.action_space
-    fresh = tolman.Agent(*pair, preset="imitation", predictor=STORED / "predictor", replay_size=100)
+    fresh = tolman.Agent(*pair, preset="imitation", predictor=stored / "predictor", replay_size=100)
     seen = observation(pair[0], 0)
     assert_allclose(fresh.features(seen), earlier.features(seen), atol=1e-5)
 

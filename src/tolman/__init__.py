@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from tolman.training.runs import resume, train, train_seeds
     from tolman.training.trainer import Event
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DDPG",
     "Action",

@@ -28,7 +28,7 @@ from tolman.spaces.descriptions import describe_spaces, describe_team, rebuild_s
 from tolman.storage import checkpoint
 from tolman.storage.checkpoint import CheckpointWriter, DamageError, StoredFile, restoring
 from tolman.storage.manifest import CUSTOM, AgentManifest, Piece, SavedReplay
-from tolman.storage.migrations import read_arrays
+from tolman.storage.migrations import read_arrays, upgraded
 from tolman.storage.run_folder import Progress
 from tolman.stored_names import MisfitError, by_name, from_names
 
@@ -165,7 +165,7 @@ def copy(collectors: Collectors) -> Collectors:
 def _restore(
     folder: Path, manifest: dict[str, Any], own_code: Mapping[str, Any], replay: bool
 ) -> Collectors:
-    saved = AgentManifest.of(manifest)
+    saved = AgentManifest.of(upgraded(manifest))
     arrays = read_arrays(folder, manifest, saved.state)
     try:
         collectors = _blank(_spec(folder, saved, own_code), saved, _bytes_of(arrays))

@@ -121,10 +121,9 @@ class Core:
         after, own = self.policy(
             state, actor, row, randomness.fold(actor.key, 0) if exploring else None
         )
-        exploration, action = self._explore(
+        exploration, action, differs = self._explore(
             actor.exploration, own.action, row, epsilon, actor.key, is_frozen=not exploring
         )
-        differs = jnp.hstack([a != b for a, b in zip(action, own.action, strict=True)]).any(1)
         zeros, scores = jnp.zeros(len(present)), 0 if own.scores is None else own.scores.sum((1, 2))
         choice = PolicyOutput(
             action,

@@ -16,6 +16,7 @@ from tolman.errors import SettingError
 from tolman.networks.encoder import UserNetwork
 from tolman.networks.transforms import EncoderSpec
 from tolman.presets import default_preset, find_preset
+from tolman.presets.run_config import RunConfig
 from tolman.pretrained import encoders, weights
 from tolman.settings.regimes import AgentSettings, OffPolicySettings, OnPolicySettings
 from tolman.settings.requirements import Situation
@@ -25,6 +26,8 @@ from tolman.spaces.descriptions import Spaces
 from tolman.spaces.layout import Layout
 from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team, TeamLayout
+
+_ARGUMENTS = {*RunConfig.model_fields, "agent", "callback", "cluster", "members", "out", "seeds"}
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,8 @@ def check_algorithm(algorithm: Any) -> type[Algorithm]:
             f"{algorithm.__name__} needs a class `Settings` that extends tolman.OffPolicySettings "
             "or tolman.OnPolicySettings."
         )
+    for name in sorted(algorithm.Settings.model_fields.keys() & _ARGUMENTS):
+        raise SettingError(f"'{name}' is an argument of a run. Give that setting another name.")
     return algorithm
 
 

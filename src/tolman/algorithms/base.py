@@ -118,14 +118,14 @@ class Algorithm(ABC):
         **optimizer_settings: Any,
     ) -> Model[Network]:
         """The keywords, such as `optimizer` or `max_grad_norm`, are settings of this part alone."""
-        if name in self._models or (target and self.settings.buffer != "replay"):
-            cause = (
-                "has that name already" if name in self._models else "with a target is off-policy"
-            )
-            raise UsageError(f"add_model({name!r}): a model {cause}.")
-        own = schema.Settings.layered(
-            self.settings.model_dump(include=schema.OPTIMIZER), optimizer_settings
-        )
+        if name in self._models:
+            raise UsageError(f"add_model was given the name {name!r} twice.")
+        if target and self.settings.buffer != "replay":
+            raise UsageError("add_model(target=True) needs OffPolicySettings, for its settings.")
+        for key in optimizer_settings.keys() - schema.OPTIMIZER:
+            raise UsageError(f"add_model takes {', '.join(sorted(schema.OPTIMIZER))}, not {key}.")
+        shared = {key: getattr(self.settings, key) for key in schema.OPTIMIZER}
+        own = schema.Settings.layered(shared, optimizer_settings)
         rule = self.settings.target_update if target else None
         model = self._models[name] = Model(name, build, validate(schema.Settings, own), rule)
         return model

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from tolman.errors import SettingError
 from tolman.experience import Action, ActionSpec, AnyArray, Row
@@ -20,6 +22,14 @@ class ExplorationState(NamedTuple):
     noise: AnyArray | None = None  # [B, dimensions]
 
 
+class Noise(NamedTuple):
+    """Ornstein-Uhlenbeck noise."""
+
+    scale: float
+    reversion: float
+    is_exploratory: bool
+
+
 class Exploration:
     def __init__(
         self,
@@ -28,9 +38,8 @@ class Exploration:
         *,
         holds: bool = False,
         prior: tuple[float, ...] = (),
-        noise: tuple[float, float] | None = None,
+        noise: Noise | None = None,
     ) -> None:
-        """`noise` is the scale and the reversion of Ornstein-Uhlenbeck noise."""
         self._settings, self._holds, self._noise = settings, holds, noise
         self._prior = read_prior(prior, spec.branches)
 
@@ -47,19 +56,20 @@ class Exploration:
         key: AnyArray,
         *,
         is_frozen: bool,
-    ) -> tuple[ExplorationState, Action]:
-        held, noise = state
+    ) -> tuple[ExplorationState, Action, Array]:
+        """Also gives where the action [B, ...] counts as exploratory."""
+        (held, noise), own = state, action
         if self._noise and noise is not None:
-            noise = drift(noise, row.first, self._noise[1], randomness.fold(key, 2))
-            action = action._replace(
-                continuous=(action.continuous + self._noise[0] * noise).clip(-1, 1)
-            )
+            noise = drift(noise, row.first, self._noise.reversion, randomness.fold(key, 2))
+            action = Action(own.discrete, (own.continuous + self._noise.scale * noise).clip(-1, 1))
+            own = own if self._noise.is_exploratory else action
         if self._settings.epsilon_frozen if is_frozen else self._settings.takes_random_actions:
             key = randomness.fold(key, 1)
             action, held = epsilon_greedy(
                 action, row.mask, row.first, epsilon, held, key, self._prior
             )
-        return ExplorationState(held, noise), action
+        differs = jnp.hstack([a != b for a, b in zip(action, own, strict=True)])
+        return ExplorationState(held, noise), action, differs.any(1)
 
 
 def read_prior(prior: tuple[float, ...], branches: tuple[int, ...]) -> np.ndarray | None:

@@ -108,7 +108,8 @@ class RunConfig(Strict):
     def to_toml(self) -> str:
         arguments = self.model_dump(exclude={"settings", "env_args"}, exclude_none=True)
         env_args = {name: _encode(value) for name, value in self.env_args.items()}
-        text = tomli_w.dumps({**arguments, **self.settings, "env_args": env_args})
+        settings = {name: value for name, value in self.settings.items() if value is not None}
+        text = tomli_w.dumps({**arguments, **settings, "env_args": env_args})
         try:
             size = len(text.encode())
         except UnicodeEncodeError as error:

@@ -283,8 +283,10 @@ class Settings(Strict):
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        fields = cls.model_fields.items()
-        return {name: field.default for name, field in fields if not field.is_required()}
+        optional = {name: each for name, each in cls.model_fields.items() if not each.is_required()}
+        return {
+            name: each.get_default(call_default_factory=True) for name, each in optional.items()
+        }
 
     def check_suits(self, situation: Situation) -> None:
         if situation.team and self.action_repeat > 1:

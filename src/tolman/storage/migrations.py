@@ -1,4 +1,4 @@
-"""Brings the arrays of earlier formats up to the present one."""
+"""Brings checkpoints of earlier formats up to the present one."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +9,13 @@ import numpy as np
 from tolman.storage.checkpoint import read_tensors
 
 Arrays = dict[str, np.ndarray]
+
+
+def upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
+    """An agent's manifest, with settings under which it trains on as it did."""
+    if manifest["format_version"] == 1 and manifest["algorithm"] == "ddpg":
+        return manifest | {"settings": manifest["settings"] | {"noise_cuts": False}}
+    return manifest
 
 
 def read_arrays(folder: Path, manifest: Mapping[str, Any], name: str) -> Arrays:

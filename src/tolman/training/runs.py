@@ -215,7 +215,7 @@ def _check_callback(callback: object) -> None:
 
 
 def _reopen(checkpoint: Path, is_fallback: bool, own_code: Mapping[str, Any]) -> Agent:
-    """The last two checkpoints share most of their replay, and so its damage."""
+    """The last two checkpoints share most of their replay buffer, and so its damage."""
     load = partial(checkpoints.load, checkpoint, own_code)
     try:
         return Agent._around(load(replay=True))

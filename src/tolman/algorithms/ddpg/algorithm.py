@@ -12,7 +12,7 @@ from jax import Array
 from tolman.algorithms.base import Algorithm, PolicyInput, PolicyOutput, Update, with_variables
 from tolman.algorithms.ddpg.network import Critics, LinearOutput
 from tolman.algorithms.ddpg.settings import DDPGSettings
-from tolman.algorithms.exploration import Exploration
+from tolman.algorithms.exploration import Exploration, Noise
 from tolman.experience import Action, AnyArray, Transitions
 from tolman.maths import randomness
 from tolman.maths.losses import invert_gradient, td_loss
@@ -43,12 +43,9 @@ class DDPG(Algorithm):
         self._actor = self.add_model("actor", actor, target=True)
         self._critics = self.add_model("critics", critics, target=True)
         reversion = {"gaussian": 1, "ou": settings.noise_reversion}.get(settings.noise)
-        self._exploration = Exploration(
-            settings,
-            self.action_spec,
-            holds=settings.exploration == "extended",
-            noise=(settings.noise_scale, reversion) if reversion else None,
-        )
+        noise = Noise(settings.noise_scale, reversion, settings.noise_cuts) if reversion else None
+        holds = settings.exploration == "extended"
+        self._exploration = Exploration(settings, self.action_spec, holds=holds, noise=noise)
 
     def initial_variables(self) -> dict[str, AnyArray]:
         return {"actor_turn": np.zeros((), np.int32)}

@@ -17,9 +17,10 @@ class DDPGSettings(TDSettings):
     requirements: ClassVar[tuple[Requirement, ...]] = (
         Requirement(
             "n_step",
-            "n_step_cut=false or noise=none, as noise makes every action exploratory",
-            lambda s: not (s.n_step_cut and s.noise != "none" and s.noise_scale),
+            "n_step_cut=false or noise_cuts=false, as noise changes every action",
+            lambda s: not (s.n_step_cut and s.noise_cuts and s.noise != "none" and s.noise_scale),
         ),
+        Requirement("noise_cuts", "n_step_cut=true", lambda s: s.n_step_cut),
         Requirement(
             "noise_scale", "a `noise`", lambda s: s.noise != "none", selects={"noise": "gaussian"}
         ),
@@ -55,6 +56,9 @@ class DDPGSettings(TDSettings):
     )
     noise_reversion: float = Field(
         0.15, gt=0, le=1, description="The share of Ornstein-Uhlenbeck noise that fades each step."
+    )
+    noise_cuts: bool = Field(
+        True, description="`n_step_cut` cuts at noisy actions, and not only at random ones."
     )
 
     @classmethod
