@@ -51,7 +51,7 @@ PEER: dict[str, dict[str, Any]] = {
         "algorithm": "A2C",
         "env": "CartPole-v1",
         "steps": 200_000,
-        "copies": 8,
+        "n_envs": 8,
         "hidden": [64, 64],
         "learning_rate": 7e-4,
         "n_steps": 5,
@@ -61,7 +61,7 @@ PEER: dict[str, dict[str, Any]] = {
         "algorithm": "PPO",
         "env": "CartPole-v1",
         "steps": 100_000,
-        "copies": 8,
+        "n_envs": 8,
         "hidden": [64, 64],
         "learning_rate": 1e-3,
         "n_steps": 32,
@@ -100,9 +100,9 @@ def tolman_arguments(case: str) -> list[str]:
 
 
 def _on_policy(peer: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    rollout, is_ppo = peer["copies"] * peer["n_steps"], peer["algorithm"] == "PPO"
+    rollout, is_ppo = peer["n_envs"] * peer["n_steps"], peer["algorithm"] == "PPO"
     return peer["algorithm"].lower(), _PLAIN | {
-        "num_envs": peer["copies"],
+        "num_envs": peer["n_envs"],
         "n_step": peer["n_steps"],
         "train_every": rollout,
         "batch_size": peer.get("batch_size", rollout),

@@ -38,7 +38,7 @@ def waiting() -> gymnasium.Env[Any, Any]:
     return Waiting(gymnasium.make("CartPole-v1"))
 
 
-def pace(env: str, preset: str, steps: int, workers: int, every: int) -> Result:
+def throughput(env: str, preset: str, steps: int, workers: int, every: int) -> Result:
     """From the third line of statistics that has updates, by when all is compiled."""
     seen: list[tuple[float, float, int, float]] = []
 
@@ -87,8 +87,8 @@ if __name__ == "__main__":
     else:
         slow = "benchmarks.distributed:waiting"
         results["waiting"] = {
-            preset: [pace(slow, preset, 100_000, n, 256 * n) for n in (1, 8)]
+            preset: [throughput(slow, preset, 100_000, n, 256 * n) for n in (1, 8)]
             for preset in ("dqn", "a3c")
         }
-        results["ceilings"] = [pace(*case, 2, 4096) for case in CEILINGS]
+        results["ceilings"] = [throughput(*case, 2, 4096) for case in CEILINGS]
     print(json.dumps(results))

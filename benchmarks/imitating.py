@@ -29,8 +29,8 @@ def compare(folder: Path, seed: int) -> Result:
     result |= json.loads((predictor / "tolman.json").read_text())["fit"]
     for side, teacher in {"with": {"predictor": predictor}, "without": {"encoder": expert}}.items():
         for steps in BUDGETS:
-            plan = {"preset": "imitation", "steps": steps, "seed": seed, "epsilon_frozen": 0}
-            result[f"{side}_{steps}"] = score(tolman.train(CATCH, **plan, **teacher), seed)
+            settings = {"preset": "imitation", "steps": steps, "seed": seed, "epsilon_frozen": 0}
+            result[f"{side}_{steps}"] = score(tolman.train(CATCH, **settings, **teacher), seed)
     print(seed, result, file=sys.stderr, flush=True)
     return result
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tolman.cli.app import main
-from tolman.storage import save_schedule as pace
+from tolman.storage import save_schedule
 from tolman.storage.checkpoint import MANIFEST, read_manifest
 from tolman.training import checkpointer
 
@@ -31,7 +31,8 @@ _PATIENCE = 120  # seconds
 
 def _command(words: list[str], pipe: Connection) -> None:
     """The command, but saving as often as it can, and telling when it does."""
-    pace._FIRST_WAIT, pace._LONGEST_WAIT, pace._LEAST_WAIT_PER_SAVE = 0, 0, 0
+    save_schedule._FIRST_WAIT = save_schedule._LONGEST_WAIT = 0
+    save_schedule._LEAST_WAIT_PER_SAVE = 0
 
     def telling(name: str) -> None:
         method = getattr(checkpointer.Checkpointer, name)

@@ -35,16 +35,16 @@ def run(library: str, case: str, seed: int, threads: int, steps: int) -> dict[st
         env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", seed=seed), 4)
         model = agent("CnnPolicy", env, seed=seed, **settings)
     else:
-        env = make_vec_env(name, settings.pop("copies", 1), seed=seed)
+        env = make_vec_env(name, settings.pop("n_envs", 1), seed=seed)
         model = agent("MlpPolicy", env, seed=seed, policy_kwargs={"net_arch": hidden}, **settings)
     started = time.time()
     model.learn(steps or budget)
     result: dict[str, Any] = {"started": started, "finished": time.time()}
     if case != "nature" and not steps:
         result["episodes"] = sorted(
-            (copy.t_start + seconds, total)
-            for copy in env.envs
-            for seconds, total in zip(copy.episode_times, copy.episode_returns, strict=True)
+            (monitor.t_start + seconds, total)
+            for monitor in env.envs
+            for seconds, total in zip(monitor.episode_times, monitor.episode_returns, strict=True)
         )
         obs = env.reset()[0]
         calls = timeit.repeat(lambda: model.predict(obs, deterministic=True), number=500, repeat=9)

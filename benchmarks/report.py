@@ -66,8 +66,8 @@ def throughput(results: Result) -> Iterator[Row]:
         ("DQN, CartPole, the Zoo's settings (256×256)", "cartpole", SB3, 4),
         ("The same", "cartpole", SBX, 2),
         ("DQN, Pong, Nature network, batch 32 every 4 steps", "nature", SB3, 1.5),
-        ("A2C, CartPole, 8 copies × 5 steps", "a2c", SB3, 4),
-        ("PPO, CartPole, 8 copies × 32 steps, 20 epochs", "ppo", SB3, 4),
+        ("A2C, CartPole, 8 envs × 5 steps", "a2c", SB3, 4),
+        ("PPO, CartPole, 8 envs × 32 steps, 20 epochs", "ppo", SB3, 4),
         ("DDPG, Pendulum, 400×300, batch 256", "ddpg", SB3, 2),
     ]:
         result = results[section]
@@ -193,7 +193,7 @@ def atari(results: Result) -> Iterator[Row]:
 def compiled(results: Result) -> Iterator[Row]:
     yield "Settings", "Compiled loop", "Host loop, same task", "Host loop, CartPole-v1"
     for name, key in [
-        ("32×32, 16 copies, batch 32 every 16 steps", "light"),
+        ("32×32, 16 envs, batch 32 every 16 steps", "light"),
         ("Defaults", "default"),
     ]:
         fast, *slow = (results["compiled"][f"{key}_{k}"] for k in ("compiled", "adapter", "host"))
@@ -211,7 +211,7 @@ def memory(results: Result) -> Iterator[Row]:
         yield f"Peak resident memory, 1M frames, {when}", f"{result[key] / 1e9:.2f} GB"
     for size in (10_000, 1_000_000):
         yield (
-            f"Drawing 32 windows from {size:,} frames",
+            f"Drawing 32 sequences from {size:,} frames",
             f"{result[f'sample_seconds_{size}'] * 1e6:.0f} µs",
         )
     yield "First save of the full replay", f"{result['first_save_seconds']:.1f} s"

@@ -55,8 +55,8 @@ SYSTEMS = {
 
 
 def at_random(env: str, episodes: int = 200) -> float:
-    with EnvFactory(env) as source:
-        game, returns = source.example, [0.0] * episodes
+    with EnvFactory(env) as factory:
+        game, returns = factory.example, [0.0] * episodes
         game.action_space.seed(0)
         for episode in range(episodes):
             game.reset(seed=episode)
@@ -69,8 +69,8 @@ def at_random(env: str, episodes: int = 200) -> float:
 
 def deepest_losses(updates: int = 30) -> list[float]:
     """ResNet-152 on one batch of 16 rendered steps of random play that ended their episodes."""
-    with EnvFactory(f"{OWN}:rendered_catch") as source:
-        game, rows = source.example, []
+    with EnvFactory(f"{OWN}:rendered_catch") as factory:
+        game, rows = factory.example, []
         game.action_space.seed(0)
         obs, _ = game.reset(seed=0)
         while len(rows) < 16:
