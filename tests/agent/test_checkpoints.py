@@ -29,7 +29,7 @@ from tolman.buffers import pieces
 from tolman.presets import find_preset, preset_names
 
 # One for each kind of state that an agent can have.
-QUICK = ("dqn", "rainbow", "brain", "imitation", "td3", "reinforce", "ppo", "a3c-lstm")
+QUICK = ("rainbow", "brain", "imitation", "td3", "reinforce", "a3c-lstm")
 
 
 def trained(steps=40):

@@ -253,7 +253,7 @@ def test_masked_branches_are_learnt(preset):
     "settings",
     [
         {"preset": "dqn", "steps": 2000, "batch_size": 32, "sequence_length": 8, "burn_in": 2},
-        {"preset": "ppo", "steps": 5000, "n_step": 8},
+        slow({"preset": "ppo", "steps": 5000, "n_step": 8}),
     ],
     ids=["dqn", "ppo"],
 )

@@ -106,6 +106,7 @@ def test_a_round_with_no_finished_episode_is_no_update():
     assert lines[0]["entropy_mean"] == pytest.approx(math.log(2), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_recurrent_policy_of_continuous_actions_takes_pixels():
     env = Noise(spaces.Box(0, 255, (8, 8, 1), np.uint8), DIAL)
     agent = tolman.train(env, steps=100, recurrent=True, hidden=4, lstm_size=4, after_lstm=())

@@ -13,6 +13,7 @@ from probes import (
     network_of,
     rollout_of,
     scrambled,
+    slow,
     state_of,
     updated,
 )
@@ -56,7 +57,7 @@ def test_an_absent_member_changes_no_output():
     assert wide.values({"a": [1]}) == pytest.approx(alone.values({"a": [1]}), rel=1e-4)
 
 
-@pytest.mark.parametrize("recurrent", [False, True])
+@pytest.mark.parametrize("recurrent", [slow(False), True])
 def test_a_dead_member_changes_no_gradient(recurrent):
     agent = team(recurrent=recurrent)
     rollout = played(agent)

@@ -21,7 +21,7 @@ def nested(size):
             b=(LINE, spaces.Discrete(5)),
             masks={"b": [0, 0, 0, 1, 0]},
         ),
-        Assorted(a=(nested(2), DIAL), b=(nested(3), spaces.Box(0, 1, (3,)))),
+        slow(Assorted(a=(nested(2), DIAL), b=(nested(3), spaces.Box(0, 1, (3,))))),
         slow(Assorted(a=(LINE, spaces.MultiDiscrete([4])), b=(LINE, spaces.MultiDiscrete([2, 3])))),
     ],
     ids=["masked", "nested and continuous", "branches"],

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 import pytest
 from gymnasium import spaces
-from probes import DIAL, LINE, TWO, Noise, plain, play
+from probes import DIAL, LINE, TWO, Noise, plain, play, slow
 
 import tolman
 from tolman.presets.run_config import RunConfig
@@ -127,7 +127,7 @@ def forge(folder, **changes):
         {"action_space": {"type": "Discrete", "n": 10**10, "start": 0, "dtype": "int64"}},
         {"members": [{"name": 1, "observation_space": box([10**12]), "action_space": box([1])}]},
         {"recorder": 10**9},
-        {"players": [1] * 10**5},
+        slow({"players": [1] * 10**5}),
         {"replay": {"lanes": 2 * 10**9}, "settings": {"n_step": 390, "num_envs": 1}},
         {"atari": {"game": "pong", "num_threads": 10**6}},
         {"state": "/dev/zero"},

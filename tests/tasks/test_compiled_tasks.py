@@ -2,10 +2,11 @@ import gymnasium
 import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
+from probes import slow
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")
-@pytest.mark.parametrize("task", ["CartPole", "Catch", "Forage", "Hover"])
+@pytest.mark.parametrize("task", ["CartPole", "Catch", slow("Forage"), slow("Hover")])
 def test_built_in_tasks_pass_gymnasiums_checker(task):
     env = gymnasium.make(f"tolman/{task}-v0", render_mode="rgb_array")
     check_env(env.unwrapped)

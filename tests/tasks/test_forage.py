@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from probes import slow
 
 import tolman
 from tolman.tasks.forage import Forage, Meadow
@@ -92,7 +93,7 @@ def wander(chances):
     return jax.vmap(episode)(jax.random.split(jax.random.key(0), (64, 501)))
 
 
-@pytest.mark.parametrize("chances", [[1, 1, 1, 1, 1], [1, 0, 0, 0, 0], [0, 0, 0, 1, 0]])
+@pytest.mark.parametrize("chances", [[1, 1, 1, 1, 1], slow([1, 0, 0, 0, 0]), slow([0, 0, 0, 1, 0])])
 def test_blind_play_passes_no_wall_and_earns_nothing(chances):
     path, obs, rewards = jax.device_get(wander(np.float32(chances)))
     x, y = path.real, path.imag

@@ -6,7 +6,7 @@ import pettingzoo
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pettingzoo.test import parallel_api_test, parallel_seed_test
-from probes import rollout_of
+from probes import rollout_of, slow
 from team_probes import SMALL
 
 import tolman
@@ -25,7 +25,7 @@ TRAFFIC = "tolman/TrafficJunction-v0"
         ("tolman/Levers-v0", {}),
         ("tolman/Skirmish-v0", {}),
         (TRAFFIC, {}),
-        (TRAFFIC, {"level": "medium"}),
+        slow(TRAFFIC, {"level": "medium"}),
     ],
     ids=str,
 )

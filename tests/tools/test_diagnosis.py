@@ -2,7 +2,7 @@
 
 import gymnasium
 import pytest
-from probes import Table, bare, plain
+from probes import Table, bare, plain, slow
 
 import tolman
 from tolman.tools.diagnosis import Diagnosis
@@ -32,7 +32,7 @@ class Deaf(gymnasium.Wrapper):
 
 
 @pytest.mark.parametrize(
-    "settings", [plain(), bare("a2c", learning_rate=0.03)], ids=["q", "policy"]
+    "settings", [plain(), slow(bare("a2c", learning_rate=0.03))], ids=["q", "policy"]
 )
 def test_a_healthy_run_is_never_warned(settings, tmp_path):
     warned = []
@@ -52,6 +52,7 @@ def test_no_better_than_random(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_first_episodes_to_end_are_no_baseline(tmp_path):
     """They are the shortest, so an agent that never changes would seem to improve."""
     settings = bare("a2c", learning_rate=1e-12, num_envs=32, steps=20_000, eval_every=0)

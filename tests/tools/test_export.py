@@ -6,7 +6,7 @@ import onnx
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from probes import LINE, TWO, scrambled, set_state
+from probes import LINE, TWO, scrambled, set_state, slow
 
 import tolman
 from tolman.tools.export import rules
@@ -21,7 +21,7 @@ NESTED = spaces.Dict(
 )
 CASES = {
     "dueling": (FOUR, spaces.Discrete(5, start=-1), {"actions": (3, -1, 1)}),
-    "distributional": (FOUR, spaces.MultiDiscrete([2, 3]), {"preset": "rainbow"}),
+    "distributional": slow(FOUR, spaces.MultiDiscrete([2, 3]), {"preset": "rainbow"}),
     "convolutional": (
         PICTURE,
         spaces.Discrete(3),
@@ -29,12 +29,10 @@ CASES = {
     ),
     "continuous": (FOUR, LEVERS, {"history": 2, "past_actions": "plain"}),
     "lstm": (NESTED, spaces.Discrete(4), {"recurrent": True}),
-    "continuous lstm": (FOUR, LEVERS, {"preset": "ppo", "recurrent": True}),
+    "continuous lstm": slow(FOUR, LEVERS, {"preset": "ppo", "recurrent": True}),
     "policy": (FOUR, spaces.Discrete(3), {"preset": "a2c"}),
-    "convlstm": pytest.param(PICTURE, TWO, {"preset": "convlstm"}, marks=pytest.mark.slow),
-    "resnet": pytest.param(
-        PICTURE, TWO, {"preset": "resnet", "network": "resnet18"}, marks=pytest.mark.slow
-    ),
+    "convlstm": slow(PICTURE, TWO, {"preset": "convlstm"}),
+    "resnet": slow(PICTURE, TWO, {"preset": "resnet", "network": "resnet18"}),
 }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose
-from probes import LINE, bare, collectors_of, plain, runtime_of
+from probes import LINE, bare, collectors_of, plain, runtime_of, slow
 
 import tolman
 from tolman.envs.factory import EnvFactory
@@ -47,7 +47,7 @@ SETTINGS = plain(steps=601, history=2, n_step=2, prioritized=True, replay_size=2
     ("settings", "value"),
     [
         (SETTINGS, "q"),
-        (bare("a2c", steps=601, recurrent=True, lstm_size=4, after_lstm=()), "value"),
+        slow(bare("a2c", steps=601, recurrent=True, lstm_size=4, after_lstm=()), "value"),
     ],
 )
 def test_both_loops_learn_the_same(settings, value):

@@ -590,7 +590,8 @@ def test_saves_come_early_and_often_unless_they_are_large(tmp_path, monkeypatch,
 
 
 @pytest.mark.parametrize(
-    ("env", "start"), [(NOISE, 2**31 - 50), (NOISE, 2**32 - 50), ("tolman/CartPole-v0", 2**31 - 50)]
+    ("env", "start"),
+    [(NOISE, 2**31 - 50), (NOISE, 2**32 - 50), slow("tolman/CartPole-v0", 2**31 - 50)],
 )
 def test_counters_hold_beyond_32_bits(tmp_path, env, start):
     agent = tolman.train(env, **plain(steps=20, log_every=20, eval_every=0))

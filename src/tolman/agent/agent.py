@@ -88,9 +88,7 @@ class Agent:
     @property
     def epsilon(self) -> float:
         """The present chance of a random action."""
-        return (
-            self._runtime.clock.epsilon if self.learning else self._runtime.settings.epsilon_frozen
-        )
+        return self._runtime.clock.epsilon if self.learning else self._spec.settings.epsilon_frozen
 
     @property
     def preset(self) -> str:
@@ -222,9 +220,8 @@ class Agent:
         """
         if not self.learning:
             raise UsageError("A frozen agent does not learn. Set agent.learning = True first.")
-        return minibatches.learn(
-            self._runtime, obs, action, reward, next_obs, terminated, next_mask
-        )
+        transitions = obs, action, reward, next_obs, terminated, next_mask
+        return minibatches.learn(self._runtime, *transitions)
 
     def save(self, path: str | PathLike[str], *, replay: bool = True) -> None:
         """Writes the agent to the folder `path`. Saving there again writes only what is new."""

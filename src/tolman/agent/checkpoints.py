@@ -5,6 +5,7 @@ A checkpoint may be damaged, or a stranger's. The names below, and those that cl
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -75,9 +76,8 @@ def save(
     runtime, spec, arrays = collectors.runtime, collectors.runtime.spec, get_arrays(collectors)
     # An optimiser's moments may overflow and do no harm, but a NaN anywhere spreads.
     weights = jax.tree.leaves([model.weights for model in arrays["learner"].models.values()])
-    if any(np.isnan(a).any() for a in jax.tree.leaves(arrays["learner"])) or any(
-        np.isinf(a).any() for a in weights
-    ):
+    has_nan = any(np.isnan(a).any() for a in jax.tree.leaves(arrays["learner"]))
+    if has_nan or any(np.isinf(a).any() for a in weights):
         raise diverged(runtime.clock.steps)
     spaces, files = (spec.observation_space, spec.action_space), dict[object, StoredFile]()
     with CheckpointWriter(folder) as writer:
@@ -85,10 +85,10 @@ def save(
         def write(kind: str, content: object, tree: Callable[[], Any]) -> str:
             """Unless an earlier save has left the same `content` there."""
             file = runtime.saved_files.get(content)
-            files[content] = (
-                file if file and writer.keep(file) else writer.add(kind, by_name(tree()))
-            )
-            return files[content].name
+            if not (file and writer.keep(file)):
+                file = writer.add(kind, by_name(tree()))
+            files[content] = file
+            return file.name
 
         encoder = spec.encoder and write("encoder", "encoder", lambda: runtime.encoder_weights)
         manifest = AgentManifest(
@@ -110,9 +110,7 @@ def save(
             settings=spec.settings.model_dump(mode="json"),
             encoder=encoders.describe(spec.encoder, str(encoder)) if spec.encoder else None,
             state=writer.add("state", by_name(arrays)).name,
-            replay=_save_buffer(runtime, runtime.buffer, writer, write)
-            if replay and runtime.buffer
-            else None,
+            replay=_save_buffer(runtime, writer, write) if replay else None,
             run=run.model_dump() if run else None,
         )
         runtime.saved_files = files if replay else runtime.saved_files | files
@@ -124,13 +122,13 @@ def save(
 
 
 def _save_buffer(
-    runtime: Runtime, state: BufferState, writer: CheckpointWriter, write: Callable[..., str]
-) -> SavedReplay:
+    runtime: Runtime, writer: CheckpointWriter, write: Callable[..., str]
+) -> SavedReplay | None:
+    if (state := runtime.buffer) is None:
+        return None
     buffer, saved = runtime.core.buffer(state.status.streams), []
     for slots, writes in pieces.spans(buffer, state.status):
-        file = write(
-            "replay", (slots, writes), lambda slots=slots: pieces.read(buffer, state, slots)
-        )
+        file = write("replay", (slots, writes), partial(pieces.read, buffer, state, slots))
         saved.append(Piece(start=slots.start, stop=slots.stop, writes=writes, file=file))
     status = writer.add("replay", by_name(jax.tree.map(np.array, state.status))).name
     return SavedReplay(lanes=buffer.streams, ledger=status, pieces=saved)
@@ -214,9 +212,7 @@ def _spec(folder: Path, saved: AgentManifest, own_code: Mapping[str, Any]) -> Ag
         seed=saved.seed,
         settings=settings,
         network=network,
-        atari=None
-        if saved.atari is None
-        else Preprocessing.model_validate(saved.atari).model_dump(),
+        atari=None if saved.atari is None else Preprocessing(**saved.atari).model_dump(),
         team=None if saved.members is None else rebuild_team(saved.members, *spaces),
         encoder=encoders.rebuild(folder, saved.encoder, encoder) if saved.encoder else None,
     )
@@ -227,11 +223,8 @@ def _blank(spec: AgentSpec, saved: AgentManifest, stored_bytes: int) -> Collecto
     collectors = Collectors(runtime := Runtime(spec, stored_bytes))
     runtime.clock.steps, runtime.clock.next_round = saved.steps, saved.next_round
     runtime.has_met_mask = saved.has_met_mask
-    collectors.learning, collectors.has_gap, collectors.autoreset = (
-        saved.learning,
-        saved.has_gap,
-        saved.autoreset,
-    )
+    collectors.learning, collectors.has_gap = saved.learning, saved.has_gap
+    collectors.autoreset = saved.autoreset
     streams = sum(saved.players) + (saved.recorder or 0)
     actor = runtime.core.actor(1, np.zeros(0), exploring=False)
     if streams * (runtime.jitted.step_input.nbytes + _bytes_of(actor)) > stored_bytes:

@@ -168,17 +168,13 @@ class Collector:
 
     def preview(self, percept: Percept) -> PolicyOutput:
         """What the greedy policy makes of `percept` if it comes next. Nothing changes."""
-        runtime = self._runtime
-        return PolicyOutput(
-            *runtime.jitted.greedy(runtime.state, runtime.encoder_weights, *self.upcoming(percept))
-        )
+        weights = self._runtime.state, self._runtime.encoder_weights
+        return PolicyOutput(*self._runtime.jitted.greedy(*weights, *self.upcoming(percept)))
 
     def values(self, percept: Percept) -> np.ndarray:
         """Likewise, the algorithm's `values`."""
-        runtime = self._runtime
-        return np.array(
-            runtime.jitted.values(runtime.state, runtime.encoder_weights, *self.upcoming(percept))
-        )
+        weights = self._runtime.state, self._runtime.encoder_weights
+        return np.array(self._runtime.jitted.values(*weights, *self.upcoming(percept)))
 
     def get_state(self) -> dict[str, Any]:
         """Under their stored names."""
@@ -213,10 +209,8 @@ class Collector:
 
     def _call_policy(self, due: np.ndarray) -> None:
         runtime, row = self._runtime, self.row
-        self._input.present[:] = due
-        self._input.epsilon[:] = (
-            runtime.clock.epsilon if self.recording else self._settings.epsilon_frozen
-        )
+        epsilon = runtime.clock.epsilon if self.recording else self._settings.epsilon_frozen
+        self._input.present[:], self._input.epsilon[:] = due, epsilon
         if self.recording and runtime.buffer is None:  # it was loaded without one
             runtime.use_streams(self.streams)
         self._actor, choice = runtime.act(self._actor, self._sent, self.recording)

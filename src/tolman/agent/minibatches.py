@@ -76,10 +76,8 @@ def _stacks(runtime: Runtime, given: Any, count: int) -> Percept:
     flat = jax.tree.map(flatten, given, is_leaf=lambda node: isinstance(node, list))
     layout.write(percept, None, flat, None)
     layout.check(percept, runtime.clock.steps)
-    row, transform = (
-        core.blank_row(percept),
-        core.transform.initial_state(count * depth, rewarding=False),
-    )
+    row = core.blank_row(percept)
+    transform = core.transform.initial_state(count * depth, rewarding=False)
     prepared = jax.device_get(runtime.jitted.prepare(runtime.encoder_weights, transform, row))
 
     def stack(frames: np.ndarray) -> np.ndarray:

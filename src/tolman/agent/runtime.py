@@ -84,9 +84,8 @@ class Runtime:
 
     def act(self, actor: Packed, sent: Packed, recording: bool) -> tuple[Packed, np.ndarray]:
         """Records a `StepInput`'s row, if `recording`, and chooses its actions."""
-        learns_first = (
-            self.settings.updates_before_acting and self.clock.steps >= self.clock.next_round
-        )
+        is_due = self.clock.steps >= self.clock.next_round
+        learns_first = is_due and self.settings.updates_before_acting
         is_one_call = recording and not (self.buffer_is_on_host or learns_first)
         if recording and not is_one_call:
             self.record(actor, sent)
@@ -128,9 +127,8 @@ class Runtime:
     def update(self, batch: Batch, *, ends_round: bool = True) -> tuple[AnyArray, ...]:
         """One update on a batch from elsewhere. Gives the next key, the errors and the metrics."""
         arguments = self.state, batch, np.float32(self.clock.rates[0]), ends_round
-        return tuple(
-            self.jitted.update(*arguments, keep=lambda r: setattr(self, "state", r[0]))[1:]
-        )
+        _, *rest = self.jitted.update(*arguments, keep=lambda r: setattr(self, "state", r[0]))
+        return tuple(rest)
 
     def finish(self, batch: Batch, drawn: np.ndarray, errors: AnyArray) -> None:
         """Tells the buffer that a batch from `sample` has been learnt from."""

@@ -58,9 +58,8 @@ class TeamInterface:
     def values(self, obs: Any) -> dict[Name, float]:
         collectors, team = self._route([obs])
         percept = self._read(collectors, team, [obs], [None])
-        values = (
-            (collectors.current(team.size) or collectors.new(team.size)).values(percept).tolist()
-        )
+        collector = collectors.current(team.size) or collectors.new(team.size)
+        values = collector.values(percept).tolist()
         return {name: values[i] for name, i in team.index_of.items() if team.alive(percept, 0)[i]}
 
     def reset(self) -> None:
@@ -81,10 +80,8 @@ class TeamInterface:
         self, collectors: Collectors, team: TeamLayout, obs: Sequence[Any], masks: Sequence[Any]
     ) -> Percept:
         """A step's dict still shows those who have just left, as `observe` was told."""
-        percept, gone = (
-            collectors.runtime.spec.layout.empty(count := len(obs) * team.size),
-            np.zeros(count, bool),
-        )
+        count = len(obs) * team.size
+        percept, gone = collectors.runtime.spec.layout.empty(count), np.zeros(count, bool)
         if (collector := collectors.current(count)) and collector.departed is not None:
             copy_percept(collector.latest, percept)
             gone = collector.departed

@@ -84,10 +84,8 @@ class VectorInterface:
         collector.observe(percept, reward, terminated, ended, ~skipped, taken)
         if skipped.any():
             collectors.for_act(self._count).end_episodes(skipped)
-        collectors.resetting[:], collectors.has_final[:] = (
-            ended & collectors.autoreset,
-            obs is not None,
-        )
+        collectors.resetting[:] = ended & collectors.autoreset
+        collectors.has_final[:] = obs is not None
 
     def _listed(self, **given: Any) -> list[Sequence[Any]]:
         lists = [[v] * self._count if v is None or np.isscalar(v) else v for v in given.values()]

@@ -169,10 +169,8 @@ class Algorithm(ABC):
         state = state._replace(updates=jnp.minimum(state.updates + 1, _LONGEST_AVERAGE))
         obs, counts, most = batch.obs, None, _IMAGES_PER_UPDATE
         if isinstance(batch, Rollout):
-            (obs, counts), most = (
-                merge_axes((obs, batch.alive), batch.weight.ndim),
-                batch.weight.size,
-            )
+            obs, counts = merge_axes((obs, batch.alive), batch.weight.ndim)
+            most = batch.weight.size
         moved = self._preprocessor.update(state.normalizer, obs, newest_share(state), counts, most)
         return state._replace(normalizer=moved)
 

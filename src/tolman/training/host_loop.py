@@ -38,21 +38,17 @@ class HostLoop(Loop):
             active = within_budget(envs.ready, self.total - clock.steps, envs.layout.team_size)
             epsilon = clock.epsilon
             chosen = collector.choose(envs.percept, active)
-            team = (
-                ()
-                if collector.joined is None
-                else (np.array(collector.row.alive), collector.joined)
-            )
+            joined = collector.joined
+            team = () if joined is None else (np.array(collector.row.alive), joined)
             _, reward, _, ended = result = envs.step(chosen, active, self._learn)
             collector.add_step(*result, active)
             value = collector.value.copy()
             steps.append((clock.steps, epsilon, self._metrics, active, value, reward, ended, *team))
             if clock.steps >= until or ended.any() or time.monotonic() > deadline:
                 log = StepLog(*(np.array(column) for column in zip(*steps, strict=True)))
-                bonus = collector.bonus_return
-                return (
-                    log if bonus is None else log._replace(bonus_return=log.ended * np.array(bonus))
-                )
+                if collector.bonus_return is None:
+                    return log
+                return log._replace(bonus_return=log.ended * np.array(collector.bonus_return))
 
     def _learn(self) -> None:
         self._metrics = self.runtime.learn()

@@ -63,14 +63,13 @@ def train(
         folder = named.anchored()
     with EnvFactory(env, env_args) as factory, ExitStack() as stack:
         if agent is None:
-            agent = _fresh(
-                for_env(factory, preset, steps, seed, settings | {"algorithm": algorithm})
-            )
+            given = settings | {"algorithm": algorithm}
+            agent = _fresh(for_env(factory, preset, steps, seed, given))
         elif algorithm not in (None, agent._spec.algorithm):
             raise SettingError("An agent keeps its algorithm: with `agent`, leave out `algorithm`.")
         elif settings or preset not in (None, agent.preset):
-            given = ", ".join(settings or ["preset"])
-            raise SettingError(f"An agent keeps its settings: with `agent`, leave out {given}.")
+            names = ", ".join(settings or ["preset"])
+            raise SettingError(f"An agent keeps its settings: with `agent`, leave out {names}.")
         else:
             _move_into(agent, factory)
         further = agent._spec.budget if steps is None else read_count("steps", steps)
@@ -138,18 +137,11 @@ def resume(
                 changes = {"steps": total, "workers": placement.workers or None}
                 changes["scaled_for"] = _scaled_for(agent._spec, total)
                 config = config.model_copy(update=changes)
-                checkpointer = Checkpointer(
-                    run, config, config.resume_command(named.path, env, cluster)
-                )
-                Trainer(agent, factory, total, config.seed, checkpointer, callback, progress).run(
-                    placement,
-                    partial(
-                        checkpointer.open,
-                        agent._collectors,
-                        progress,
-                        is_last=checkpoint == run.last,
-                    ),
-                )
+                is_last = checkpoint == run.last
+                saver = Checkpointer(run, config, config.resume_command(named.path, env, cluster))
+                trainer = Trainer(agent, factory, total, config.seed, saver, callback, progress)
+                reopen = partial(saver.open, agent._collectors, progress, is_last=is_last)
+                trainer.run(placement, reopen)
     return agent
 
 

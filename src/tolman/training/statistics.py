@@ -38,7 +38,7 @@ class EpisodeLogger:
         each[:, 5] = 0 if log.joined is None else log.joined
         each[:, 6] = self._discounted(log)
         each = np.where(log.active[:, None], each, 0)
-        since, bonus_return = np.zeros(len(self._first_value), int), log.bonus_return
+        since = np.zeros(len(self._first_value), int)
 
         def extend(env: int, stop: int) -> None:
             stretch = each[since[env] : stop, :, env]
@@ -52,7 +52,7 @@ class EpisodeLogger:
             total, length, value, loss, updates, members, discounted = self._open[:, env].tolist()
             self._open[:, env] = 0
             self.count += 1
-            yield {
+            record = {
                 "kind": "episode",
                 "step": int(log.step[index]),
                 "episode": self.count,
@@ -63,12 +63,10 @@ class EpisodeLogger:
                 "loss": loss / updates if updates else None,
                 f"{self._value_name}_first": float(self._first_value[env]),
                 f"{self._value_name}_mean": value / length,
-                **(
-                    {}
-                    if bonus_return is None
-                    else {"imitation_return": float(bonus_return[index, env])}
-                ),
             }
+            if log.bonus_return is not None:
+                record["imitation_return"] = float(log.bonus_return[index, env])
+            yield record
         for env in np.flatnonzero(self._open[1] == 0).tolist():
             extend(env, len(each))
         rest = np.where(np.arange(len(each))[:, None, None] >= since, each, 0)

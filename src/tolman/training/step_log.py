@@ -17,9 +17,7 @@ class StepLog(NamedTuple):
     ended: np.ndarray  # bool [T, B]
     alive: np.ndarray | None = None  # bool [T, B]: the members of a team that acted
     joined: np.ndarray | None = None  # [T, B]: those that did for the first time
-    bonus_return: np.ndarray | None = (
-        None  # [T, B]: where an episode ended, its rewards from a predictor
-    )
+    bonus_return: np.ndarray | None = None  # [T, B]: an ended episode's rewards from a predictor
     abandoned: np.ndarray | None = None  # bool [B]: the open episodes were lost with their worker
 
     @staticmethod

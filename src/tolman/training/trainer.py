@@ -66,12 +66,8 @@ class Trainer:
     ) -> None:
         """`progress` is what an earlier trainer of this run saved."""
         self._agent, self._runtime, self._env = agent, agent._runtime, env
-        self._total, self._seed, self._checkpointer, self._callback = (
-            total,
-            seed,
-            checkpointer,
-            callback,
-        )
+        self._total, self._seed = total, seed
+        self._checkpointer, self._callback = checkpointer, callback
         progress = progress or Progress()
         self._episodes, self._started = progress.episodes, time.monotonic() - progress.seconds
         self._signals, self._stopping = Signals(), False
@@ -153,11 +149,7 @@ class Trainer:
             if clock.steps >= log_at:
                 self._emit(learning.close())
             self._evaluate_if_owed(loop)
-            if (
-                self._checkpointer is not None
-                and self._checkpointer.is_due
-                and clock.steps < self._total
-            ):
+            if self._checkpointer and self._checkpointer.is_due and clock.steps < self._total:
                 self._save()
 
     def _evaluate_if_owed(self, loop: Loop) -> None:

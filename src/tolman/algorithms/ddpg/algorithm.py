@@ -89,15 +89,9 @@ class DDPG(Algorithm):
                 "actor"
             ]
 
-        turn, same = (
-            (state.variables["actor_turn"] + 1) % settings.actor_every,
-            state.models["actor"],
-        )
-        actor = (
-            jax.lax.cond(turn == 0, improved, lambda: same)
-            if settings.actor_every > 1
-            else improved()
-        )
+        every, same = settings.actor_every, state.models["actor"]
+        turn = (state.variables["actor_turn"] + 1) % every
+        actor = jax.lax.cond(turn == 0, improved, lambda: same) if every > 1 else improved()
         state = with_variables(
             state._replace(models=state.models | {"actor": actor}), actor_turn=turn
         )

@@ -100,9 +100,8 @@ class PolicyGradient(Algorithm):
         """What each 1 of the value head adds to the values' offset: 0 before any reward."""
         offset, variance = state.variables["value_offset"], state.variables["return_variance"]
         size = jnp.sqrt(variance) + _LEAST_SPREAD * jnp.abs(offset)
-        return (
-            size if self.settings.normalize_rewards else jnp.ones(())
-        ) / self.settings.reward_scale
+        unit = size if self.settings.normalize_rewards else jnp.ones(())
+        return unit / self.settings.reward_scale
 
     def inspect(
         self, state: TrainState, batch: Rollout
@@ -183,11 +182,8 @@ class PolicyGradient(Algorithm):
         """
         if not self.settings.normalize_rewards:
             return state
-        offset, old, share = (
-            state.variables["value_offset"],
-            self.value_unit(state),
-            newest_share(state),
-        )
+        offset, old = state.variables["value_offset"], self.value_unit(state)
+        share = newest_share(state)
         error = (returns - offset - old * outputs).mean(where=valid)
         offset = offset + jnp.maximum(share, _OFFSET_RATE) * error
         variance = (1 - share) * state.variables["return_variance"]

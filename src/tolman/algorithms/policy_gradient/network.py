@@ -42,9 +42,8 @@ class ActorCritic(eqx.Module):
         width = self.encoder.width
         self.policy_head = PolicyHead(width, spec, settings.initial_std, rng)
         self.value_encoder = make_encoder(rng) if settings.critic == "separate" else None
-        self.value_head = (
-            None if settings.critic == "none" else Dense(width, 1, Init(0), False, rng)
-        )
+        has_critic = settings.critic != "none"
+        self.value_head = Dense(width, 1, Init(0), False, rng) if has_critic else None
 
     @property
     def value_heads(self) -> list[Dense]:
