@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from tolman.algorithms.ddpg.settings import DDPGSettings
 from tolman.algorithms.policy_gradient.settings import PolicySettings
 from tolman.algorithms.q_learning.settings import QSettings
+from tolman.algorithms.sac.settings import SACSettings
 from tolman.settings.regimes import AgentSettings
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 BUILT_IN: dict[str, type[AgentSettings]] = {
     "q_learning": QSettings,
     "ddpg": DDPGSettings,
+    "sac": SACSettings,
     "policy_gradient": PolicySettings,
 }
 """By their folders, which are also the names that presets and checkpoints give."""

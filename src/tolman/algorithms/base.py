@@ -192,6 +192,12 @@ def with_variables(state: TrainState, **variables: AnyArray) -> TrainState:
     return state._replace(variables=state.variables | variables)
 
 
+def actor_turn(state: TrainState, every: int) -> tuple[TrainState, Array | bool]:
+    """Counts an update in the variable of that name, and says whether a delayed actor is due."""
+    turn = jnp.asarray(state.variables["actor_turn"] + 1) % every
+    return with_variables(state, actor_turn=turn), every == 1 or turn == 0
+
+
 def newest_share(state: TrainState) -> Array:
     """The weight of the latest batch in the running statistics."""
     return 1 / jnp.asarray(state.updates, np.float32)

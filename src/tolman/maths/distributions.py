@@ -11,6 +11,7 @@ from tolman.experience import Action, AnyArray
 from tolman.maths import randomness
 from tolman.maths.returns import best_action, pick
 
+UNIT_ENTROPY = math.log(2 * math.pi * math.e) / 2  # of a standard Gaussian
 _ILLEGAL = -1e9  # finite, so that 0 × log 0 and its gradient are 0
 
 
@@ -74,7 +75,23 @@ class Gaussian(NamedTuple):
         return -(jnp.square(distance) / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(1)
 
     def entropy(self) -> Array:
-        return jnp.full(len(self.mean), (self.log_std + math.log(2 * math.pi * math.e) / 2).sum())
+        return jnp.full(len(self.mean), (self.log_std + UNIT_ENTROPY).sum())
 
     def probabilities(self) -> None:
         return None
+
+
+class SquashedGaussian(NamedTuple):
+    """The tanh of a Gaussian, drawn so that gradients pass (Haarnoja et al., 2018, appendix C)."""
+
+    mean: Array  # [B, dimensions]
+    log_std: Array
+
+    def mode(self) -> Array:
+        return jnp.tanh(self.mean)
+
+    def draw(self, key: AnyArray) -> tuple[Array, Array]:
+        """Actions [B, dimensions], and an unbiased estimate of the entropy [B]."""
+        raw = self.mean + jnp.exp(self.log_std) * randomness.normal(key, self.mean.shape)
+        log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))  # log(1 - tanh²)
+        return jnp.tanh(raw), (self.log_std + UNIT_ENTROPY + log_slope).sum(1)

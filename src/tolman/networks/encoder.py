@@ -16,7 +16,7 @@ from tolman.experience import ActionSpec, AnyArray, Context
 from tolman.maths import randomness
 from tolman.networks.conv_lstm import ConvLSTM
 from tolman.networks.convolution import Conv
-from tolman.networks.layers import Dense, Init, layer_norm
+from tolman.networks.layers import Dense, Init, activate, scatter_bias
 from tolman.networks.preprocessing import Preprocessor
 from tolman.networks.recurrent import LSTM, communicate
 from tolman.networks.resnet import BLOCKS, ResNet
@@ -99,11 +99,9 @@ class Encoder(eqx.Module):
             width = stack(self.after_lstm, width, settings.after_lstm)
         self.normalized = settings.layer_norm
         if self.normalized:
-            # With zero biases, normalising would erase an input's length, and a zero input would
-            # leave every unit dead.
             every: list[Dense | Conv] = [*self.dense, *chain(*self.convs), *self.after_lstm]
             for layer in every:
-                layer.bias[:] = rng.normal(0, layer.weight.std(), layer.bias.shape)
+                scatter_bias(layer.weight, layer.bias, rng)
         self.width = width
 
     @property
@@ -154,7 +152,7 @@ class Encoder(eqx.Module):
         return Features(x, carries, activations)
 
     def _activate(self, x: Array) -> Array:
-        return jnp.asarray(jax.nn.relu(layer_norm(x) if self.normalized else x))
+        return activate(x, self.normalized)
 
 
 def _for_field(

@@ -100,3 +100,13 @@ def _layer_norm_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[A
 
 
 layer_norm.defvjp(_layer_norm_forward, _layer_norm_backward)
+
+
+def activate(x: Array, normalized: bool) -> Array:
+    return jnp.asarray(jax.nn.relu(layer_norm(x) if normalized else x))
+
+
+def scatter_bias(weight: AnyArray, bias: AnyArray, rng: np.random.Generator) -> None:
+    """For a layer that is normalised. With zero biases that would erase an input's length, and a
+    zero input would leave every unit dead."""
+    bias[:] = rng.normal(0, weight.std(), bias.shape)

@@ -98,6 +98,22 @@ class Model(Generic[Network]):
             gradient = jax.tree.map_with_path(self._penalized, gradient, weights)
         return self.apply(state, self.packing.pack(gradient), learning_rate), extra
 
+    def step_if(
+        self,
+        is_due: Array | bool,
+        state: TrainState,
+        loss: Callable[[Network], tuple[Array, None]],
+        learning_rate: Array,
+    ) -> TrainState:
+        """`step`, which costs nothing unless it `is_due`."""
+
+        def stepped() -> ModelState:
+            return self.step(state, loss, learning_rate)[0].models[self._name]
+
+        same = state.models[self._name]
+        own = stepped() if is_due is True else jax.lax.cond(is_due, stepped, lambda: same)
+        return self._with(state, **own._asdict())
+
     def with_statistics(self, state: TrainState, statistics: Any) -> TrainState:
         return self._with(state, statistics=statistics)
 

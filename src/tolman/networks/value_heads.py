@@ -13,6 +13,7 @@ from jax import Array
 
 from tolman.maths.losses import quantile_loss, td_loss
 from tolman.maths.returns import project
+from tolman.settings.temporal_difference import HeadSettings
 
 
 class ValueHead(ABC):
@@ -82,3 +83,15 @@ class QuantileHead(ValueHead):
 
     def loss(self, outputs: Array, target: Array) -> Array:
         return quantile_loss(outputs, target, self._threshold)
+
+
+def value_head(settings: HeadSettings) -> ValueHead:
+    if settings.quantiles:
+        threshold = settings.loss_threshold * (settings.loss == "huber")
+        return QuantileHead(settings.quantiles, threshold)
+    if not settings.distributional:
+        return ScalarHead(settings.loss, settings.loss_threshold)
+    even, horizon = np.linspace(-1, 1, settings.atoms), 1 / max(1 - settings.gamma, 1e-3)
+    if settings.value_limit:
+        return CategoricalHead(settings.reward_scale * settings.value_limit * even)
+    return CategoricalHead(settings.reward_scale * np.sinh(np.arcsinh(horizon) * even))

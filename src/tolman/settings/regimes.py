@@ -166,25 +166,6 @@ class OffPolicySettings(AgentSettings):
 _TARGETS = {"tau": "soft", "target_every": "hard"}
 
 
-class TDSettings(OffPolicySettings):
-    """With a choice of loss on temporal-difference errors."""
-
-    requirements: ClassVar[tuple[Requirement, ...]] = (
-        Requirement(
-            "loss_threshold",
-            "loss=huber or clamped",
-            lambda s: s.loss != "squared",
-            selects={"loss": "huber"},
-        ),
-    )
-
-    loss: Literal["huber", "squared", "clamped"] = Field(
-        "huber",
-        description="`clamped` moves the target to within `loss_threshold` of Q, then squares.",
-    )
-    loss_threshold: float = Field(1.0, gt=0, description="Of the Huber and the clamped loss.")
-
-
 class OnPolicySettings(AgentSettings):
     """Of an algorithm that learns from each `Rollout` of `train_every` steps, once."""
 

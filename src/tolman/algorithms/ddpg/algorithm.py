@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.algorithms.base import Algorithm, PolicyInput, PolicyOutput, Update, with_variables
+from tolman.algorithms.base import Algorithm, PolicyInput, PolicyOutput, Update, actor_turn
 from tolman.algorithms.ddpg.network import Critics, LinearOutput
 from tolman.algorithms.ddpg.settings import DDPGSettings
 from tolman.algorithms.exploration import Exploration, Noise
@@ -17,7 +17,7 @@ from tolman.experience import Action, AnyArray, Transitions
 from tolman.maths import randomness
 from tolman.maths.losses import invert_gradient, td_loss
 from tolman.maths.returns import n_step_return
-from tolman.networks.model import ModelState, TrainState
+from tolman.networks.model import TrainState
 
 _TARGET_NOISE_LIMIT = 2.5  # standard deviations
 _SATURATION = 3.0  # a tanh's input is pulled back to here, since beyond it no gradient returns
@@ -81,20 +81,10 @@ class DDPG(Algorithm):
             return (each * weight).sum(), (each, q.mean(0))
 
         state, (each, q) = self._critics.step(state, critic_loss, learning_rate)
-
-        def improved() -> ModelState:
-            critic = partial(self._critics.online(state), obs, count=1)
-            loss = partial(self._actor_loss, obs, weight, critic)
-            return self._actor.step(state, loss, learning_rate * settings.actor_rate)[0].models[
-                "actor"
-            ]
-
-        every, same = settings.actor_every, state.models["actor"]
-        turn = (state.variables["actor_turn"] + 1) % every
-        actor = jax.lax.cond(turn == 0, improved, lambda: same) if every > 1 else improved()
-        state = with_variables(
-            state._replace(models=state.models | {"actor": actor}), actor_turn=turn
-        )
+        critic = partial(self._critics.online(state), obs, count=1)
+        loss = partial(self._actor_loss, obs, weight, critic)
+        state, is_due = actor_turn(state, settings.actor_every)
+        state = self._actor.step_if(is_due, state, loss, learning_rate * settings.actor_rate)
         values = {"target": target, "q_taken": q, "q_next": following}
         metrics = {name: self.value_unit(state) * value for name, value in values.items()}
         return Update(state, {"loss": each, **metrics}, jnp.abs(q - target))

@@ -24,6 +24,10 @@ class QOutput(NamedTuple):
     carries: Array | None
     activations: Activations
 
+    @property
+    def output(self) -> Array:
+        return self.q
+
 
 @stored_as("encoder", "head")
 class QNetwork(eqx.Module):

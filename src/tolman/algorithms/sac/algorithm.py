@@ -1,0 +1,186 @@
+"""Soft actor-critic (Haarnoja et al., 2018), also for discrete actions (Christodoulou, 2019).
+
+What must be learnt from images or by an LSTM is learnt once, by the critics, and the actor reads
+their features (Yarats et al., 2021). Plain vectors go straight to every tower.
+"""
+
+import math
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tolman.algorithms.base import PolicyInput, PolicyOutput, Update, actor_turn, with_variables
+from tolman.algorithms.exploration import Exploration
+from tolman.algorithms.sac.network import Actor, Critics
+from tolman.algorithms.sac.settings import SACSettings
+from tolman.algorithms.value_learning import ValueLearning
+from tolman.experience import Action, AnyArray, Transitions
+from tolman.maths import randomness
+from tolman.maths.distributions import UNIT_ENTROPY, Categorical, SquashedGaussian
+from tolman.maths.returns import n_step_return, pick
+from tolman.networks.encoder import Encoder
+from tolman.networks.model import TrainState
+from tolman.networks.value_heads import value_head
+
+Policy = Categorical | SquashedGaussian
+_LOG_TEMPERATURES = -16, 5  # a target that cannot be met must not drive it to 0 or infinity
+
+
+class SAC(ValueLearning):
+    Settings = SACSettings
+    metrics: ClassVar[tuple[str, ...]] = (
+        *("loss", "target", "q_taken", "q_next"),
+        *("entropy", "temperature"),
+    )
+    value_name = "q"
+
+    settings: SACSettings
+
+    def setup(self) -> None:
+        settings, spec = self.settings, self.action_spec
+        is_learnt = settings.recurrent or any(self._preprocessor.frame_counts)
+        shared = settings.model_copy(update={"hidden": settings.hidden[:is_learnt]})
+
+        def critics(rng: np.random.Generator) -> Critics:
+            encoder = Encoder(self._preprocessor, shared, self._network, rng)
+            return Critics(encoder, spec, settings, rng)
+
+        self._critics = self.add_model("critics", critics, target=True)
+        encoder = self._critics.example.encoder
+        self._actor = self.add_model("actor", lambda rng: Actor(encoder.width, spec, settings, rng))
+        self._head, self.carry_size = value_head(settings), encoder.carry_size
+        self._exploration = Exploration(settings, spec, holds=settings.exploration == "extended")
+
+    def initial_variables(self) -> dict[str, AnyArray]:
+        log_temperature = np.array(math.log(self.settings.temperature), np.float32)
+        return {"actor_turn": np.zeros((), np.int32), "log_temperature": log_temperature}
+
+    def act(self, state: TrainState, inputs: PolicyInput, key: Array | None) -> PolicyOutput:
+        critics = self._critics.online(state)
+        features = critics.encoder(self.preprocess(state, inputs.obs), inputs.context)
+        carry = None if features.carries is None else features.carries[0]
+        policy = self._policy(state, features.output, inputs.mask)
+        if key is None:  # nobody logs a frozen agent's values, so the critic can rest
+            scores = policy.probabilities() if isinstance(policy, Categorical) else None
+            return PolicyOutput(_mode(policy), scores=scores, carry=carry)
+        action, _ = _draw(policy, key)
+        q = self._head.mean(_taken(critics(features.output, action.continuous, 1), action))
+        return PolicyOutput(action, q[0].mean(1) * self.value_unit(state), carry=carry)
+
+    def values(self, state: TrainState, inputs: PolicyInput) -> Array:
+        """The critics' mean soft Q: of each discrete action, or [B] of the greedy continuous one."""
+        critics = self._critics.online(state)
+        features = critics.encoder(self.preprocess(state, inputs.obs), inputs.context).output
+        action = _mode(self._policy(state, features, inputs.mask))
+        q = self._head.mean(critics(features, action.continuous)).mean(0) * self.value_unit(state)
+        return q if self.action_spec.branches else q[:, 0, 0]
+
+    def update(
+        self, state: TrainState, batch: Transitions, learning_rate: Array, key: Array
+    ) -> Update:
+        settings, head = self.settings, self._head
+        temperature = jnp.exp(state.variables["log_temperature"])
+        following, entropy = self.bootstrap(state, batch, randomness.fold(key, 0))
+        reward, discount = n_step_return(
+            batch.reward, batch.length, batch.terminated, settings.gamma
+        )
+        target = head.target(reward + discount * temperature * entropy, discount, following)
+        obs = self.preprocess(state, batch.obs)
+        weight = jnp.asarray(batch.weight) / jnp.maximum((batch.weight > 0).sum(), 1)
+
+        def critic_loss(critics: Critics) -> tuple[Array, tuple[Array, Array, Array]]:
+            features = self._at_obs(critics.encoder, obs, batch)
+            taken = _taken(critics(features, batch.action.continuous), batch.action)
+            each = head.loss(taken, target[:, None]).mean((0, 2))
+            return (each * weight).sum(), (each, taken, features)
+
+        state, (each, taken, features) = self._critics.step(state, critic_loss, learning_rate)
+        critics = self._critics.online(state)
+
+        def actor_loss(actor: Actor) -> tuple[Array, None]:
+            policy = actor(features, batch.mask, self.action_spec)
+            action, entropy = _draw(policy, randomness.fold(key, 1))
+            q = head.mean(critics(features, action.continuous)).min(0)
+            if isinstance(policy, Categorical):
+                q *= policy.probabilities()
+            return -((q.sum((1, 2)) + temperature * entropy) * weight).sum(), None
+
+        state, is_due = actor_turn(state, settings.actor_every)
+        state = self._actor.step_if(is_due, state, actor_loss, learning_rate * settings.actor_rate)
+        state = self._follow_entropy(state, batch, entropy, learning_rate)
+        values = {
+            "target": head.target_mean(target),
+            "q_taken": head.mean(taken).mean((0, 2)),
+            "q_next": head.mean(following).mean(1),
+            "temperature": temperature,
+        }
+        metrics = {name: self.value_unit(state) * value for name, value in values.items()}
+        errors = head.error(taken, target[:, None]).mean((0, 2))
+        return Update(state, {"loss": each, "entropy": entropy, **metrics}, errors)
+
+    def bootstrap(self, state: TrainState, batch: Transitions, key: Array) -> tuple[Array, Array]:
+        """At `next_obs`: the outputs [N, branches, size] of the lowest target critic for an action
+        that the policy draws, and the policy's entropy [N]."""
+        obs, critics = self.preprocess(state, batch.next_obs), self._critics.target(state)
+        features = self._at_next_obs(self._critics.online(state).encoder, obs, batch)
+        action, entropy = _draw(self._policy(state, features, batch.next_mask), key)
+        features = self._at_next_obs(critics.encoder, obs, batch)
+        lowest, *others = _taken(critics(features, action.continuous), action)
+        for other in others:
+            is_lower = self._head.mean(other).sum(1) < self._head.mean(lowest).sum(1)
+            lowest = jnp.where(is_lower[:, None, None], other, lowest)
+        return lowest, entropy
+
+    def inspect(
+        self, state: TrainState, batch: Transitions
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        critics, obs = self._critics.online(state), self.preprocess(state, batch.obs)
+        features = self._at_obs(critics.encoder, obs, batch)
+        action = _mode(self._policy(state, features, batch.mask)).continuous
+        parts = {
+            "actor": self._actor.online(state).tower(features)[1],
+            "critics": critics.encoder(obs, batch.context).activations,
+            "critics.0": critics.towers[0](jnp.hstack([features, batch.action.continuous]))[1],
+        }
+        seen = {f"{part}.{name}": a for part, layers in parts.items() for name, a in layers.items()}
+        return {"action_size": jnp.abs(action)} if action.size else {}, seen
+
+    def _policy(self, state: TrainState, features: Array, mask: AnyArray) -> Policy:
+        return self._actor.online(state)(features, mask, self.action_spec)
+
+    def _follow_entropy(
+        self, state: TrainState, batch: Transitions, entropy: Array, learning_rate: Array
+    ) -> TrainState:
+        """Moves log α by the entropy's shortfall for each entry of the action, up to 1."""
+        settings, spec = self.settings, self.action_spec
+        wanted: Array | float = spec.dimensions * (math.log(settings.target_std) + UNIT_ENTROPY)
+        if spec.branches:
+            most = jnp.log(jnp.maximum(batch.next_mask.sum(2), 1)).sum(1)
+            wanted = settings.target_entropy_share * most
+        valid = batch.weight > 0
+        shortfall = jnp.where(valid, wanted - entropy, 0).sum() / jnp.maximum(valid.sum(), 1)
+        shortfall /= spec.dimensions + len(spec.branches)
+        step = settings.temperature_rate * learning_rate * shortfall.clip(-1, 1)
+        moved = jnp.clip(state.variables["log_temperature"] + step, *_LOG_TEMPERATURES)
+        return with_variables(state, log_temperature=moved)
+
+
+def _mode(policy: Policy) -> Action:
+    if isinstance(policy, Categorical):
+        return policy.mode()
+    return Action.from_continuous(policy.mode())
+
+
+def _draw(policy: Policy, key: Array) -> tuple[Action, Array]:
+    """Also gives the entropy [B]."""
+    if isinstance(policy, Categorical):
+        return policy.sample(key), policy.entropy()
+    continuous, entropy = policy.draw(key)
+    return Action.from_continuous(continuous), entropy
+
+
+def _taken(q: Array, action: Action) -> Array:
+    """[critics, B, branches, actions, size] to [critics, B, branches, size]."""
+    return pick(q, action.discrete) if action.discrete.size else q[..., 0, :]

@@ -1,0 +1,59 @@
+"""SAC's settings."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from tolman.settings.requirements import Requirement
+from tolman.settings.schema import Widths
+from tolman.settings.temporal_difference import (
+    ActorCriticSettings,
+    HeadSettings,
+    SequenceSettings,
+)
+from tolman.settings.values import Fraction
+
+
+class SACSettings(ActorCriticSettings, HeadSettings, SequenceSettings):
+    """Sizes of actions are on a scale on which the action space's bounds are ±1."""
+
+    title = "SAC"
+    requirements: ClassVar[tuple[Requirement, ...]] = (
+        Requirement(
+            "target_std",
+            "continuous actions, and a temperature_rate above 0",
+            lambda s: s.continuous and s.temperature_rate,
+        ),
+        Requirement(
+            "target_entropy_share",
+            "discrete actions, and a temperature_rate above 0",
+            lambda s: not s.continuous and s.temperature_rate,
+        ),
+    )
+
+    actor_hidden: Widths = Field(
+        (), description="Widths of the actor's dense layers; empty for the critics', `hidden`."
+    )
+    temperature: float = Field(
+        1.0,
+        gt=0,
+        description="The first weight α of the policy's entropy, in the unit of the rewards in "
+        "the loss.",
+    )
+    temperature_rate: float = Field(
+        1.0,
+        ge=0,
+        description="How fast log α moves the entropy to its target, as a share of the learning "
+        "rate; 0 keeps α fixed.",
+    )
+    target_std: float = Field(
+        0.15,
+        gt=0,
+        le=0.45,  # near here the uniform distribution has no more entropy
+        description="Continuous actions aim at the entropy of a Gaussian this wide. The paper's "
+        "-1 for each dimension is 0.089.",
+    )
+    target_entropy_share: Fraction = Field(
+        0.2,
+        description="Discrete actions aim at this share of the most entropy that they can have.",
+    )
