@@ -63,11 +63,8 @@ def test_it_learns_and_is_saved_reported_and_exported(algorithm, tmp_path, run):
     assert_identical(whole_state(loaded), whole_state(agent))
     tolman.export(loaded, tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
-    assert session.run(["action"], {"observation": np.float32([[0], [1], [2]])})[0].tolist() == [
-        1,
-        1,
-        1,
-    ]
+    (actions,) = session.run(["action"], {"observation": np.float32([[0], [1], [2]])})
+    assert actions.tolist() == [1, 1, 1]
 
 
 @pytest.mark.slow

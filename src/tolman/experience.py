@@ -12,6 +12,7 @@ before. `alive` is None for an agent that is no team.
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -99,6 +100,15 @@ class Transitions(NamedTuple):
     terminated: AnyArray  # bool [N]
     weight: AnyArray  # float32 [N]: the importance weight; zero for padding
     context: Context | None = None
+
+    def n_step_return(self, gamma: float) -> tuple[Array, Array]:
+        """The discounted sum of the rewards [N], and the weight [N] of the value at `next_obs`.
+
+        Sutton and Barto (2018), section 7.1.
+        """
+        powers = (gamma ** np.arange(len(self.reward))).astype(np.float32)
+        discount = jnp.where(self.terminated, 0.0, gamma ** self.length.astype(np.float32))
+        return jnp.sum(powers[:, None] * self.reward, 0), discount
 
 
 class Rollout(NamedTuple):

@@ -93,8 +93,42 @@ def test_a_file_of_another_algorithm_is_not_called_damaged(tmp_path):
         tolman.load(tmp_path, algorithm=type("Other", (tolman.QLearning,), {}))
 
 
+def test_declared_defaults_select_their_variants_as_given_settings_do():
+    class Declaring(tolman.QLearning):
+        class Settings(tolman.QLearning.Settings):
+            target_every: int = 500
+            priority_exponent: float = 0.7
+            optimizer: str = "adam"
+
+    settings = tolman.Agent(LINE, TWO, algorithm=Declaring).settings
+    assert (settings.target, settings.prioritized) == ("hard", True)
+    assert tolman.Agent(LINE, TWO, algorithm=Declaring, preset="trader").settings.momentum == 0
+    assert tolman.Agent(LINE, TWO, algorithm=Declaring, tau=0.1).settings.target == "soft"
+
+
+def test_plain_numbers_are_variables_and_another_class_is_noticed(tmp_path, caplog):
+    counting = changed(initial_variables=lambda _: {"beta": 1.0, "count": 0})
+    tolman.Agent(LINE, TWO, algorithm=counting).save(tmp_path)
+    tolman.load(tmp_path, algorithm=type("Renamed", (counting,), {}))
+    assert "saved by Changed, and is opened as Renamed" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:Field name")
+def test_a_setting_that_would_be_hidden_is_refused():
+    class Settings(Minimal.Settings):
+        delay: int = 2
+
+    with pytest.raises(tolman.SettingError, match="use the name 'delay'"):
+        tolman.Agent(LINE, TWO, algorithm=changed(Settings=Settings))
+
+
 class WithSeed(Minimal.Settings):
     seed: int = 0
+
+
+def unsummed(self, state, inputs, key):
+    logs = None if key is None else jnp.zeros(inputs.mask[:, 0].shape)
+    return Minimal.act(self, state, inputs, key)._replace(log_probability=logs)
 
 
 def wrong_action(self, state, inputs, key):
@@ -117,7 +151,8 @@ def wrong_action(self, state, inputs, key):
         (Minimal, {"prioritized": True}, "has `errors`"),
         (tolman.DDPG, {"preset": "dqn"}, "does not suit"),
         (changed(metrics=("loss", "gap")), {}, "must give the metrics"),
-        (changed(act=wrong_action), {}, r"gave the action int32\[1, 1\], where Action"),
+        (changed(act=wrong_action), {}, r"gave the action int32\[7, 1\], where Action"),
+        (changed(act=unsummed), {}, r"gave the log_probability float32\[7, 2\]"),
         (changed(setup=lambda self: self.add_model("a", None, gamma=1)), {}, "not gamma"),
     ],
 )

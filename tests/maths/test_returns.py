@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tolman.experience import Transitions
 from tolman.maths.returns import (
     advantages,
     best_action,
-    n_step_return,
     pick,
     project,
     share_advantages,
@@ -14,7 +14,9 @@ from tolman.maths.returns import (
 
 def test_n_step_return_bootstraps_only_past_a_truncation():
     rewards = np.array([[1, 1, 1], [2, 2, 2], [0, 0, 4]], np.float32)
-    total, discount = n_step_return(rewards, np.array([2, 2, 3]), np.array([0, 1, 0], bool), 0.5)
+    ends = {"length": np.array([2, 2, 3]), "terminated": np.array([0, 1, 0], bool)}
+    batch = Transitions(**dict.fromkeys(Transitions._fields) | {"reward": rewards, **ends})
+    total, discount = batch.n_step_return(0.5)
     assert_allclose(total + discount * 8, [4, 2, 4])
 
 

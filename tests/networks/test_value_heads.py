@@ -16,7 +16,7 @@ from tolman.networks.value_heads import CategoricalHead, QuantileHead, ScalarHea
     ("head", "following"),
     [
         (ScalarHead("huber", 1), [[2], [6]]),
-        (QuantileHead(2, 0), [[1, 3], [0, 12]]),
+        (QuantileHead(0), [[1, 3], [0, 12]]),
         (CategoricalHead(np.array([-2, 2, 6])), [[-50, 50, -50], [-50, -50, 50]]),
     ],
 )

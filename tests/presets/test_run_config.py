@@ -13,12 +13,29 @@ from tolman.presets.run_config import RunConfig
         ("dqn", Situation("images"), {"gamma": 0.5}),
         ("ppo", Situation("vectors", True, True), {"recurrent": True}),
         ("ppo", Situation("vectors", True), {"entropy_weight": 0.01}),  # as for discrete actions
+        (
+            "dqn-nature",
+            Situation("atari"),
+            {"optimizer": "sgd", "momentum": 0.95},
+        ),
+        ("dqn", Situation(), {"atoms": 21, "distributional": False}),
     ],
 )
 def test_a_complete_config_knows_what_the_user_chose(preset, situation, chosen):
     settings = find_preset(preset).resolve(situation, 500, chosen).model_dump()
     config = RunConfig(preset=preset, steps=500, situation=str(situation), settings=settings)
     assert config.chosen_settings() == chosen
+
+
+@pytest.mark.parametrize(
+    ("preset", "newer", "value"), [("td3", "noise_cuts", False), ("ppo", "n_step_returns", True)]
+)
+def test_a_config_of_format_1_trains_as_it_did(tmp_path, preset, newer, value):
+    situation = Situation(continuous=True)
+    settings = find_preset(preset).resolve(situation, 500, {}).model_dump(exclude={newer})
+    config = RunConfig(preset=preset, situation=str(situation), settings=settings)
+    (path := tmp_path / "config.toml").write_text(config.to_toml())
+    assert RunConfig.read(path).settings[newer] is value
 
 
 def test_arguments_that_toml_lacks_come_back_as_they_were(tmp_path):

@@ -43,6 +43,9 @@ def resolve(preset, **given):
         ("ddpg-inverting", {"noise_scale": 0.3}, {"noise": "gaussian"}),
         ("td3", {"noise_reversion": 0.3}, {"noise": "ou"}),
         ("ppo", {"n_step": 8}, {"n_step_returns": True}),
+        ("dqn", {"atoms": 51}, {"distributional": True}),  # the value that it has unasked
+        ("dqn", {"priority_exponent": 0.5}, {"prioritized": True}),
+        ("ppo", {"n_step": 32}, {"n_step_returns": True}),
     ],
     ids=str,
 )
@@ -57,6 +60,8 @@ def test_a_setting_selects_its_variant_over_a_preset_and_over_a_config(preset, g
     [
         ({"target": "hard", "tau": 0.1}, "tau=0.1 has no effect: it needs target=soft or periodic"),
         ({"lstm_size": 7}, "lstm_size=7 has no effect: it needs recurrent=true"),
+        ({"burn_in": 8}, "burn_in=8 has no effect"),
+        ({"quantiles": 4, "loss": "clamped", "loss_threshold": 2}, "loss=huber, with quantiles"),
         ({"grey": True}, "grey=True has no effect: it needs images"),
         ({"life_loss": True}, "an Atari game"),
         ({"double": True, "target": "none"}, "a target network"),

@@ -4,6 +4,7 @@ A checkpoint may be damaged, or a stranger's. The names below, and those that cl
 `stored_as`, are the format: changing one takes a new version and a migration.
 """
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -131,7 +132,7 @@ def _save_buffer(
         file = write("replay", (slots, writes), partial(pieces.read, buffer, state, slots))
         saved.append(Piece(start=slots.start, stop=slots.stop, writes=writes, file=file))
     status = writer.add("replay", by_name(jax.tree.map(np.array, state.status))).name
-    return SavedReplay(lanes=buffer.streams, ledger=status, pieces=saved)
+    return SavedReplay(streams=buffer.streams, status=status, pieces=saved)
 
 
 def load(folder: Path, own_code: Mapping[str, Any], *, replay: bool) -> Collectors:
@@ -200,6 +201,9 @@ def _spec(folder: Path, saved: AgentManifest, own_code: Mapping[str, Any]) -> Ag
                 else f"{folder} has no {name} of your own, so `{name}` must be left out."
             )
     algorithm = check_algorithm(algorithm)
+    if is_custom and (stored := saved.algorithm.removeprefix(CUSTOM)) != algorithm.__name__:
+        warning = f"{folder} was saved by {stored:.100}, and is opened as {algorithm.__name__}."
+        logging.getLogger("tolman").warning(warning)
     try:
         settings = validate(algorithm.Settings, saved.settings)
     except SettingError as error:
@@ -237,7 +241,7 @@ def _blank(spec: AgentSpec, saved: AgentManifest, stored_bytes: int) -> Collecto
 def _load_buffer(
     runtime: Runtime, folder: Path, manifest: dict[str, Any], saved: SavedReplay
 ) -> None:
-    buffer, files = runtime.core.buffer(saved.lanes), dict[object, StoredFile]()
+    buffer, files = runtime.core.buffer(saved.streams), dict[object, StoredFile]()
 
     def read() -> Iterator[tuple[int, Row]]:
         slots = range(0)
@@ -250,7 +254,7 @@ def _load_buffer(
             files[slots, piece.writes] = StoredFile.of(folder, piece.file)
 
     def make() -> BufferState:
-        status = from_names(buffer.empty_status(), read_arrays(folder, manifest, saved.ledger))
+        status = from_names(buffer.empty_status(), read_arrays(folder, manifest, saved.status))
         return pieces.assemble(buffer, status, read())
 
     way_out = "The agent opens without its replay buffer, by tolman.load(path, replay=False)."

@@ -34,6 +34,7 @@ from tolman.spaces.descriptions import describe_spaces
 
 Weights = EncoderWeights | None
 _KEPT = 16
+_CHECKED_ENVS = 7  # a size that few other axes have
 
 
 class StepInput(NamedTuple):
@@ -61,7 +62,7 @@ class JittedCore:
         self.act = InPlaceJit(self._act, static_argnames="exploring", donate_argnums=3)
         self.record = InPlaceJit(self._record, donate_argnums=1)
         self.learn = InPlaceJit(self._learn, donate_argnums=(0, 2))
-        self.values, self.greedy = jit(self._values), jit(self._greedy)
+        self.values, self.greedy = jit(self._values), jit(self._policy)
         self.prepare = jit(self._prepare)
         self.inspect = jit(
             lambda state, batch: core.algorithm.inspect(self.state.unpack(state), batch)
@@ -77,17 +78,23 @@ class JittedCore:
 
     def check(self, state: Packed, weights: Weights) -> None:
         """Traces a user's algorithm, so that what cannot work is refused before it trains."""
-        core, streams = self.core, self.core.layout.team_size
-        actor = core.actor(streams, randomness.make_key(0), exploring=False)
-        row = core.blank_row(core.layout.empty(streams))
-        given, needed = (
-            str(jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", action))
-            for action in (jax.eval_shape(self._greedy, state, weights, actor, row)[0], row.action)
-        )
-        if given != needed:
-            name = type(core.algorithm).__name__
-            raise UsageError(f"{name}.act gave the action {given}, where {needed} is needed.")
-        buffer = jax.eval_shape(core.buffer(streams).init)
+        core, streams = self.core, _CHECKED_ENVS * self.core.layout.team_size
+        actor = core.actor(streams, key := randomness.make_key(0), exploring=False)
+        row, each = core.blank_row(core.layout.empty(streams)), np.zeros(streams, np.float32)
+        scores = np.zeros(row.mask.shape, np.float32)
+        needed = row.action, each, each, scores, actor.carry, each > 0
+        for given_key in (None, key):
+            given = jax.eval_shape(self._policy, state, weights, actor, row, given_key)
+            for name, *parts in zip(PolicyOutput._fields, given, needed, strict=True):
+                found, wanted = (
+                    str(jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", part)) for part in parts
+                )
+                if found != wanted and (parts[0] is not None or name in ("action", "carry")):
+                    raise UsageError(
+                        f"For {streams} observations {type(core.algorithm).__name__}.act gave the "
+                        f"{name} {found}, where {wanted} is needed."
+                    )
+        buffer = jax.eval_shape(core.buffer(core.layout.team_size).init)
         jax.eval_shape(self._learn, state, *buffer, np.ones(3, np.float32))
 
     def _act(
@@ -141,9 +148,11 @@ class JittedCore:
     ) -> BufferStatus:
         return self.core.buffer(status.streams).finish(status, drawn, errors, weight)
 
-    def _greedy(self, state: Packed, weights: Weights, actor: ActorState, row: Row) -> PolicyOutput:
+    def _policy(
+        self, state: Packed, weights: Weights, actor: ActorState, row: Row, key: Array | None = None
+    ) -> PolicyOutput:
         _, row = self.core.transform(weights, actor.transform, row)
-        return self.core.policy(self.state.unpack(state), actor, row)[1]
+        return self.core.policy(self.state.unpack(state), actor, row, key)[1]
 
     def _values(self, state: Packed, weights: Weights, actor: ActorState, row: Row) -> Array:
         _, row = self.core.transform(weights, actor.transform, row)

@@ -122,6 +122,9 @@ def check_algorithm(algorithm: Any) -> type[Algorithm]:
         )
     for name in sorted(algorithm.Settings.model_fields.keys() & _ARGUMENTS):
         raise SettingError(f"'{name}' is an argument of a run. Give that setting another name.")
+    ours = [base for base in algorithm.Settings.__mro__ if base.__module__.startswith("tolman.")]
+    for name in (name for name in algorithm.Settings.model_fields for b in ours if name in vars(b)):
+        raise SettingError(f"Tolman's settings use the name '{name}'. Give yours another.")
     return algorithm
 
 

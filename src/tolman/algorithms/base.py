@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -150,9 +151,10 @@ class Algorithm(ABC):
 
     def _initial_state(self, rng: np.random.Generator) -> TrainState:
         """In NumPy, since each eager JAX operation would compile."""
+        variables = self._initial_statistics() | self.initial_variables()
         return TrainState(
             models={name: model.init(rng) for name, model in self._models.items()},
-            variables=self._initial_statistics() | self.initial_variables(),
+            variables=jax.tree.map(_in_32_bits, variables),
             normalizer=self._preprocessor.init(),
             updates=np.zeros((), np.int32),
             key=rng.integers(2**32, size=2, dtype=np.uint32),
@@ -186,6 +188,10 @@ class Algorithm(ABC):
         for model in self._models.values():
             state = model.rescale(state, jnp.where(new > 0, old / new, 1))
         return with_variables(state, reward_size=new)
+
+
+def _in_32_bits(value: Any) -> np.ndarray:
+    return np.asarray(value, jax.dtypes.canonicalize_dtype(np.asarray(value).dtype))
 
 
 def with_variables(state: TrainState, **variables: AnyArray) -> TrainState:

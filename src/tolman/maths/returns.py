@@ -12,18 +12,6 @@ from tolman.experience import AnyArray
 Rewards = TypeVar("Rewards", Array, np.ndarray)
 
 
-def n_step_return(
-    rewards: AnyArray, length: AnyArray, terminated: AnyArray, gamma: float
-) -> tuple[Array, Array]:
-    """The discounted sum of `rewards` [n, N], and the weight [N] of the value that follows them.
-
-    Rewards beyond `length` [N] must be zero. Sutton and Barto (2018), section 7.1.
-    """
-    powers = (gamma ** np.arange(len(rewards))).astype(np.float32)
-    discount = jnp.where(terminated, 0.0, gamma ** length.astype(np.float32))
-    return jnp.sum(powers[:, None] * rewards, 0), discount
-
-
 def advantages(
     reward: AnyArray,
     value: Array,

@@ -1,6 +1,6 @@
 """Value heads: what a network's outputs for one action mean, and how they are learnt.
 
-A head has `size` outputs for each action, in the algorithm's unit of value.
+A head has the settings' `head_size` outputs for each action, in the algorithm's unit of value.
 """
 
 from abc import ABC, abstractmethod
@@ -17,7 +17,6 @@ from tolman.settings.temporal_difference import HeadSettings
 
 
 class ValueHead(ABC):
-    size = 1
     scales_with_value = True
     """Whether multiplying the outputs multiplies the value, so that its unit can change freely."""
 
@@ -55,7 +54,7 @@ class CategoricalHead(ValueHead):
     scales_with_value = False
 
     def __init__(self, support: np.ndarray) -> None:
-        self._support, self.size = support.astype(np.float32), len(support)
+        self._support = support.astype(np.float32)
 
     def mean(self, outputs: Array) -> Array:
         return (jax.nn.softmax(outputs) * self._support).sum(-1)
@@ -78,8 +77,8 @@ class CategoricalHead(ValueHead):
 class QuantileHead(ValueHead):
     """Evenly spaced quantiles of the return (Dabney et al., 2018)."""
 
-    def __init__(self, size: int, threshold: float) -> None:
-        self.size, self._threshold = size, threshold
+    def __init__(self, threshold: float) -> None:
+        self._threshold = threshold
 
     def loss(self, outputs: Array, target: Array) -> Array:
         return quantile_loss(outputs, target, self._threshold)
@@ -87,8 +86,7 @@ class QuantileHead(ValueHead):
 
 def value_head(settings: HeadSettings) -> ValueHead:
     if settings.quantiles:
-        threshold = settings.loss_threshold * (settings.loss == "huber")
-        return QuantileHead(settings.quantiles, threshold)
+        return QuantileHead(settings.loss_threshold * (settings.loss == "huber"))
     if not settings.distributional:
         return ScalarHead(settings.loss, settings.loss_threshold)
     even, horizon = np.linspace(-1, 1, settings.atoms), 1 / max(1 - settings.gamma, 1e-3)

@@ -10,7 +10,7 @@ parent's. A count may be `{share, min, max}`: a share of the budget.
 import inspect
 import json
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import resources
@@ -42,6 +42,7 @@ class Preset:
     only_for_teams: bool = False
     needs_expert: bool = False
     asynchronous: bool = False  # it is what its name says only with workers
+    declared: tuple[str, ...] = ()  # the settings that a user's algorithm gives its own defaults
 
     @property
     def situations(self) -> list[Situation]:
@@ -65,12 +66,14 @@ class Preset:
             )
         own = [base for base in schema.__mro__ if not base.__module__.startswith("tolman.")]
         declared = {name for base in own for name in inspect.get_annotations(base)}
-        taken = getattr(shared, "model_fields", {}).keys() - declared
+        taken = getattr(shared, "model_fields", {}).keys()
+        tables: list[Tables] = [{"settings": self.schema.defaults()}, *self.layers]
         layers = tuple(
             {key: {n: table[n] for n in taken & table.keys()} for key, table in layer.items()}
-            for layer in self.layers
+            for layer in tables
         )
-        return replace(self, schema=schema, layers=layers)
+        redeclared = tuple(sorted(declared & taken & schema.defaults().keys()))
+        return replace(self, schema=schema, layers=layers, declared=redeclared)
 
     def resolve(self, situation: Situation, steps: int, given: Mapping[str, Any]) -> AgentSettings:
         """The complete settings for a situation and a budget."""
@@ -79,16 +82,19 @@ class Preset:
         values = self._values(situation, steps)
         if given.get("network") == "custom":
             values |= self.schema.for_own_network()
-        values = self.schema.complete(self.schema.layered(values, given), given)
+        defaults = self.schema.defaults()
+        own = {name: defaults[name] for name in self.declared}
+        values = self.schema.layered(self.schema.layered(values, own), given)
+        values = self.schema.complete(values, own | dict(given))
         settings = validate(self.schema, values)
         settings.check_suits(situation)
         return settings
 
     def unused(
-        self, situation: Situation, steps: int, settings: Settings, given: Iterable[str]
+        self, situation: Situation, steps: int, settings: Settings, given: Collection[str]
     ) -> Iterator[str]:
         """A sentence on each `given` setting that asks for something, and has no effect."""
-        own = self._values(situation, steps)
+        own = self._values(situation, steps) if self.schema.is_config(given) else {}
         for name, needs in settings.without_effect(given, situation):
             value = getattr(settings, name)
             if value is not False and value != () and not _is_same(value, own.get(name)):

@@ -8,6 +8,7 @@ import re
 import shlex
 import tomllib
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from tolman.paths import user_path
 from tolman.presets import check_names, find_preset
 from tolman.settings.schema import Settings
 from tolman.settings.values import NOT_A_LITERAL, Count, Positive, Strict, validate
+from tolman.storage.migrations import upgraded_settings
 
 _LARGEST_FILE = 2**20
 _LOST = {"python": "..."}
@@ -47,6 +49,7 @@ class RunConfig(Strict):
         values = _read_table(path)
         names = RunConfig.model_fields.keys() - {"settings"}
         arguments = {name: values.pop(name) for name in names & values.keys()}
+        values = upgraded_settings(values) if "situation" in arguments else values
         config = validate(RunConfig, {**arguments, "settings": values})
         env_args = {name: _decode(value) for name, value in config.env_args.items()}
         return config.model_copy(update={"env_args": env_args})
@@ -59,12 +62,14 @@ class RunConfig(Strict):
         situation = {str(known): known for known in preset.situations}.get(self.situation)
         if situation is None:
             raise SettingError(f"Preset '{self.preset}' knows no situation '{self.situation}'.")
-        base = preset.resolve(situation, self.scaled_for or self.steps or preset.steps, {})
-        stored = validate(preset.schema, base.model_dump() | self.settings)
-        changes = {name: value for name, value in stored if value != getattr(base, name)}
+        resolve = partial(preset.resolve, situation, self.scaled_for or self.steps or preset.steps)
+        stored = validate(preset.schema, resolve({}).model_dump() | self.settings)
         plain = preset.resolve(situation._replace(recurrent=False), preset.steps, {})
-        is_recurrent_by_choice = stored.recurrent and not plain.recurrent
-        return changes | ({"recurrent": True} if is_recurrent_by_choice else {})
+        chosen: dict[str, Any] = {"recurrent": True} if stored.recurrent > plain.recurrent else {}
+        # What is chosen may imply other settings, which the user may have chosen otherwise.
+        while (found := resolve(chosen)) != stored:
+            chosen |= {name: value for name, value in stored if value != getattr(found, name)}
+        return chosen
 
     def environment(self, given: Any) -> tuple[Any, dict[str, Any]]:
         """The run's environment and its arguments. A file never chooses code to import."""

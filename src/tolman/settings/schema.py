@@ -4,7 +4,7 @@ The defaults are those that the classic agents share; a preset states only what 
 or an empty list switches a feature off, since TOML has no null.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -264,12 +264,19 @@ class Settings(Strict):
         if given.get("optimizer") not in (None, base.get("optimizer", given.get("optimizer"))):
             implied |= _USUAL.get(str(given["optimizer"]), {})
         merged = SimpleNamespace(**{**cls.defaults(), **base, **given})
+        asked = {
+            name for name in given if not cls.is_config(given) or given[name] != base.get(name)
+        }
         for names, _, holds, selects in cls._every_requirement():
             is_open = selects and all(name in base and name not in given for name in selects)
-            is_asked = any(given[name] != base.get(name) for name in given.keys() & names.split())
-            if is_open and is_asked and not holds(merged):
+            if is_open and asked.intersection(names.split()) and not holds(merged):
                 implied |= selects
         return {**base, **implied, **given}
+
+    @classmethod
+    def is_config(cls, given: Collection[str]) -> bool:
+        """A written config lists most settings, so those at the preset's values ask for nothing."""
+        return 2 * len(given) > len(cls.model_fields)
 
     @classmethod
     def for_own_network(cls) -> dict[str, Any]:

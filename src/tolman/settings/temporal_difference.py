@@ -51,6 +51,11 @@ class HeadSettings(TDSettings):
             "distributional=false",
             lambda s: not s.distributional,
         ),
+        Requirement(
+            "loss_threshold",
+            "loss=huber, with quantiles",
+            lambda s: not (s.quantiles and s.loss == "clamped"),
+        ),
     )
 
     distributional: bool = Field(

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from tolman.settings.values import Count, Positive, Size, Strict
 
@@ -17,8 +17,10 @@ class Piece(Strict):
 
 
 class SavedReplay(Strict):
-    lanes: Size  # streams
-    ledger: str  # the file of the buffer's status
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    streams: Annotated[Size, Field(alias="lanes")]
+    status: Annotated[str, Field(alias="ledger")]  # its file
     pieces: list[Piece]
 
 

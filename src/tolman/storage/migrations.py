@@ -13,9 +13,15 @@ Arrays = dict[str, np.ndarray]
 
 def upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
     """An agent's manifest, with settings under which it trains on as it did."""
-    if manifest["format_version"] == 1 and manifest["algorithm"] == "ddpg":
-        return manifest | {"settings": manifest["settings"] | {"noise_cuts": False}}
-    return manifest
+    if manifest["format_version"] > 1:
+        return manifest
+    return manifest | {"settings": upgraded_settings(manifest["settings"])}
+
+
+def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Complete settings. Where an older one is among them, a newer one that is not was so."""
+    earlier = [("bounding", "noise_cuts", False), ("gae_lambda", "n_step_returns", True)]
+    return {new: value for old, new, value in earlier if old in settings} | settings
 
 
 def read_arrays(folder: Path, manifest: Mapping[str, Any], name: str) -> Arrays:

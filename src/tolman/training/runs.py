@@ -134,8 +134,9 @@ def resume(
                     "that it has done."
                 )
             if total > agent.steps or (progress.owes_evaluation and factory.can_copy):
-                changes = {"steps": total, "workers": placement.workers or None}
+                changes: dict[str, Any] = {"steps": total, "workers": placement.workers or None}
                 changes["scaled_for"] = _scaled_for(agent._spec, total)
+                changes["settings"] = agent.settings.model_dump(mode="json")
                 config = config.model_copy(update=changes)
                 is_last = checkpoint == run.last
                 saver = Checkpointer(run, config, config.resume_command(named.path, env, cluster))

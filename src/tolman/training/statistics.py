@@ -108,11 +108,11 @@ class LearningLogger:
             columns = self._totals.T[:-1].tolist()
             for name, (total, highest) in zip(core.metrics, columns, strict=True):
                 record |= {f"{name}_mean": total / updates, f"{name}_max": highest}
-            record |= self._insides()
+            record |= self._inspect_networks()
         self._totals = core.no_metrics.astype(float)
         return record | self._loop.figures()
 
-    def _insides(self) -> dict[str, Any]:
+    def _inspect_networks(self) -> dict[str, Any]:
         runtime, state = self._runtime, self._runtime.get_state()
         seen = [
             runtime.jitted.inspect(runtime.state, batch) for batch in self._loop.recent_batches()

@@ -16,7 +16,6 @@ from tolman.algorithms.exploration import Exploration, Noise
 from tolman.experience import Action, AnyArray, Transitions
 from tolman.maths import randomness
 from tolman.maths.losses import invert_gradient, td_loss
-from tolman.maths.returns import n_step_return
 from tolman.networks.model import TrainState
 
 _TARGET_NOISE_LIMIT = 2.5  # standard deviations
@@ -69,9 +68,7 @@ class DDPG(Algorithm):
     ) -> Update:
         settings, obs = self.settings, self.preprocess(state, batch.obs)
         following = self.bootstrap(state, batch, randomness.fold(key, 0))
-        reward, discount = n_step_return(
-            batch.reward, batch.length, batch.terminated, settings.gamma
-        )
+        reward, discount = batch.n_step_return(settings.gamma)
         target = reward + discount * following
         weight = jnp.asarray(batch.weight) / jnp.maximum((batch.weight > 0).sum(), 1)
 

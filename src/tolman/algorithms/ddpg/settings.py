@@ -15,7 +15,7 @@ class DDPGSettings(ActorCriticSettings):
     action_kinds = ("continuous",)
     requirements: ClassVar[tuple[Requirement, ...]] = (
         Requirement(
-            "n_step",
+            "n_step n_step_cut",
             "n_step_cut=false or noise_cuts=false, as noise changes every action",
             lambda s: not (s.n_step_cut and s.noise_cuts and s.noise != "none" and s.noise_scale),
         ),

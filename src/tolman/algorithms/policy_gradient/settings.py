@@ -10,6 +10,8 @@ from tolman.settings.regimes import OnPolicySettings
 from tolman.settings.requirements import Requirement, Situation
 from tolman.settings.values import MOST_LAYERS, Count, Fraction, Size, validate
 
+_USUAL_LENGTH = 32
+
 
 class PolicySettings(OnPolicySettings):
     title = "policy gradients"
@@ -33,7 +35,7 @@ class PolicySettings(OnPolicySettings):
         "shared", description="The value function: none, on the policy's encoder, or on its own."
     )
     n_step: Size = Field(
-        32,
+        _USUAL_LENGTH,
         description="The most steps of an LSTM's gradient, and with `n_step_returns` of real "
         "reward in a return. With a critic, `train_every` is rounded to a multiple of `n_step` × "
         "`num_envs` unless you set it. Without one, a step waits until its episode has ended or "
@@ -78,7 +80,8 @@ class PolicySettings(OnPolicySettings):
         if "train_every" in given:
             return dict(values)
         draft = validate(cls, {**values, "train_every": 2**31 - 1})
-        least = draft.num_envs * (1 if draft.critic == "none" else draft.n_step)
+        length = draft.n_step if draft.n_step_returns or draft.recurrent else _USUAL_LENGTH
+        least = draft.num_envs * (1 if draft.critic == "none" else length)
         return {**values, "train_every": max(round(values["train_every"] / least), 1) * least}
 
     def check_suits(self, situation: Situation) -> None:

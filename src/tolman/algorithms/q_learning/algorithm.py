@@ -13,7 +13,7 @@ from tolman.algorithms.q_learning.settings import QSettings
 from tolman.algorithms.value_learning import ValueLearning
 from tolman.experience import Action, Transitions
 from tolman.maths import randomness
-from tolman.maths.returns import best_action, n_step_return, pick
+from tolman.maths.returns import best_action, pick
 from tolman.networks.model import TrainState
 from tolman.networks.value_heads import value_head
 
@@ -58,9 +58,7 @@ class QLearning(ValueLearning):
     ) -> Update:
         settings, head = self.settings, self._head
         following = self.bootstrap(state, batch, randomness.fold(key, 0))
-        reward, discount = n_step_return(
-            batch.reward, batch.length, batch.terminated, settings.gamma
-        )
+        reward, discount = batch.n_step_return(settings.gamma)
         target = head.target(reward, discount, following)[:, None]
         obs, count = self.preprocess(state, batch.obs), jnp.maximum((batch.weight > 0).sum(), 1)
 

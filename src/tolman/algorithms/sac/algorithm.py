@@ -19,7 +19,7 @@ from tolman.algorithms.value_learning import ValueLearning
 from tolman.experience import Action, AnyArray, Transitions
 from tolman.maths import randomness
 from tolman.maths.distributions import UNIT_ENTROPY, Categorical, SquashedGaussian
-from tolman.maths.returns import n_step_return, pick
+from tolman.maths.returns import pick
 from tolman.networks.encoder import Encoder
 from tolman.networks.model import TrainState
 from tolman.networks.value_heads import value_head
@@ -70,7 +70,7 @@ class SAC(ValueLearning):
         return PolicyOutput(action, q[0].mean(1) * self.value_unit(state), carry=carry)
 
     def values(self, state: TrainState, inputs: PolicyInput) -> Array:
-        """The critics' mean soft Q: of each discrete action, or [B] of the greedy continuous one."""
+        """The critics' mean Q: of each discrete action, or [B] of the greedy continuous one."""
         critics = self._critics.online(state)
         features = critics.encoder(self.preprocess(state, inputs.obs), inputs.context).output
         action = _mode(self._policy(state, features, inputs.mask))
@@ -83,9 +83,7 @@ class SAC(ValueLearning):
         settings, head = self.settings, self._head
         temperature = jnp.exp(state.variables["log_temperature"])
         following, entropy = self.bootstrap(state, batch, randomness.fold(key, 0))
-        reward, discount = n_step_return(
-            batch.reward, batch.length, batch.terminated, settings.gamma
-        )
+        reward, discount = batch.n_step_return(settings.gamma)
         target = head.target(reward + discount * temperature * entropy, discount, following)
         obs = self.preprocess(state, batch.obs)
         weight = jnp.asarray(batch.weight) / jnp.maximum((batch.weight > 0).sum(), 1)

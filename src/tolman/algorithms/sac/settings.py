@@ -55,5 +55,5 @@ class SACSettings(ActorCriticSettings, HeadSettings, SequenceSettings):
     )
     target_entropy_share: Fraction = Field(
         0.2,
-        description="Discrete actions aim at this share of the most entropy that they can have.",
+        description="Discrete actions aim at this share of a uniform choice's entropy.",
     )
