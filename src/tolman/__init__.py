@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tolman.algorithms.ddpg.algorithm import DDPG
     from tolman.algorithms.policy_gradient.algorithm import PolicyGradient
     from tolman.algorithms.q_learning.algorithm import QLearning
+    from tolman.algorithms.sac.algorithm import SAC
     from tolman.envs.compiled import CompiledEnv
     from tolman.envs.compiled_team import CompiledTeam
     from tolman.experience import Action, Rollout, Transitions
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "DDPG",
+    "SAC",
     "Action",
     "Agent",
     "Algorithm",
@@ -84,6 +86,7 @@ _LAZY = {
     "experience": ("Action", "Rollout", "Transitions"),
     "networks.model": ("TrainState",),
     "settings.regimes": ("OffPolicySettings", "OnPolicySettings"),
+    "algorithms.sac.algorithm": ("SAC",),
     "envs.compiled": ("CompiledEnv",),
     "envs.compiled_team": ("CompiledTeam",),
     "process": ("tune_process",),
@@ -99,7 +102,8 @@ _tasks.register()
 def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
+            with import_module(f"{__name__}.process").loading():
+                return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
 
 

@@ -2,9 +2,12 @@
 
 import ctypes
 import gc
+import math
 import os
 import platform
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -16,7 +19,26 @@ _CACHE_BYTES = 2**28
 _OBJECTS_PER_COLLECTION = 20_000
 _SMALL_UPDATE = 10**7  # weights × batch size
 
+_STRAIGHT_AFTER = 0.2  # seconds
+
 _may_size_thread_pool = False
+_loading = 0.0, -math.inf  # when Tolman last began to load its code, and when it had
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """To the user, the imports that lead straight to a call are part of that call."""
+    global _loading
+    began = start_of_call()
+    yield
+    _loading = began, time.monotonic()
+
+
+def start_of_call() -> float:
+    """As a reading of `time.monotonic`."""
+    global _loading
+    (began, ended), now, _loading = _loading, time.monotonic(), (0.0, -math.inf)
+    return began if now - ended < _STRAIGHT_AFTER else now
 
 
 def tune_process(*, cache: bool = True) -> None:

@@ -5,33 +5,33 @@ from tolman.settings.regimes import AgentSettings
 
 class Clock:
     def __init__(self, settings: AgentSettings) -> None:
-        self._settings = settings
+        self.settings = settings
         self.steps = self.next_round = 0
         self.epsilon_power = 1.0
         self.wait_for_warmup()
 
     def wait_for_warmup(self) -> None:
         """Puts learning off until an empty buffer holds a warm-up, or a rollout."""
-        period = self._settings.train_every
-        self.next_round = -(-(self.steps + max(self._settings.delay, 1)) // period) * period
+        period = self.settings.train_every
+        self.next_round = -(-(self.steps + max(self.settings.delay, 1)) // period) * period
 
     def take_rounds(self) -> int:
         """How many rounds of updates have fallen due since the last call."""
-        rounds = max((self.steps - self.next_round) // self._settings.train_every + 1, 0)
-        self.next_round += rounds * self._settings.train_every
+        rounds = max((self.steps - self.next_round) // self.settings.train_every + 1, 0)
+        self.next_round += rounds * self.settings.train_every
         return rounds
 
     def skip_round(self) -> None:
         """Moves the schedules on by a round that took no steps of the agent's own."""
-        self.steps += self._settings.train_every
-        self.next_round += self._settings.train_every
+        self.steps += self.settings.train_every
+        self.next_round += self.settings.train_every
 
     @property
     def epsilon(self) -> float:
-        return self._settings.epsilon_at(self.steps, self.epsilon_power)
+        return self.settings.epsilon_at(self.steps, self.epsilon_power)
 
     @property
     def rates(self) -> tuple[float, float]:
         """The learning rate, and the importance exponent."""
-        settings = self._settings
+        settings = self.settings
         return settings.learning_rate_at(self.steps), settings.importance_exponent_at(self.steps)

@@ -64,6 +64,12 @@ class Runtime:
         runtime.clock.wait_for_warmup()
         return runtime
 
+    def revise_annealing(self, end: int) -> None:
+        """From this step on, it is spread up to the step `end`."""
+        revisions = *self.settings.anneal_revisions, (self.clock.steps, end)
+        self.spec = self.spec.with_settings(anneal_revisions=revisions)
+        self.settings = self.clock.settings = self.spec.settings
+
     def get_state(self) -> TrainState:
         return self.jitted.state.to_host(self.state)
 

@@ -1,7 +1,8 @@
 """Everything that is fixed when an agent is made, and how it is chosen."""
 
 import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -43,6 +44,7 @@ class AgentSpec:
     atari: dict[str, Any] | None = None  # the emulator's preprocessing
     team: Team | None = None
     encoder: EncoderSpec | None = None  # a frozen one
+    episode_limit: int = 0  # that of the environment that it was sized for; not stored
 
     @cached_property
     def layout(self) -> Layout:
@@ -56,7 +58,8 @@ class AgentSpec:
 
     @property
     def situation(self) -> Situation:
-        found = _situation_of(self.layout, self.team)._replace(recurrent=self.settings.recurrent)
+        found = _situation_of(self.layout, self.team, self.episode_limit)
+        found = found._replace(recurrent=self.settings.recurrent)
         return found if self.atari is None else found._replace(inputs="atari")
 
     @property
@@ -67,8 +70,29 @@ class AgentSpec:
         given = {"network": self.network, "encoder": encoder, "algorithm": algorithm}
         return {name: code for name, code in given.items() if code is not None}
 
+    @property
+    def summary(self) -> str:
+        """The main things that were chosen."""
+        settings = self.settings
+        layers = "×".join(map(str, settings.hidden)) or "no"
+        return (
+            f"{self.preset}, with {layers} hidden units, a discount of {settings.gamma:.4g}, "
+            f"{settings.num_envs} environment{'s' * (settings.num_envs > 1)}, and "
+            f"{settings.updates_per_step:.3g} updates a step on batches of {settings.batch_size}"
+        )
+
     def with_settings(self, **changes: Any) -> "AgentSpec":
         return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def for_budget(self, steps: int, given: Collection[str]) -> "AgentSpec":
+        """As it would have been chosen for so many `steps`. The `given` settings stay."""
+        preset = find_preset(self.preset)
+        if "algorithm" in self.own_code:
+            preset = preset.for_schema(self.algorithm.Settings)
+        kept = {name: value for name, value in self.settings if name in given}
+        old, new = (preset.resolve(self.situation, n, kept) for n in (self.budget, steps))
+        changes = {name: value for name, value in new if value != getattr(old, name)}
+        return replace(self.with_settings(**changes), budget=steps)
 
 
 def for_spaces(
@@ -78,10 +102,11 @@ def for_spaces(
     steps: object,
     seed: object,
     given: Mapping[str, Any],
+    episode_limit: int = 0,
 ) -> AgentSpec:
     """`given` holds settings, and the user's own `network`, `encoder` and `algorithm`."""
     check_sizes(*spaces)
-    situation = _situation_of(Layout(spaces[0], Actions.of(spaces[1])), team)
+    situation = _situation_of(Layout(spaces[0], Actions.of(spaces[1])), team, episode_limit)
     chosen = _choose(situation, preset, steps, seed, given)
     return _with_encoder(AgentSpec(*spaces, **chosen, team=team), given.get("encoder"))
 
@@ -107,7 +132,8 @@ def for_env(
                 f"this one has {count}."
             )
         given = {**given, "num_envs": count}
-    return for_spaces(env.spaces(None), env.team_in_training, preset, steps, seed, given)
+    spaces, team = env.spaces(None), env.team_in_training
+    return for_spaces(spaces, team, preset, steps, seed, given, env.episode_limit)
 
 
 def check_algorithm(algorithm: Any) -> type[Algorithm]:
@@ -137,9 +163,20 @@ def _with_encoder(spec: AgentSpec, given: Any) -> AgentSpec:
     return replace(spec, encoder=encoders.from_module(spec.layout, spec.settings, custom))
 
 
-def _situation_of(layout: Layout, team: Team | None) -> Situation:
-    is_continuous = bool(layout.actions.spec.dimensions)
-    return Situation("images" if layout.has_images else "vectors", is_continuous, team=bool(team))
+def _situation_of(layout: Layout, team: Team | None, episode_limit: int) -> Situation:
+    actions, fields = layout.actions.spec, (field for field, _ in layout.leaves)
+    return Situation(
+        "images" if layout.has_images else "vectors",
+        continuous=bool(actions.dimensions),
+        team=bool(team),
+        observation_size=sum(
+            sum(field.categories) or math.prod(field.shape)
+            for field in fields
+            if field.kind != "image"
+        ),
+        action_size=actions.dimensions + sum(actions.branches),
+        episode_limit=episode_limit,
+    )
 
 
 def _choose(
@@ -149,7 +186,7 @@ def _choose(
     algorithm = values.pop("algorithm", None)
     schema = None if algorithm is None else check_algorithm(algorithm).Settings
     situation = situation._replace(recurrent=read_flag("recurrent", values.get("recurrent", False)))
-    preset = find_preset(default_preset(situation, schema) if name is None else name)
+    preset = find_preset(default_preset(situation, schema, values) if name is None else name)
     preset = preset if schema is None else preset.for_schema(schema)
     budget = preset.steps if steps is None else read_count("steps", steps)
     for key in ("network", "encoder"):
@@ -173,6 +210,7 @@ def _choose(
         "algorithm": algorithm or built_in(preset.algorithm),
         "preset": preset.name,
         "budget": budget,
+        "episode_limit": situation.episode_limit,
         "seed": read_count("seed", seed, minimum=0),
         "settings": settings,
         "network": given.get("network") if settings.network == "custom" else None,

@@ -28,6 +28,7 @@ from tolman.cli.options import (
     stored_environment,
 )
 from tolman.errors import SettingError, TolmanError
+from tolman.process import loading
 from tolman.signals import repeating_swallowed_ctrl_c
 
 app = typer.Typer(
@@ -42,6 +43,7 @@ app.add_typer(sweep.app)
 app.add_typer(imitation.app)
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run's folder.")]
+Until = Annotated[float | None, Option(metavar="RETURN", help="Stop at this mean return.")]
 Workers = Annotated[int | None, count_option("Step the environment in N processes, on Ray.", 0)]
 
 
@@ -50,6 +52,10 @@ def train(
     env: Annotated[str | None, Argument(metavar="ENV", help=ENV_HELP)] = None,
     preset: Preset = None,
     steps: Steps = None,
+    minutes: Annotated[
+        float | None, Option(help="A budget of wall time, in place of steps.")
+    ] = None,
+    until: Until = None,
     seed: Annotated[int | None, count_option("Fixes the whole run.  [default: 0]", 0)] = None,
     out: Annotated[Path | None, Option(help="The run's folder; by default under runs/.")] = None,
     config: Annotated[Path | None, Option(help="A TOML file; the other options win.")] = None,
@@ -80,14 +86,18 @@ def train(
     from tolman.cli.display import Display
     from tolman.presets import over_config
 
-    is_as_stored = preset in (None, stored.preset) and steps is None
+    keeps_budget = steps is None and minutes is None
+    is_as_stored = preset in (None, stored.preset) and keeps_budget
     base = stored.settings if is_as_stored else stored.chosen_settings()
-    tolman.tune_process()
+    with loading():
+        tolman.tune_process()
     with run_folder(out, Path(env).name) as folder, Display(folder, env) as display:
         display.agent = tolman.train(
             env,
             preset=preset or stored.preset,
-            steps=stored.steps if steps is None else steps,
+            steps=stored.steps if keeps_budget else steps,
+            minutes=stored.minutes if keeps_budget and not stored.steps else minutes,
+            until=stored.until if until is None else until,
             seed=stored.seed if seed is None else seed,
             out=folder,
             env_args=env_args,
@@ -102,6 +112,8 @@ def train(
 def resume(
     folder: Folder,
     steps: Annotated[str | None, Option(metavar="TOTAL", help="A new total budget.")] = None,
+    minutes: Annotated[float | None, Option(metavar="TOTAL", help="One of wall time.")] = None,
+    until: Until = None,
     env: EnvAgain = None,
     workers: Workers = None,
     cluster: Cluster = None,
@@ -110,10 +122,18 @@ def resume(
     from tolman.cli.display import Display
     from tolman.storage.run_folder import RunFolder
 
-    tolman.tune_process()
+    with loading():
+        tolman.tune_process()
     with Display(RunFolder.around(folder).path, env) as display:
         display.agent = tolman.resume(
-            folder, steps=steps, env=env, callback=display, workers=workers, cluster=cluster
+            folder,
+            steps=steps,
+            minutes=minutes,
+            until=until,
+            env=env,
+            callback=display,
+            workers=workers,
+            cluster=cluster,
         )
 
 

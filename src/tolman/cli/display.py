@@ -50,6 +50,8 @@ class Display:
         return self
 
     def __call__(self, event: "Event") -> None:
+        if self._first is None:
+            _say(wrapped(f"Training {event.agent._spec.summary}."))
         self._first = self._first or (time.monotonic(), event.step)
         if event.kind == "episode":
             self._returns.append(event.metrics["return"])
@@ -95,12 +97,14 @@ class Display:
             _say(f"      tolman export {folder}")
 
     def _diagnose(self, event: "Event") -> None:
-        if self._diagnosis is not None:
+        # Its stretches are shares of the total, which `minutes` and `until` revise.
+        slack = 0 if event.step >= event.total_steps else event.total_steps / 5
+        if self._diagnosis is not None and abs(self._diagnosis.total - event.total_steps) <= slack:
             self._diagnosis.add(event.metrics)
         else:  # the file has this event's line, and those of the run before it was resumed
             from tolman.tools.diagnosis import Diagnosis
 
-            self._diagnosis = Diagnosis.of(self._anchored)
+            self._diagnosis = Diagnosis.of(self._anchored, event.total_steps)
         if event.kind == "learning" and event.step < event.total_steps:
             for name, text in self._diagnosis.findings():
                 if name not in self._said:

@@ -55,7 +55,16 @@ def read_settings(assignments: list[str] | None) -> dict[str, Any]:
     from tolman.settings.values import read_assignments
 
     settings = read_assignments(assignments or [], "--set")
-    for name in settings.keys() & {"preset", "steps", "seed", "out", "workers", "cluster"}:
+    for name in settings.keys() & {
+        "preset",
+        "steps",
+        "minutes",
+        "until",
+        "seed",
+        "out",
+        "workers",
+        "cluster",
+    }:
         raise SettingError(f"'{name}' is an option of its own: use --{name}.")
     if "algorithm" in settings:
         raise SettingError("--preset chooses the algorithm. Pass one of your own in Python.")

@@ -23,6 +23,7 @@ from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team
 
 _INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv, ParallelEnv, AECEnv)
+_EXTRAS = {"mujoco": "mujoco", "Box2D": "box2d"}  # by the module that is missing
 
 
 class EnvFactory:
@@ -101,14 +102,22 @@ class EnvFactory:
         return None if self.can_copy else 1
 
     @property
+    def episode_limit(self) -> int:
+        """The most steps that the environment declares an episode to have; else 0."""
+        if self.compiled is not None:
+            return int(self.compiled.max_episode_steps or 0)
+        if isinstance(self.example, VectorEnv):
+            return int(getattr(self.example.spec, "max_episode_steps", 0) or 0)
+        # TimeLimit has this attribute. PettingZoo has no way to declare a limit.
+        is_single = self.atari is None and self.team is None
+        if is_single and self.example.has_wrapper_attr("_max_episode_steps"):
+            return int(self.example.get_wrapper_attr("_max_episode_steps") or 0)
+        return 0
+
+    @property
     def needs_time_limit(self) -> bool:
         """Whether an episode might never end, and Tolman is able to end it."""
-        if self.atari is not None or isinstance(self.example, VectorEnv):
-            return False
-        if self.compiled is not None:
-            return not self.compiled.max_episode_steps
-        # TimeLimit has this attribute. PettingZoo has no way to declare a limit.
-        return self.team is not None or not self.example.has_wrapper_attr("_max_episode_steps")
+        return not (self.episode_limit or self.atari or isinstance(self.example, VectorEnv))
 
     @property
     def baselines(self) -> dict[str, float]:
@@ -203,7 +212,7 @@ class EnvFactory:
         try:
             env = factory(**self.env_args)
         except (gymnasium.error.Error, ImportError) as error:
-            raise EnvError(f"Cannot make {label}: {error}") from error
+            raise EnvError(f"Cannot make {label}: {_missing_extra(error) or error}") from error
         except (TypeError, ValueError, LookupError, AssertionError) as error:
             is_the_call = error.__traceback__ is not None and error.__traceback__.tb_next is None
             if not (self.env_args or is_the_call):
@@ -214,6 +223,13 @@ class EnvFactory:
                 f"{label} gave a {type(env).__name__}, not a Gymnasium or PettingZoo environment."
             )
         return env
+
+
+def _missing_extra(error: Exception) -> str:
+    """The way to install it, if the cause is a package that one of Tolman's extras brings."""
+    cause = error if isinstance(error, ImportError) else error.__cause__
+    extra = _EXTRAS.get(str(getattr(cause, "name", "")).partition(".")[0])
+    return f"it needs the extra `{extra}`: pip install 'tolman[{extra}]'." if extra else ""
 
 
 def _close(env: Any, error_type: object, *_: object) -> None:

@@ -127,8 +127,13 @@ class Preset:
         )
 
 
-def default_preset(situation: Situation, schema: type[AgentSettings] | None = None) -> str:
-    """With a `schema`, the one that is nearest to that algorithm."""
+def default_preset(
+    situation: Situation, schema: type[AgentSettings] | None = None, given: Iterable[str] = ()
+) -> str:
+    """With a `schema`, the one that is nearest to that algorithm.
+
+    Settings that only an earlier release's default has still select that one.
+    """
     if schema is None:
         is_on_policy = situation.team or (situation.continuous and situation.recurrent)
         is_continuous = situation.continuous
@@ -137,7 +142,13 @@ def default_preset(situation: Situation, schema: type[AgentSettings] | None = No
         is_continuous = situation.continuous if len(kinds) > 1 else "continuous" in kinds
     if is_on_policy:
         return "commnet" if situation.team else "ppo"
-    return "td3" if is_continuous else "dqn" if situation.inputs == "vectors" else "atari-fast"
+    sac, ddpg = BUILT_IN["sac"], BUILT_IN["ddpg"]
+    if schema is not None and issubclass(schema, sac):
+        return "sac"
+    if not is_continuous:
+        return "dqn" if situation.inputs == "vectors" else "atari-fast"
+    only_ddpg = (ddpg.model_fields.keys() - sac.model_fields.keys()).intersection(given)
+    return "td3" if schema or only_ddpg or situation.inputs != "vectors" else "sac"
 
 
 def check_names(names: Iterable[str], schema: type[Settings] | None = None) -> None:

@@ -37,10 +37,13 @@ class RunConfig(Strict):
     preset: str | None = None
     algorithm: str | None = None  # the name of a user's own class, which is only ever shown
     steps: Positive | None = None
+    minutes: float | None = None  # beside `steps`, only a record of how those were found
+    until: float | None = None
     seed: Count = 0
     workers: Count | None = None  # but no cluster: a file never chooses where code is sent
     situation: str | None = None  # for which the preset filled in a complete config
     scaled_for: Positive | None = None  # and for which budget, if `steps` has changed since
+    sizes: dict[str, Count] | None = None  # those of the situation
     env_args: dict[str, Any] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -62,14 +65,20 @@ class RunConfig(Strict):
         situation = {str(known): known for known in preset.situations}.get(self.situation)
         if situation is None:
             raise SettingError(f"Preset '{self.preset}' knows no situation '{self.situation}'.")
+        situation = situation.with_sizes(self.sizes or {})
         resolve = partial(preset.resolve, situation, self.scaled_for or self.steps or preset.steps)
-        stored = validate(preset.schema, resolve({}).model_dump() | self.settings)
+        stored = validate(preset.schema, resolve({}).model_dump() | self._lasting_settings)
         plain = preset.resolve(situation._replace(recurrent=False), preset.steps, {})
         chosen: dict[str, Any] = {"recurrent": True} if stored.recurrent > plain.recurrent else {}
         # What is chosen may imply other settings, which the user may have chosen otherwise.
         while (found := resolve(chosen)) != stored:
             chosen |= {name: value for name, value in stored if value != getattr(found, name)}
         return chosen
+
+    @property
+    def _lasting_settings(self) -> dict[str, Any]:
+        """Without those that one run has found out on its way."""
+        return {name: value for name, value in self.settings.items() if name != "anneal_revisions"}
 
     def environment(self, given: Any) -> tuple[Any, dict[str, Any]]:
         """The run's environment and its arguments. A file never chooses code to import."""
@@ -101,7 +110,7 @@ class RunConfig(Strict):
     def check_describes(self, preset: str, settings: Settings, path: Path) -> None:
         """Raises if the config at `path` has been edited to differ from a run's `settings`."""
         check_names(self.settings, type(settings))
-        stated = validate(type(settings), dict(settings) | self.settings)
+        stated = validate(type(settings), dict(settings) | self._lasting_settings)
         kept = {"preset": preset, **dict(settings)}
         for name, value in [("preset", self.preset or preset), *stated]:
             if value != (own := kept[name]):

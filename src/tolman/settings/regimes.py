@@ -29,6 +29,11 @@ class AgentSettings(Settings):
         return 1
 
     @property
+    def updates_per_step(self) -> float:
+        """Steps of the optimiser, each on `batch_size` samples: the update-to-data ratio."""
+        return self.updates_per_round / self.train_every
+
+    @property
     def delay(self) -> int:
         return int(getattr(self, self.delay_setting))
 
@@ -146,7 +151,7 @@ class OffPolicySettings(AgentSettings):
         return float(self._epsilon_after(steps - self.warmup) ** power)
 
     def importance_exponent_at(self, steps: int) -> float:
-        progress = steps / self.anneal_steps
+        progress = self.annealed_at(steps)
         return between(self.importance_exponent, self.importance_exponent_end, progress)
 
     def _epsilon_after(self, steps: int) -> float:
@@ -178,6 +183,10 @@ class OnPolicySettings(AgentSettings):
     @property
     def workers_send(self) -> Literal["rollouts", "gradients"]:
         return "rollouts"
+
+    @property
+    def updates_per_step(self) -> float:
+        return float(getattr(self, "epochs", 1)) / min(self.batch_size, self.train_every)
 
     @property
     def episode_wait(self) -> int:

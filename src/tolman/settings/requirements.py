@@ -13,9 +13,19 @@ class Situation(NamedTuple):
     continuous: bool = False
     recurrent: bool = False
     team: bool = False
+    observation_size: int = 0  # the numbers that are no image, with categories one-hot
+    action_size: int = 0  # dimensions, or choices
+    episode_limit: int = 0  # in steps; 0 if none is declared
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in self._fields[4:]}
+
+    def with_sizes(self, sizes: Mapping[str, int]) -> "Situation":
+        return Situation(*self[:4], *(sizes.get(name, 0) for name in self.sizes))
 
     def __str__(self) -> str:
-        return " ".join([*(flag for flag in self._fields[1:] if getattr(self, flag)), self.inputs])
+        return " ".join([*(flag for flag in self._fields[1:4] if getattr(self, flag)), self.inputs])
 
 
 class Requirement(NamedTuple):

@@ -85,7 +85,7 @@ class Settings(Strict):
             "rms_decay optimizer_eps", "an optimizer other than sgd", lambda s: s.optimizer != "sgd"
         ),
         Requirement(
-            "anneal_steps",
+            "anneal_steps anneal_revisions",
             "a learning_rate_end below 1",
             lambda s: s.learning_rate_end < 1 or getattr(s, "prioritized", False),
         ),
@@ -209,6 +209,11 @@ class Settings(Strict):
         description="Steps over which the learning rate, and the importance exponent of "
         "prioritised replay, move linearly to their last values.",
     )
+    anneal_revisions: OnHost[Several[tuple[Count, Count]]] = Field(
+        (),
+        description="[step, new `anneal_steps`] pairs: from that step on, what is left of the way "
+        "is spread up to the new end. A run with `minutes` records its own here.",
+    )
     momentum: float = Field(0.0, ge=0, lt=1, description="Momentum on the optimiser's steps.")
     rms_decay: float = Field(
         0.999, ge=0, lt=1, description="Decay of the mean squared gradient (Adam's β₂)."
@@ -325,8 +330,17 @@ class Settings(Strict):
         """None if there are no target networks."""
         return None
 
+    def annealed_at(self, steps: int) -> float:
+        """How far annealing has come, from 0 to 1."""
+        done, start, end = 0.0, 0, self.anneal_steps
+        for step, revised in self.anneal_revisions:
+            if step >= steps:
+                break
+            done, start, end = between(done, 1, (step - start) / max(end - start, 1)), step, revised
+        return between(done, 1, (steps - start) / max(end - start, 1))
+
     def learning_rate_at(self, steps: int) -> float:
-        share = between(1, self.learning_rate_end, steps / self.anneal_steps)
+        share = between(1, self.learning_rate_end, self.annealed_at(steps))
         return self.learning_rate * share / (1 + self.learning_rate_decay * steps)
 
     @classmethod

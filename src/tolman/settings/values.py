@@ -72,6 +72,12 @@ def read_count(name: str, value: object, *, minimum: int = 1) -> int:
     return int(_read(Positive if minimum else Count, name, value))
 
 
+def read_number(name: str, value: object, *, above: float | None = None) -> float:
+    if isinstance(value, bool):
+        raise SettingError(f"{name} takes a number, not {value}.")
+    return float(_read(Annotated[float, Field(gt=above, allow_inf_nan=False)], name, value))
+
+
 def read_flag(name: str, value: object) -> bool:
     return bool(_read(bool, name, value))
 

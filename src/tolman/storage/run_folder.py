@@ -27,6 +27,8 @@ class Progress(Strict):
     seconds: float = 0.0
     metrics_bytes: Count = 0
     owes_evaluation: bool = False  # one was due at this step, and a stop cut it short
+    seconds_left: float | None = None  # of `minutes`, while the run has not used them up
+    until: float | None = None  # while it has not been reached
     score: float | None = None  # of the best checkpoint
 
 

@@ -52,7 +52,7 @@ class Diagnosis:
     """Give it each line of `metrics.jsonl` in turn. It keeps a fixed amount of them."""
 
     def __init__(self, config: RunConfig) -> None:
-        self._settings, self._total = config.settings, config.steps or 1
+        self._settings, self.total = config.settings, config.steps or 1
         self._has_epsilon = "epsilon_steps" in self._settings
         weight = max(5 * self._settings.get("entropy_weight", 0), 0.02)
         self._more_entropy = f"entropy_weight={weight:.2g}"
@@ -67,10 +67,11 @@ class Diagnosis:
         self._most_entropy = -math.inf
 
     @staticmethod
-    def of(path: Path) -> "Diagnosis":
+    def of(path: Path, total: int | None = None) -> "Diagnosis":
         """One that has read the run so far."""
         folder = RunFolder(path)
         diagnosis = Diagnosis(RunConfig.read(folder.config))
+        diagnosis.total = total or diagnosis.total
         with suppress(StorageError, LookupError, TypeError):  # a damaged line must not stop a run
             for line in read_metrics(folder):
                 diagnosis.add(line)
@@ -80,11 +81,11 @@ class Diagnosis:
         self._step = step = line["step"]
         if line["kind"] == "episode":
             sums = 1, line["return"], line["return"] * line["return"]
-            self._bins[min((step - 1) * _BINS // self._total, _BINS - 1)] += sums
+            self._bins[min((step - 1) * _BINS // self.total, _BINS - 1)] += sums
             self._longest = max(self._longest, line["length"])
             # By its start, since in parallel environments the first to end are the shortest.
             began = step - line["length"] * self._settings.get("num_envs", 1)
-            enough = _FEWEST_EPISODES if step > self._total / 5 else _FIRST_EPISODES
+            enough = _FEWEST_EPISODES if step > self.total / 5 else _FIRST_EPISODES
             if self._first[0] < enough:
                 self._random_until = max(self._random_until, began + 1)
             if began < self._random_until:
@@ -105,7 +106,7 @@ class Diagnosis:
         found = [*self._collapse()]
         if len(self._lines) == _LINES:
             found += self._impossible_values()
-            if self._step >= _EARLY * self._total:
+            if self._step >= _EARLY * self.total:
                 found += [*self._dead_units(), *self._vanished_entropy()]
         return [*found, *self._no_progress()]
 
@@ -154,7 +155,7 @@ class Diagnosis:
             )
 
     def _collapse(self) -> Iterator[Finding]:
-        first, reached = _Returns.of(self._first), self._step * _BINS // self._total
+        first, reached = _Returns.of(self._first), self._step * _BINS // self.total
         windows = [self._window(stop) for stop in range(_WINDOW // 3, reached + 1)]
         windows = [window for window in windows if window.episodes >= _FEWEST_EPISODES]
         if len(windows) < 2:
@@ -174,10 +175,10 @@ class Diagnosis:
 
     def _no_progress(self) -> Iterator[Finding]:
         is_exploring = bool(self._lines) and self._lines[-1]["epsilon"] > _MOSTLY_RANDOM
-        is_late = self._step >= (1 if is_exploring else _LATE) * self._total
+        is_late = self._step >= (1 if is_exploring else _LATE) * self.total
         if is_late and self._has_improved() is False:
-            first, now = _Returns.of(self._first), self._window(self._step * _BINS // self._total)
-            more = f"epsilon_steps={self._total // 2}"
+            first, now = _Returns.of(self._first), self._window(self._step * _BINS // self.total)
+            more = f"epsilon_steps={self.total // 2}"
             more = more if self._has_epsilon else self._more_entropy
             or_lstm = "" if self._settings.get("recurrent") else " (else set recurrent=true)"
             yield Finding(
@@ -190,7 +191,7 @@ class Diagnosis:
 
     def _has_improved(self) -> bool | None:
         """None while too little is known. An evaluation shows gains that ε hides."""
-        first, now = _Returns.of(self._first), self._window(self._step * _BINS // self._total)
+        first, now = _Returns.of(self._first), self._window(self._step * _BINS // self.total)
         counts = first.episodes, now.episodes, self._bins[:, 0].sum() - first.episodes
         if not self._began_fresh or min(counts) < _FEWEST_EPISODES:
             return None
@@ -201,7 +202,7 @@ class Diagnosis:
 
     def _fresh_evaluation(self) -> _Returns | None:
         line = self._evaluation
-        if line is None or line["cut"] or self._step - line["step"] > self._total * _WINDOW / _BINS:
+        if line is None or line["cut"] or self._step - line["step"] > self.total * _WINDOW / _BINS:
             return None
         return _Returns(line["episodes"], line["mean"], 0)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tolman.agent import checkpoints
 from tolman.agent.collectors import Collectors
+from tolman.agent.spec import AgentSpec
 from tolman.errors import StorageError
 from tolman.presets.run_config import RunConfig
 from tolman.storage.files import write_atomically
@@ -15,10 +16,17 @@ from tolman.storage.run_folder import Progress, RunFolder, read_progress
 from tolman.storage.save_schedule import SaveSchedule
 
 
+def budget_of(spec: AgentSpec, steps: int) -> dict[str, Any]:
+    """The fields of a `RunConfig` that follow from its total."""
+    scaled_for = None if spec.budget == steps else spec.budget
+    settings = spec.settings.model_dump(mode="json")
+    return {"steps": steps, "scaled_for": scaled_for, "settings": settings}
+
+
 class Checkpointer:
     def __init__(self, folder: RunFolder, config: RunConfig, how_to_resume: str) -> None:
         self._folder, self._how_to_resume = folder, how_to_resume
-        self._config = config.to_toml().encode()
+        self._config, self._text = config, config.to_toml().encode()
         self._log: MetricsLog | None = None
         self._saved_step: int | None = None  # that of a sound checkpoint in `last`
         self._best_score: float | None = None
@@ -32,7 +40,7 @@ class Checkpointer:
         folder, step = self._folder, collectors.runtime.clock.steps
         if not is_last:
             checkpoints.save(collectors, folder.last, replay=True, run=progress)
-        write_atomically(folder.config, self._config)
+        write_atomically(folder.config, self._text)
         self._saved_step = step
         self._log = MetricsLog(folder, step, progress.metrics_bytes)
         with suppress(StorageError):
@@ -56,6 +64,13 @@ class Checkpointer:
     def write(self, record: Mapping[str, Any]) -> None:
         assert self._log is not None
         self._log.write(record)
+
+    def revise(self, steps: int, spec: AgentSpec) -> None:
+        """Writes down what the run's budget has come to."""
+        self._config = self._config.model_copy(update=budget_of(spec, steps))
+        if (text := self._config.to_toml().encode()) != self._text:
+            write_atomically(self._folder.config, text)
+            self._text = text
 
     def save(self, collectors: Collectors, progress: Progress) -> None:
         def save() -> int:

@@ -20,10 +20,13 @@ from tolman.envs.factory import EnvFactory
 from tolman.errors import SettingError, StorageError
 from tolman.networks.encoder import UserNetwork
 from tolman.presets.run_config import RunConfig
-from tolman.settings.values import read_count
+from tolman.process import start_of_call
+from tolman.settings.values import read_count, read_number
 from tolman.storage.run_folder import Progress, RunFolder, read_progress
-from tolman.training.checkpointer import Checkpointer
+from tolman.training.checkpointer import Checkpointer, budget_of
 from tolman.training.compiled_loop import CompiledLoop
+from tolman.training.deadline import Deadline
+from tolman.training.planning import plan
 from tolman.training.trainer import Callback, Trainer
 
 _NO_WAY_BACK = "A run cannot go back to its best. Use train(env, agent=load(path, best=True))."
@@ -34,6 +37,8 @@ def train(
     *,
     preset: str | None = None,
     steps: int | float | str | None = None,
+    minutes: float | None = None,
+    until: float | None = None,
     seed: int = 0,
     out: str | PathLike[str] | None = None,
     agent: Agent | None = None,
@@ -44,15 +49,18 @@ def train(
     algorithm: type[Algorithm] | None = None,
     **settings: Any,
 ) -> Agent:
-    """Trains for `steps` environment steps, and returns the final agent, frozen.
+    """Trains for `steps` environment steps or for `minutes`, and returns the final agent, frozen.
 
+    It stops sooner once the frozen policy's mean return reaches `until`.
     `env` is a Gymnasium id, `module:Id-v0`, `file.py:factory`, `module:factory`, a function that
     makes an environment, or an instance. `out` is the run's folder; without it nothing is written.
     `agent` is trained `steps` further. `callback` is given an `Event` for each line of metrics.
     `workers` processes step the environment, on a private Ray or on the one at `cluster`.
     `algorithm` is a class of your own. Every other keyword is a setting.
     """
-    placement = Placement.of(workers, cluster)
+    started, placement = start_of_call(), Placement.of(workers, cluster)
+    minutes, until = _read_limits(steps, minutes, until)
+    deadline = None if minutes is None else Deadline(started + 60 * minutes)
     if agent is not None and not isinstance(agent, Agent):
         raise SettingError(f"agent takes an Agent, not {agent!r}. `tolman.load` opens one.")
     _check_callback(callback)
@@ -64,7 +72,10 @@ def train(
     with EnvFactory(env, env_args) as factory, ExitStack() as stack:
         if agent is None:
             given = settings | {"algorithm": algorithm}
-            agent = _fresh(for_env(factory, preset, steps, seed, given))
+            spec = for_env(factory, preset, steps, seed, given)
+            if deadline is not None:
+                spec = plan(spec, factory, deadline, settings, placement.workers)
+            agent = _fresh(spec)
         elif algorithm not in (None, agent._spec.algorithm):
             raise SettingError("An agent keeps its algorithm: with `agent`, leave out `algorithm`.")
         elif settings or preset not in (None, agent.preset):
@@ -74,18 +85,21 @@ def train(
             _move_into(agent, factory)
         further = agent._spec.budget if steps is None else read_count("steps", steps)
         total = agent.steps + further
+        progress = Progress(seconds_left=minutes and 60 * minutes, until=until)
         if named is None:
-            Trainer(agent, factory, total, seed, None, callback).run(placement)
+            Trainer(agent, factory, total, seed, None, callback, progress, deadline).run(placement)
             return agent
         config = config_of(agent._spec, factory, total, seed, placement.workers)
-        checkpointer = Checkpointer(folder, config, config.resume_command(named.path, env, cluster))
+        config = config.model_copy(update={"minutes": minutes, "until": until})
+        saver = Checkpointer(folder, config, config.resume_command(named.path, env, cluster))
 
         def claim_folder() -> None:
             stack.enter_context(folder.locked())
             folder.check_unused()
-            checkpointer.open(agent._collectors, Progress(), is_last=False)
+            saver.open(agent._collectors, progress, is_last=False)
 
-        Trainer(agent, factory, total, seed, checkpointer, callback).run(placement, claim_folder)
+        trainer = Trainer(agent, factory, total, seed, saver, callback, progress, deadline)
+        trainer.run(placement, claim_folder)
     return agent
 
 
@@ -93,6 +107,8 @@ def resume(
     folder: str | PathLike[str],
     *,
     steps: int | float | str | None = None,
+    minutes: float | None = None,
+    until: float | None = None,
     env: Any = None,
     callback: Callback | None = None,
     network: UserNetwork | None = None,
@@ -101,12 +117,14 @@ def resume(
     workers: int | None = None,
     cluster: str | None = None,
 ) -> Agent:
-    """Goes on from a run's last checkpoint, to its budget or to a new total of `steps`.
+    """Goes on from a run's last checkpoint, to its budget or to a new total, or `until`.
 
     An environment, network, encoder or algorithm that is your own code must be passed again, and
     so must a `cluster`. The run keeps its number of `workers` unless given another, such as 0.
     With the run's `previous` folder as `folder`, it goes on from the checkpoint before the last.
     """
+    started = start_of_call()
+    minutes, until = _read_limits(steps, minutes, until)
     _check_callback(callback)
     named = RunFolder.around(folder)
     named.check_is_run()
@@ -128,19 +146,30 @@ def resume(
                 raise StorageError(f"{checkpoint} is a copy of a best checkpoint. {_NO_WAY_BACK}")
             config.check_describes(agent.preset, agent.settings, run.config)
             _move_into(agent, factory)
+            left = progress.seconds_left if minutes is None else 60 * minutes - progress.seconds
+            deadline = None if left is None or steps is not None else Deadline(started + left)
+            if minutes is not None and 60 * minutes <= progress.seconds:
+                raise SettingError(
+                    f"minutes is the run's total, and it has had {progress.seconds / 60:.3g}."
+                )
+            if deadline is not None:
+                total = max(total, agent.steps + 1)
             if total < agent.steps:
                 raise SettingError(
                     f"steps is the run's total, and {total:,} is less than the {agent.steps:,} "
                     "that it has done."
                 )
             if total > agent.steps or (progress.owes_evaluation and factory.can_copy):
-                changes: dict[str, Any] = {"steps": total, "workers": placement.workers or None}
-                changes["scaled_for"] = _scaled_for(agent._spec, total)
-                changes["settings"] = agent.settings.model_dump(mode="json")
-                config = config.model_copy(update=changes)
+                until = progress.until if until is None else until
+                progress = progress.model_copy(update={"until": until})
+                changes = {"until": until, "workers": placement.workers or None}
+                changes["minutes"] = (minutes or config.minutes) if steps is None else None
+                config = config.model_copy(update=changes | budget_of(agent._spec, total))
                 is_last = checkpoint == run.last
                 saver = Checkpointer(run, config, config.resume_command(named.path, env, cluster))
-                trainer = Trainer(agent, factory, total, config.seed, saver, callback, progress)
+                trainer = Trainer(
+                    agent, factory, total, config.seed, saver, callback, progress, deadline
+                )
                 reopen = partial(saver.open, agent._collectors, progress, is_last=is_last)
                 trainer.run(placement, reopen)
     return agent
@@ -184,13 +213,12 @@ def config_of(
         env=factory.name,
         preset=spec.preset,
         algorithm=spec.algorithm.__name__ if "algorithm" in spec.own_code else None,
-        steps=steps,
         seed=seed,
         workers=workers or None,
         situation=str(spec.situation),
-        scaled_for=_scaled_for(spec, steps),
+        sizes=spec.situation.sizes,
         env_args=factory.env_args,
-        settings=spec.settings.model_dump(mode="json"),
+        **budget_of(spec, steps),
     )
 
 
@@ -198,8 +226,15 @@ def _fresh(spec: AgentSpec) -> Agent:
     return Agent._around(Collectors(Runtime.fresh(spec)))
 
 
-def _scaled_for(spec: AgentSpec, steps: int) -> int | None:
-    return None if spec.budget == steps else spec.budget
+def _read_limits(
+    steps: object, minutes: object, until: object
+) -> tuple[float | None, float | None]:
+    if steps is not None and minutes is not None:
+        raise SettingError("`steps` and `minutes` are two kinds of budget: give one.")
+    return (
+        None if minutes is None else read_number("minutes", minutes, above=0),
+        None if until is None else read_number("until", until),
+    )
 
 
 def _check_callback(callback: object) -> None:

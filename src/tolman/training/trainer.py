@@ -11,16 +11,21 @@ from tolman.agent.agent import Agent
 from tolman.agent.collectors import Collectors
 from tolman.cluster.connection import Placement
 from tolman.envs.factory import EnvFactory
-from tolman.errors import ClusterError, TolmanError
+from tolman.errors import ClusterError, EnvError, TolmanError
 from tolman.presets import is_asynchronous
 from tolman.signals import Insisted, Interrupted, Signals
 from tolman.storage.run_folder import Progress
 from tolman.training.checkpointer import Checkpointer
 from tolman.training.compiled_loop import CompiledLoop
+from tolman.training.deadline import Deadline
 from tolman.training.distributed.loop import RayLoop
+from tolman.training.evaluation import Score
 from tolman.training.host_loop import HostLoop
 from tolman.training.loop import Loop
 from tolman.training.statistics import EpisodeLogger, LearningLogger
+
+_CONFIRMATIONS = 2, 10, 50  # episodes: a policy that is far from `until` costs only the first
+_ENDLESS = 2**58  # steps
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Event:
     """`episode`, `learning` or `evaluation`. Later versions may add kinds."""
     step: int
     total_steps: int
-    """The step at which the run ends."""
+    """The step at which the run ends; with `minutes`, the latest estimate of it."""
     metrics: Mapping[str, Any]
     agent: Agent
     """The agent in training. For the callback it is frozen: acting with it disturbs nothing."""
@@ -63,8 +68,9 @@ class Trainer:
         checkpointer: Checkpointer | None = None,
         callback: Callback | None = None,
         progress: Progress | None = None,
+        deadline: Deadline | None = None,
     ) -> None:
-        """`progress` is what an earlier trainer of this run saved."""
+        """`progress` is where the run stands. With a `deadline`, `total` is only an estimate."""
         self._agent, self._runtime, self._env = agent, agent._runtime, env
         self._total, self._seed = total, seed
         self._checkpointer, self._callback = checkpointer, callback
@@ -72,6 +78,16 @@ class Trainer:
         self._episodes, self._started = progress.episodes, time.monotonic() - progress.seconds
         self._signals, self._stopping = Signals(), False
         self._is_calling_back, self._owes_evaluation = False, progress.owes_evaluation
+        self._deadline, self._until = deadline, progress.until
+        if self._until is not None and not env.can_copy:
+            raise EnvError(
+                "`until` plays episodes beside the training ones. Give an id or a function that "
+                "makes the environment, not an instance."
+            )
+
+    @property
+    def _end(self) -> int:
+        return self._total if self._deadline is None else _ENDLESS
 
     def run(
         self, placement: Placement, open_checkpointer: Callable[[], None] = lambda: None
@@ -86,7 +102,7 @@ class Trainer:
                 "--workers N (in Python, workers=N)."
             )
         with ExitStack() as stack:
-            loop = open_loop(collectors, self._env, self._total, placement, stack)
+            loop = open_loop(collectors, self._env, self._end, placement, stack)
             loop.start(self._seed)
             if checkpointer is not None:
                 stack.callback(checkpointer.close)
@@ -132,25 +148,74 @@ class Trainer:
         eval_every = settings.eval_every if self._env.can_copy else 0
 
         def next_multiple(period: int) -> int:
-            return min((clock.steps // period + 1) * period, self._total) if period else self._total
+            return min((clock.steps // period + 1) * period, self._end) if period else self._end
 
         if eval_every:
             self._evaluate_if_owed(loop)
-        while clock.steps < self._total and not (self._stopping or self._signals.received):
+        while clock.steps < self._end and not (self._stopping or self._signals.received):
             log_at, eval_at = next_multiple(settings.log_every), next_multiple(eval_every)
-            log = loop.advance(min(log_at, eval_at))
+            # Towards a deadline the stretches shorten, so that none runs far over it.
+            pause_at = self._end if self._deadline is None else self._halfway
+            log = loop.advance(min(log_at, eval_at, pause_at))
+            self._keep_time()
+            reached = self._check_target(loop) if clock.steps >= min(log_at, self._end) else None
             if not is_watched:
                 continue
-            self._owes_evaluation = bool(eval_every) and clock.steps >= eval_at
+            self._owes_evaluation = bool(eval_every) and clock.steps >= min(eval_at, self._end)
             learning.add(log)
             for record in episodes.add(log.by_team(self._runtime.core.layout.team_size)):
                 self._episodes = episodes.count
                 self._emit(record)
-            if clock.steps >= log_at:
+            if clock.steps >= min(log_at, self._end):
                 self._emit(learning.close())
+            if reached is not None:
+                self._report(reached)
             self._evaluate_if_owed(loop)
-            if self._checkpointer and self._checkpointer.is_due and clock.steps < self._total:
+            if self._checkpointer and self._checkpointer.is_due and clock.steps < self._end:
                 self._save()
+        if self._until is not None and clock.steps >= self._end:
+            logging.getLogger("tolman").warning(
+                f"The budget ran out before the policy reached a return of {self._until:g}."
+            )
+
+    @property
+    def _halfway(self) -> int:
+        steps = self._runtime.clock.steps
+        return steps + max((self._total - steps) // 2, steps // 200, 1)
+
+    def _keep_time(self) -> None:
+        """Revises the total by the clock on the wall, and ends the run when its time is up."""
+        if self._deadline is None:
+            return
+        clock, settings = self._runtime.clock, self._runtime.settings
+        if self._deadline.training_seconds <= 0 and clock.steps:
+            self._total, self._deadline = clock.steps, None
+            return
+        has_learnt = clock.next_round > settings.delay + 2 * settings.train_every
+        if has_learnt and (total := self._deadline.revised_total(clock.steps)):
+            self._total = total
+            if settings.anneal_revisions and settings.annealed_at(clock.steps) < 1:
+                self._runtime.revise_annealing(total)
+        self._total = max(self._total, clock.steps + 1)
+
+    def _check_target(self, loop: Loop) -> Score | None:
+        """Ends the run, and gives the last score, if ever more fresh episodes all reach `until`."""
+        if self._until is None:
+            return None
+        steps, episode_seconds = self._runtime.clock.steps, 0.0
+        for stage, episodes in enumerate(_CONFIRMATIONS):
+            if self._deadline and episodes * episode_seconds > self._deadline.training_seconds:
+                return None
+            started = time.monotonic()
+            try:
+                score = self._play(loop, episodes, (self._seed, 8 + stage, steps))
+            except Interrupted:
+                return None
+            if score.mean < self._until:
+                return None
+            episode_seconds = (time.monotonic() - started) / episodes
+        self._total, self._deadline, self._until = steps, None, None
+        return score
 
     def _evaluate_if_owed(self, loop: Loop) -> None:
         if self._owes_evaluation:
@@ -158,20 +223,30 @@ class Trainer:
                 self._evaluate(loop)
 
     def _evaluate(self, loop: Loop) -> None:
-        runtime, settings = self._runtime, self._runtime.settings
-        # Without a time limit, an evaluation takes at most as many steps as training between two.
-        limit = max(settings.eval_every // settings.eval_episodes, 1000)
+        started, runtime = time.monotonic(), self._runtime
+        entropy = self._seed, 5, runtime.clock.steps
+        self._report(self._play(loop, runtime.settings.eval_episodes, entropy))
+        if self._deadline is not None:
+            self._deadline.evaluation_seconds = time.monotonic() - started
+
+    @property
+    def _episode_limit(self) -> int:
+        """Without a time limit, an evaluation takes at most as many steps as lie between two."""
+        settings = self._runtime.settings
+        return max(settings.eval_every // settings.eval_episodes, 1000)
+
+    def _play(self, loop: Loop, episodes: int, entropy: tuple[int, ...]) -> Score:
         with self._signals.at_once():  # it changes nothing, and may be long
-            score = loop.evaluate(
-                settings.eval_episodes, (self._seed, 5, runtime.clock.steps), limit
-            )
+            return loop.evaluate(episodes, entropy, self._episode_limit)
+
+    def _report(self, score: Score) -> None:
         if self._checkpointer is not None:
             self._checkpointer.save_if_best(self._agent._collectors, score.mean)
-        self._owes_evaluation = False
+        self._owes_evaluation, limit = False, self._episode_limit
         self._emit(
             {
                 "kind": "evaluation",
-                "step": runtime.clock.steps,
+                "step": self._runtime.clock.steps,
                 "episodes": len(score.returns),
                 "mean": score.mean,
                 "min": float(score.returns.min()),
@@ -200,10 +275,18 @@ class Trainer:
         self._save()
 
     def _save(self) -> None:
-        if self._checkpointer is not None:
-            progress = Progress(
-                episodes=self._episodes,
-                seconds=time.monotonic() - self._started,
-                owes_evaluation=self._owes_evaluation,
-            )
-            self._checkpointer.save(self._agent._collectors, progress)
+        if self._checkpointer is None:
+            return
+        now, deadline = time.monotonic(), self._deadline
+        progress = Progress(
+            episodes=self._episodes,
+            seconds=now - self._started,
+            owes_evaluation=self._owes_evaluation,
+            seconds_left=None if deadline is None else deadline.end - now,
+            until=self._until,
+        )
+        # The config first: beside a checkpoint that still has time left, its steps are not read.
+        self._checkpointer.revise(self._total, self._runtime.spec)
+        self._checkpointer.save(self._agent._collectors, progress)
+        if deadline is not None:
+            deadline.save_seconds = time.monotonic() - now

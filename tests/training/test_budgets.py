@@ -1,0 +1,168 @@
+"""`minutes` and `until`. The clock is a fake one, which only the environment's steps move."""
+
+import time
+import tomllib
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from probes import Table, assert_identical, slow, whole_state
+
+import tolman
+from tolman.presets import Situation, find_preset
+from tolman.training.planning import _count_products
+
+CHAIN = [[(None, 0.1), (1, 0)], [(2, 0), (None, 0.1)], [(None, 0.1), (None, 8)]]
+SMALL = {"hidden": 8, "batch_size": 16, "num_envs": 4, "train_every": 4, "replay_size": 5000}
+
+
+class Clock:
+    now, step_seconds = 1000.0, 0.05
+
+    def chain(self):
+        def tick(reward):
+            self.now += self.step_seconds
+            return reward
+
+        return gymnasium.wrappers.TransformReward(Table(CHAIN), tick)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(time, "monotonic", lambda: clock.now)
+    monkeypatch.setattr("tolman.process._loading", (0.0, -np.inf))
+    return clock
+
+
+def config_of(folder):
+    return tomllib.loads((folder / "config.toml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("settings", "change"),
+    [(SMALL, 3), (SMALL, 1 / 3), slow({"preset": "ppo", "hidden": 8}, 2)],
+    ids=["slower", "quicker", "ppo"],
+)
+def test_minutes_end_on_time_with_annealing_done_and_the_config_repeats_the_run(
+    clock, tmp_path, settings, change
+):
+    lines, started = [], clock.now
+
+    def change_speed(event):
+        lines.append(event.metrics)
+        if clock.now - started > 20:
+            clock.step_seconds = 0.05 * change
+
+    agent = tolman.train(clock.chain, minutes=2, out=tmp_path, callback=change_speed, **settings)
+    assert clock.now - started == pytest.approx(120, rel=0.03)
+    assert [line["kind"] for line in lines[-2:]] == ["learning", "evaluation"]
+    assert lines[-2]["learning_rate"] < 0.1 * agent.settings.learning_rate
+
+    config = config_of(tmp_path)
+    assert (config["steps"], config["minutes"]) == (agent.steps, 2)
+    stored = {name: config[name] for name in type(agent.settings).model_fields}
+    again = tolman.train(clock.chain, preset=config["preset"], steps=config["steps"], **stored)
+    assert_identical(whole_state(again), whole_state(agent))
+    assert tolman.resume(tmp_path, env=clock.chain).steps == agent.steps
+
+
+def test_a_stopped_run_gets_the_rest_of_its_time_and_can_be_given_more(clock, tmp_path):
+    started = clock.now
+
+    def stop(event):
+        if clock.now - started > 25:
+            event.stop()
+
+    tolman.train(clock.chain, minutes=1, out=tmp_path, callback=stop, **SMALL)
+    clock.now += 1000
+    steps = tolman.resume(tmp_path, env=clock.chain).steps
+    assert clock.now - started - 1000 == pytest.approx(60, rel=0.03)
+    with pytest.raises(tolman.SettingError, match="minutes is the run's total"):
+        tolman.resume(tmp_path, env=clock.chain, minutes=0.5)
+    longer = tolman.resume(tmp_path, env=clock.chain, minutes=1.5)
+    assert clock.now - started - 1000 == pytest.approx(90, rel=0.03)
+    assert config_of(tmp_path)["steps"] == longer.steps > steps
+
+
+def test_a_slower_environment_is_planned_fewer_steps(clock):
+    budgets = []
+    for clock.step_seconds in (0.05, 0.5):
+        agent = tolman.train(clock.chain, minutes=5, callback=lambda e: e.stop(), **SMALL)
+        budgets.append(agent.settings.anneal_steps)
+    assert budgets == pytest.approx([6000, 600], rel=0.2)
+
+
+def test_annealing_goes_on_from_where_a_revision_finds_it():
+    given = {"anneal_steps": 100, "anneal_revisions": [(50, 250), (150, 160)]}
+    settings = find_preset("dqn").resolve(Situation(), 100, given)
+    steps = 25, 50, 150, 155, 160, 999
+    assert list(map(settings.annealed_at, steps)) == [0.25, 0.5, 0.75, 0.875, 1, 1]
+
+
+def test_products_are_counted_through_loops_and_convolutions():
+    def work(x, image, kernel):
+        x = jax.lax.scan(lambda x, _: (np.ones((3, 3)) @ x, None), x, length=10)[0]
+        return x, jax.lax.conv(image, kernel, (1, 1), "VALID")
+
+    jaxpr = jax.make_jaxpr(work)(np.ones((3, 2)), np.ones((1, 2, 5, 5)), np.ones((4, 2, 3, 3)))
+    assert _count_products(jaxpr.jaxpr) == 10 * 18 + 36 * 18
+
+
+def test_until_stops_at_a_policy_that_has_the_return(tmp_path):
+    def chain():
+        return Table(CHAIN)
+
+    lines, plan = [], SMALL | {"steps": 20_000, "log_every": 200, "learning_rate": 0.01}
+    agent = tolman.train(chain, until=7, out=tmp_path, callback=lines.append, **plan)
+    assert config_of(tmp_path)["steps"] == agent.steps < 10_000
+    assert tolman.evaluate(agent, chain, episodes=1).mean == 8
+    assert (lines[-1].kind, lines[-1].metrics["episodes"]) == ("evaluation", 50)
+    assert_identical(whole_state(tolman.train(chain, until=7, **plan)), whole_state(agent))
+    assert tolman.resume(tmp_path, env=chain, steps=agent.steps + 400).steps == agent.steps + 400
+
+
+class Lottery(gymnasium.Wrapper):
+    """Half of the episodes pay 1, so two in a row often do."""
+
+    def __init__(self):
+        super().__init__(Table([[(None, 0), (None, 0)]]))
+
+    def reset(self, *, seed=None, options=None):
+        self.random = self.random if seed is None else np.random.default_rng(seed)
+        return self.env.reset(seed=seed)
+
+    def step(self, action):
+        obs, _, *rest = self.env.step(action)
+        return obs, float(self.random.integers(2)), *rest
+
+
+def test_luck_does_not_pass_for_until(caplog):
+    agent = tolman.train(Lottery, until=0.8, steps=400, log_every=10, **SMALL)
+    assert agent.steps == 400
+    assert "before the policy reached a return of 0.8" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments", "message"),
+    [
+        (Lottery, {"minutes": 1, "steps": 5}, "give one"),
+        (Lottery, {"minutes": 0}, "minutes=0 is not valid"),
+        (Lottery, {"minutes": True}, "takes a number"),
+        (Lottery, {"until": float("nan")}, "until=nan is not valid"),
+        (Lottery(), {"until": 1}, "not an instance"),
+    ],
+)
+def test_a_budget_that_cannot_work_is_refused(tmp_path, env, arguments, message):
+    with pytest.raises(tolman.TolmanError, match=message):
+        tolman.train(env, out=tmp_path / "run", **arguments)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_commands_take_both_and_say_what_was_chosen(run, tmp_path):
+    small = [word for name, value in SMALL.items() for word in ("--set", f"{name}={value}")]
+    said = run("train", "CartPole-v1", "--minutes", "0.05", "--until", "501", "--out", "a", *small)
+    assert "Training dqn, with 8 hidden units" in said
+    run("train", "--config", "a/config.toml", "--out", "b")
+    assert_identical(*(whole_state(tolman.load(tmp_path / name)) for name in "ab"))
