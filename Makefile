@@ -13,11 +13,11 @@ test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: $(VENV)/.test $(VENV)/.slow
-	$(BIN)/pytest -n 2 --dist worksteal -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m "slow or long"
 
-# The same, without those that need PyTorch or a model hub.
+# The same, without those that take minutes each, or need PyTorch or a model hub.
 test-slow-offline: $(VENV)/.test
-	$(BIN)/pytest -n 2 --dist worksteal -m "slow and not pretrained"
+	$(BIN)/pytest -n 2 --dist worksteal -m "slow and not long and not pretrained"
 
 test-cluster: $(VENV)/.test $(VENV)/.cluster
 	.ci/loopback-only $(BIN)/pytest -m cluster

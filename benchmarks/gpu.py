@@ -30,6 +30,7 @@ _CHECKED: dict[str, tuple[str, dict[str, Any]]] = {
     "rainbow": ("CartPole-v1", _REPLAY),
     "atari-fast": ("ALE/Pong-v5", _REPLAY),
     "td3": ("Pendulum-v1", _REPLAY),
+    "sac": ("Pendulum-v1", _REPLAY),
     "ppo": ("CartPole-v1", {"recurrent": True}),
     "commnet": ("tolman/Levers-v0", {}),
 }

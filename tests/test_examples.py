@@ -86,18 +86,18 @@ def test_it_goes_on_exactly_in_the_users_loop_and_in_a_run(algorithm, tmp_path):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
-    ("algorithm", "env", "steps", "bar"),
+    ("algorithm", "env", "settings", "bar"),
     [
-        (MunchausenDQN, "tolman/CartPole-v0", 50_000, 150),
-        (Impala, "tolman/CartPole-v0", 100_000, 300),
-        (Impala, "Pendulum-v1", 200_000, -700),
+        (MunchausenDQN, "tolman/CartPole-v0", {"steps": 50_000}, 150),
+        (Impala, "tolman/CartPole-v0", {"steps": 100_000}, 300),
+        (Impala, "Pendulum-v1", {"steps": 200_000, "gamma": 0.9}, -700),
     ],
 )
-def test_it_learns_a_real_task(algorithm, env, steps, bar):
+def test_it_learns_a_real_task(algorithm, env, settings, bar):
     """Random play scores 22 on CartPole, which here runs in the compiled loop, and -1,260."""
-    agent = tolman.train(env, algorithm=algorithm, steps=steps, eval_every=0)
+    agent = tolman.train(env, algorithm=algorithm, eval_every=0, **settings)
     assert tolman.evaluate(agent, env, episodes=20, seed=1).mean > bar
 
 

@@ -87,7 +87,9 @@ class Throw(gymnasium.Env):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"preset": "ddpg", "bounding": "invert"}, {"preset": "td3"}], ids=["ddpg", "td3"]
+    "settings",
+    [{"preset": "ddpg", "bounding": "invert"}, {"preset": "td3"}, {"preset": "sac"}],
+    ids=lambda settings: settings["preset"],
 )
 def test_an_actor_follows_a_critic_that_bootstraps(settings):
     plan = {"steps": 3000, "n_step": 1, "train_every": 2, "batch_size": 32, "hidden": 32}
@@ -162,8 +164,8 @@ def test_the_default_for_pixels_learns_catch():
     ("env", "preset", "steps", "bar"),
     [
         ("tolman/CartPole-v0", "dqn", 50_000, 475),
-        ("CartPole-v1", "rainbow", 50_000, 475),
-        ("CartPole-v1", "dqn-clamp", 50_000, 70),
+        pytest.param("CartPole-v1", "rainbow", 50_000, 475, marks=pytest.mark.long),
+        pytest.param("CartPole-v1", "dqn-clamp", 50_000, 70, marks=pytest.mark.long),
         ("MountainCar-v0", "dqn", 120_000, -115),
         ("FrozenLake-v1", "dqn", 50_000, 0.6),
         ("Taxi-v4", "dqn", 100_000, 6),
@@ -171,6 +173,8 @@ def test_the_default_for_pixels_learns_catch():
         ("tolman/CartPole-v0", "a2c", 500_000, 475),
         ("tolman/CartPole-v0", "reinforce", 1_000_000, 450),
         ("tolman/CartPole-v0", "a3c", 300_000, 200),
+        ("Pendulum-v1", "sac", 20_000, -180),
+        ("tolman/CartPole-v0", "sac", 30_000, 475),
         ("Pendulum-v1", "td3", 20_000, -180),
         ("Pendulum-v1", "ddpg", 20_000, -180),
         ("Pendulum-v1", "ppo", 300_000, -250),
@@ -180,7 +184,7 @@ def test_the_final_policy_is_good(env, preset, steps, bar):
     assert reaches(bar, env, preset=preset, steps=steps)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("preset", ["dqn-nips", "dqn-nature", "double-dueling", "dqn-graves"])
 def test_the_classic_presets_learn_from_pixels(preset):
     """Only the horizons and the convolutions are scaled down to the task."""

@@ -109,7 +109,7 @@ def test_a_resnet_matches_timms(name, side, is_local, tmp_path):
     assert_allclose(found[:, 0], expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_resnet_152_takes_updates_with_a_falling_loss():
     rng = np.random.default_rng(0)
     agent = tolman.Agent(RGB, FOUR, preset="resnet", replay_size=100)
@@ -119,7 +119,7 @@ def test_resnet_152_takes_updates_with_a_falling_loss():
     assert losses[-1] < losses[0] / 2
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_convlstm_learns_what_no_single_frame_shows():
     agent = tolman.train(Drift, preset="convlstm", steps=10_000, epsilon_frozen=0)
     assert tolman.evaluate(agent, Drift).mean > 0.7

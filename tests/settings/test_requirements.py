@@ -60,6 +60,7 @@ def test_a_setting_selects_its_variant_over_a_preset_and_over_a_config(preset, g
     [
         ({"target": "hard", "tau": 0.1}, "tau=0.1 has no effect: it needs target=soft or periodic"),
         ({"lstm_size": 7}, "lstm_size=7 has no effect: it needs recurrent=true"),
+        ({"lstm_sees_action": False}, "lstm_sees_action=False has no effect"),
         ({"burn_in": 8}, "burn_in=8 has no effect"),
         ({"quantiles": 4, "loss": "clamped", "loss_threshold": 2}, "loss=huber, with quantiles"),
         ({"grey": True}, "grey=True has no effect: it needs images"),
@@ -77,7 +78,7 @@ def test_a_setting_that_can_have_no_effect_is_named(caplog, settings, said):
     assert [said in message for message in caplog.messages] == [True]
 
 
-@pytest.mark.parametrize("name", ["dqn", "rainbow", "td3", "ppo", "reinforce", "dqn-nips"])
+@pytest.mark.parametrize("name", ["dqn", "rainbow", "td3", "sac", "ppo", "reinforce", "dqn-nips"])
 def test_a_complete_config_stays_as_it_is_and_quiet(name):
     preset = find_preset(name)
     for situation in preset.situations:
@@ -107,7 +108,7 @@ def computation(agent):
 
 OTHER = {"crop": (1, 1, 1, 1), "frame_size": 8, "convs": [(4, 3, 1)], "after_lstm": 3, "hidden": 5}
 OTHER |= {"actions": (0,), "action_prior": (0.2, 0.8), "network": "mlp", "channels": "first"}
-FILES = {"pretrained", "encoder", "predictor"}
+ON_HOST_TOO = {"pretrained", "encoder", "predictor", "train_every"}  # files, and the clock's
 
 
 def another(name, field, value):
@@ -127,8 +128,8 @@ def another(name, field, value):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "observations", "actions"),
-    [("dqn", LINE, TWO), ("td3", LINE, DIAL), ("ppo", PICTURE, TWO)],
-    ids=["dqn", "td3", "ppo"],
+    [("dqn", LINE, TWO), ("td3", LINE, DIAL), ("sac", LINE, DIAL), ("ppo", PICTURE, TWO)],
+    ids=["dqn", "td3", "sac", "ppo"],
 )
 def test_every_setting_changes_the_computation_or_is_refused_or_named(
     caplog, preset, observations, actions
@@ -141,7 +142,7 @@ def test_every_setting_changes_the_computation_or_is_refused_or_named(
     usual, silent = make(), []
     before = list(computation(usual))
     for name, field in type(usual.settings).model_fields.items():
-        if HOST_ONLY in field.metadata or name in FILES:
+        if HOST_ONLY in field.metadata or name in ON_HOST_TOO:
             continue
         caplog.clear()
         try:

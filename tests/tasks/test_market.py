@@ -172,7 +172,7 @@ def test_an_agent_that_trades_at_random_plays_every_episode(saved):
     assert len(set(score.returns)) == 4
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("level", "volatility"), [(40_000, 0.0005), (0.02, 0.02)])
 def test_trader_profits_from_a_planted_pattern(saved, level, volatility):
     """In a falling market, a sharp drop is made up three bars later."""

@@ -118,7 +118,7 @@ def test_the_compiled_loop_and_pettingzoo_agree():
         assert returns == [10 / 3]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_pullers_who_talk_beat_chance():
     task = "tolman/Levers-v0"
     talking, silent = (

@@ -94,10 +94,11 @@ class Preset:
         self, situation: Situation, steps: int, settings: Settings, given: Collection[str]
     ) -> Iterator[str]:
         """A sentence on each `given` setting that asks for something, and has no effect."""
-        own = self._values(situation, steps) if self.schema.is_config(given) else {}
+        own, is_config = self._values(situation, steps), self.schema.is_config(given)
         for name, needs in settings.without_effect(given, situation):
             value = getattr(settings, name)
-            if value is not False and value != () and not _is_same(value, own.get(name)):
+            is_off = value == () or (value is False and own.get(name) is not True)
+            if not is_off and not (is_config and _is_same(value, own.get(name))):
                 yield f"The setting {name}={value} has no effect: it needs {needs}."
 
     def _values(self, situation: Situation, steps: int) -> dict[str, Any]:
