@@ -1,7 +1,8 @@
-"""Final scores over five seeds. Nothing here is timed. `python -m benchmarks.learning SECTION`."""
+"""Final scores over several seeds. `python -m benchmarks.learning SECTION`."""
 
 import json
 import sys
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from benchmarks.processes import Result, thin
 
 HOVER = "tolman/Hover-v0"
 POSITION_ONLY = "popgym:popgym-PositionOnlyCartPoleEasy-v0"
+# Means of ten seeds after 100,000 steps on the v4 tasks, from the results published with SimbaV2.
+PUBLISHED_SAC = {"HalfCheetah-v5": 6156, "Hopper-v5": 1103, "Walker2d-v5": 690}
+PUBLISHED_SAC |= {"Ant-v5": 747, "Humanoid-v5": 632}
 
 
 class Task(NamedTuple):
@@ -37,8 +41,20 @@ TASKS = {
         Task("CartPole-v1", 1_000_000, 450, "reinforce"),
     ],
     "continuous": [
-        Task("Pendulum-v1", 20_000, -165, episodes=200),
-        Task("LunarLanderContinuous-v3", 300_000, 200),
+        Task("Pendulum-v1", 20_000, -165, "td3", episodes=200),
+        Task("LunarLanderContinuous-v3", 300_000, 200, "td3"),
+        Task("Pendulum-v1", 10_000, -165, episodes=200, seeds=3),
+        Task("MountainCarContinuous-v0", 10_000, 93, seeds=3),
+        Task("LunarLanderContinuous-v3", 60_000, 200, seeds=3),
+    ],
+    "mujoco": [
+        *(Task(env, 100_000, score, episodes=20, seeds=1) for env, score in PUBLISHED_SAC.items()),
+        Task("Walker2d-v5", 1_000_000, 3479, "ppo", episodes=20, seeds=1),
+    ],
+    "race": [
+        Task(env, None, None, preset, {"minutes": 3}, episodes=20, seeds=1)
+        for env in ("HalfCheetah-v5", "Hopper-v5")
+        for preset in ("sac", "td3", "ppo")
     ],
     "recurrence": [
         Task(
@@ -71,9 +87,13 @@ def learn(task: Task, seed: int) -> Result:
             curve.append((event.step, event.metrics["return"]))
 
     settings = {"preset": task.preset, "eval_every": 0, **task.settings}
+    started = time.monotonic()
     agent = tolman.train(task.env, steps=task.steps, seed=seed, callback=note, **settings)
+    seconds = time.monotonic() - started
     score = tolman.evaluate(agent, task.env, episodes=task.episodes, seed=1000 + seed)
     result = {"seed": seed, "preset": agent.preset, "steps": agent.steps, "score": score.mean}
+    if "minutes" in task.settings:
+        result["seconds"] = seconds
     if task.env == HOVER:
         result["lengths"] = score.lengths.tolist()
     print(task.env, task.settings, result, file=sys.stderr, flush=True)

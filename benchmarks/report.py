@@ -98,8 +98,28 @@ def calls(results: Result) -> Iterator[Row]:
 
 
 def learning(results: Result) -> Iterator[Row]:
+    return _final_scores(results, "defaults", "policies", "continuous", "recurrence")
+
+
+def mujoco(results: Result) -> Iterator[Row]:
+    return _final_scores(results, "mujoco")
+
+
+def race(results: Result) -> Iterator[Row]:
+    yield "Task", "Preset", "Seconds", "Steps", "Final score"
+    for task, (run,) in zip(TASKS["race"], results["race"]["tasks"], strict=True):
+        yield (
+            task.env,
+            f"`{task.preset}`",
+            f"{run['seconds']:.1f}",
+            f"{run['steps']:,}",
+            scores([run]),
+        )
+
+
+def _final_scores(results: Result, *sections: str) -> Iterator[Row]:
     yield "Task", "Preset", "Steps", "Target", "Median", "Final scores"
-    for section in (name for name in TASKS if name != "hover"):
+    for section in sections:
         for task, runs in zip(TASKS[section], results[section]["tasks"], strict=True):
             preset = f"`{runs[0]['preset']}`{', recurrent' * ('recurrent' in task.settings)}"
             target = "" if task.target is None else task.target
@@ -222,7 +242,7 @@ def write() -> None:
     results = {file.stem: json.loads(file.read_text()) for file in RESULTS.glob("*.json")}
     text = PAGE.read_text(encoding="utf-8")
     own = cartpole, ppo, throughput, calls, learning, hover, teams, atari, compiled, memory
-    tables = {table.__name__: table(results) for table in (*own, systems, deepest)}
+    tables = {table.__name__: table(results) for table in (*own, mujoco, race, systems, deepest)}
     modules = {"imitation": imitating, "trading": trading, "serve": serving}
     for name, module in (modules | {"faults": faults, "endurance": endurance}).items():
         tables[name] = module.table(results[name])

@@ -4,6 +4,7 @@ Weights are made in NumPy, which needs no compilation.
 """
 
 import math
+from functools import partial
 from typing import Literal, NamedTuple
 
 import equinox as eqx
@@ -14,10 +15,12 @@ from jax import Array, lax
 
 from tolman.experience import AnyArray
 from tolman.maths import randomness
+from tolman.maths.moments import Moments
 from tolman.networks.weight_limit import claim
 from tolman.stored_names import stored_as
 
 _SMALL_BATCH = 128
+_LEAST_VARIANCE = 1e-5
 _NOISE = 0.5  # σ₀ of Fortunato et al. (2018)
 
 
@@ -89,17 +92,45 @@ def layer_norm(x: Array) -> Array:
 
 def _layer_norm_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
     centred = x - x.mean(0)
-    scale = lax.rsqrt(jnp.square(centred).mean(0) + 1e-5)
+    scale = lax.rsqrt(jnp.square(centred).mean(0) + _LEAST_VARIANCE)
     return centred * scale, (centred * scale, scale)
 
 
-def _layer_norm_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array]:
+def _norm_backward(axis: int, saved: tuple[Array, Array], gradient: Array) -> tuple[Array]:
     y, scale = saved
-    along = (gradient * y).mean(0)
-    return (scale * (gradient - gradient.mean(0) - y * along),)
+    along = (gradient * y).mean(axis, keepdims=True)
+    return (scale * (gradient - gradient.mean(axis, keepdims=True) - y * along),)
 
 
-layer_norm.defvjp(_layer_norm_forward, _layer_norm_backward)
+layer_norm.defvjp(_layer_norm_forward, partial(_norm_backward, 0))
+
+
+@jax.custom_vjp
+def batch_norm(x: Array) -> tuple[Array, Moments]:
+    """Standardises each row of [units, B]. Also gives the moments, which pass no gradient."""
+    result: tuple[Array, Moments] = _batch_norm_forward(x)[0]
+    return result
+
+
+def _batch_norm_forward(x: Array) -> tuple[tuple[Array, Moments], tuple[Array, Array]]:
+    mean = x.mean(1, keepdims=True)
+    moments = Moments(mean, jnp.square(x - mean).mean(1, keepdims=True))
+    y = standardized(x, moments)
+    return (y, moments), (y, lax.rsqrt(moments.variance + _LEAST_VARIANCE))
+
+
+def _batch_norm_backward(
+    saved: tuple[Array, Array], gradients: tuple[Array, Moments]
+) -> tuple[Array]:
+    return _norm_backward(1, saved, gradients[0])
+
+
+batch_norm.defvjp(_batch_norm_forward, _batch_norm_backward)
+
+
+def standardized(x: Array, moments: Moments) -> Array:
+    """What `batch_norm` does, with given moments [units, 1]."""
+    return (x - moments.mean) * lax.rsqrt(moments.variance + _LEAST_VARIANCE)
 
 
 def activate(x: Array, normalized: bool) -> Array:

@@ -117,6 +117,11 @@ class Model(Generic[Network]):
     def with_statistics(self, state: TrainState, statistics: Any) -> TrainState:
         return self._with(state, statistics=statistics)
 
+    def constrain(self, state: TrainState, change: Callable[[Network], Network]) -> TrainState:
+        """Puts the online weights through `change`, as a projection after a step does."""
+        weights = self.packing.unpack(state.models[self._name].weights)
+        return self._with(state, weights=self.packing.pack(change(weights)))
+
     def apply(self, state: TrainState, gradient: Packed, learning_rate: Array) -> TrainState:
         own = state.models[self._name]
         weights, moments = self._optimizer.apply(

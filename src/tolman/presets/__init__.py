@@ -4,7 +4,8 @@ A file has a `description`, an `algorithm`, a default budget of `steps`, optiona
 observation that it `needs`, whether it is `only_for_teams`, `needs_expert` or is `asynchronous`, a
 preset that it `extends`, and tables of settings. They apply where they fit, in the order
 `settings`, `images`, `atari`, `continuous`, `recurrent`; and all of a file's apply over all of its
-parent's. A count may be `{share, min, max}`: a share of the budget.
+parent's. A count may be `{share, min, max}`, a share of the budget; and any value may be
+`{rule, ...}`, which `sizing.py` works out from the task's sizes and the budget.
 """
 
 import inspect
@@ -19,6 +20,7 @@ from typing import Any, Literal
 
 from tolman.algorithms import BUILT_IN
 from tolman.errors import SettingError, suggestion
+from tolman.presets.sizing import sized
 from tolman.settings.regimes import AgentSettings
 from tolman.settings.requirements import InputKind, Situation
 from tolman.settings.schema import Settings
@@ -105,7 +107,7 @@ class Preset:
         fits = True, situation.inputs != "vectors", situation.inputs == "atari", *situation[1:3]
         values = self.schema.defaults() | ({"recurrent": True} if situation.recurrent else {})
         for layer, key in product(self.layers, compress(_TABLES, fits)):
-            values |= {name: _for_budget(v, steps) for name, v in layer.get(key, {}).items()}
+            values |= {n: sized(v, situation, steps) for n, v in layer.get(key, {}).items()}
         return values
 
     def _check_suits(self, situation: Situation) -> None:
@@ -176,12 +178,6 @@ def _is_same(value: Any, written: Any) -> bool:
     """A preset's file has lists, and may have one number for a list."""
     text = partial(json.dumps, default=str)
     return value == written or text(value) in (text(written), text([written]))
-
-
-def _for_budget(value: Any, steps: int) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return min(max(round(value["share"] * steps), value.get("min", 1)), value.get("max", 2**62))
 
 
 def preset_names() -> list[str]:

@@ -5,15 +5,23 @@ their features (Yarats et al., 2021). Plain vectors go straight to every tower.
 """
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.algorithms.base import PolicyInput, PolicyOutput, Update, actor_turn, with_variables
+from tolman.algorithms.base import (
+    PolicyInput,
+    PolicyOutput,
+    Update,
+    actor_turn,
+    newest_share,
+    with_variables,
+)
 from tolman.algorithms.exploration import Exploration
-from tolman.algorithms.sac.network import Actor, Critics
+from tolman.algorithms.sac.network import Actor, Critics, Statistics, joined
 from tolman.algorithms.sac.settings import SACSettings
 from tolman.algorithms.value_learning import ValueLearning
 from tolman.experience import Action, AnyArray, Transitions
@@ -26,6 +34,7 @@ from tolman.networks.value_heads import value_head
 
 Policy = Categorical | SquashedGaussian
 _LOG_TEMPERATURES = -16, 5  # a target that cannot be met must not drive it to 0 or infinity
+_STATISTICS_RATE = 0.05  # of the running ones, which only the reported values use
 
 
 class SAC(ValueLearning):
@@ -66,7 +75,7 @@ class SAC(ValueLearning):
             scores = policy.probabilities() if isinstance(policy, Categorical) else None
             return PolicyOutput(_mode(policy), scores=scores, carry=carry)
         action, _ = _draw(policy, key)
-        q = self._head.mean(_taken(critics(features.output, action.continuous, 1), action))
+        q = self._head.mean(_taken(critics(joined(features.output, action)), action))
         return PolicyOutput(action, q[0].mean(1) * self.value_unit(state), carry=carry)
 
     def values(self, state: TrainState, inputs: PolicyInput) -> Array:
@@ -74,33 +83,39 @@ class SAC(ValueLearning):
         critics = self._critics.online(state)
         features = critics.encoder(self.preprocess(state, inputs.obs), inputs.context).output
         action = _mode(self._policy(state, features, inputs.mask))
-        q = self._head.mean(critics(features, action.continuous)).mean(0) * self.value_unit(state)
+        q = self._head.mean(critics(joined(features, action))).mean(0) * self.value_unit(state)
         return q if self.action_spec.branches else q[:, 0, 0]
 
     def update(
         self, state: TrainState, batch: Transitions, learning_rate: Array, key: Array
     ) -> Update:
-        settings, head = self.settings, self._head
+        settings, head, critics = self.settings, self._head, self._critics.online(state)
         temperature = jnp.exp(state.variables["log_temperature"])
-        following, entropy = self.bootstrap(state, batch, randomness.fold(key, 0))
+        obs, next_obs = self.preprocess(state, batch.obs), self.preprocess(state, batch.next_obs)
+        next_features = self._at_next_obs(critics.encoder, next_obs, batch)
+        next_policy = self._policy(state, next_features, batch.next_mask)
+        next_action, entropy = _draw(next_policy, randomness.fold(key, 0))
+        following = self.bootstrap(state, batch, next_action)
         reward, discount = batch.n_step_return(settings.gamma)
         target = head.target(reward + discount * temperature * entropy, discount, following)
-        obs = self.preprocess(state, batch.obs)
         weight = jnp.asarray(batch.weight) / jnp.maximum((batch.weight > 0).sum(), 1)
 
-        def critic_loss(critics: Critics) -> tuple[Array, tuple[Array, Array, Array]]:
+        def critic_loss(critics: Critics) -> tuple[Array, tuple[Array, Array, Array, Any]]:
             features = self._at_obs(critics.encoder, obs, batch)
-            taken = _taken(critics(features, batch.action.continuous), batch.action)
-            each = head.loss(taken, target[:, None]).mean((0, 2))
-            return (each * weight).sum(), (each, taken, features)
+            ends = joined(features, batch.action), joined(next_features, next_action)
+            q, _, statistics = critics.in_training(*ends)
+            each = head.loss(taken := _taken(q, batch.action), target[:, None]).mean((0, 2))
+            return (each * weight).sum(), (each, taken, features, statistics)
 
-        state, (each, taken, features) = self._critics.step(state, critic_loss, learning_rate)
-        critics = self._critics.online(state)
+        state, found = self._critics.step(state, critic_loss, learning_rate)
+        each, taken, features, statistics = found
+        state = self._after_critics_step(state, statistics)
 
         def actor_loss(actor: Actor) -> tuple[Array, None]:
+            """With the critics from before their step, whose statistics are known."""
             policy = actor(features, batch.mask, self.action_spec)
             action, entropy = _draw(policy, randomness.fold(key, 1))
-            q = head.mean(critics(features, action.continuous)).min(0)
+            q = head.mean(critics(joined(features, action), statistics)).min(0)
             if isinstance(policy, Categorical):
                 q *= policy.probabilities()
             return -((q.sum((1, 2)) + temperature * entropy) * weight).sum(), None
@@ -118,18 +133,18 @@ class SAC(ValueLearning):
         errors = head.error(taken, target[:, None]).mean((0, 2))
         return Update(state, {"loss": each, "entropy": entropy, **metrics}, errors)
 
-    def bootstrap(self, state: TrainState, batch: Transitions, key: Array) -> tuple[Array, Array]:
-        """At `next_obs`: the outputs [N, branches, size] of the lowest target critic for an action
-        that the policy draws, and the policy's entropy [N]."""
-        obs, critics = self.preprocess(state, batch.next_obs), self._critics.target(state)
-        features = self._at_next_obs(self._critics.online(state).encoder, obs, batch)
-        action, entropy = _draw(self._policy(state, features, batch.next_mask), key)
-        features = self._at_next_obs(critics.encoder, obs, batch)
-        lowest, *others = _taken(critics(features, action.continuous), action)
-        for other in others:
+    def bootstrap(self, state: TrainState, batch: Transitions, next_action: Action) -> Array:
+        """The outputs [N, branches, size] of the lowest target critic, at `next_obs`."""
+        critics = self._critics.target(state)
+        now = self._at_obs(critics.encoder, self.preprocess(state, batch.obs), batch)
+        later = self._at_next_obs(critics.encoder, self.preprocess(state, batch.next_obs), batch)
+        _, q, _ = critics.in_training(joined(now, batch.action), joined(later, next_action))
+        taken = _taken(q, next_action)
+        lowest = taken[0]
+        for other in taken[1:]:
             is_lower = self._head.mean(other).sum(1) < self._head.mean(lowest).sum(1)
             lowest = jnp.where(is_lower[:, None, None], other, lowest)
-        return lowest, entropy
+        return lowest
 
     def inspect(
         self, state: TrainState, batch: Transitions
@@ -137,13 +152,24 @@ class SAC(ValueLearning):
         critics, obs = self._critics.online(state), self.preprocess(state, batch.obs)
         features = self._at_obs(critics.encoder, obs, batch)
         action = _mode(self._policy(state, features, batch.mask)).continuous
+        first = critics.outputs(joined(features, batch.action), critics.statistics)[0]
         parts = {
-            "actor": self._actor.online(state).tower(features)[1],
+            "actor": self._actor.online(state).tower(features).activations,
             "critics": critics.encoder(obs, batch.context).activations,
-            "critics.0": critics.towers[0](jnp.hstack([features, batch.action.continuous]))[1],
+            "critics.0": first.activations,
         }
         seen = {f"{part}.{name}": a for part, layers in parts.items() for name, a in layers.items()}
         return {"action_size": jnp.abs(action)} if action.size else {}, seen
+
+    def _after_critics_step(self, state: TrainState, statistics: Statistics | None) -> TrainState:
+        if statistics is None:
+            return state
+        share = jnp.maximum(newest_share(state), _STATISTICS_RATE)
+        running = self._critics.online(state).statistics
+        running = jax.tree.map(lambda old, new: old + share * (new - old), running, statistics)
+        if self.settings.unit_weights:
+            state = self._critics.constrain(state, Critics.with_unit_weights)
+        return self._critics.with_statistics(state, running)
 
     def _policy(self, state: TrainState, features: Array, mask: AnyArray) -> Policy:
         return self._actor.online(state)(features, mask, self.action_spec)

@@ -1,47 +1,74 @@
 """SAC's networks: towers of dense layers on one encoder, which the critics train."""
 
+from itertools import pairwise
+from typing import NamedTuple
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from tolman.algorithms.sac.settings import SACSettings
-from tolman.experience import ActionSpec, AnyArray
+from tolman.experience import Action, ActionSpec, AnyArray
 from tolman.maths.distributions import Categorical, SquashedGaussian
+from tolman.maths.moments import Moments
 from tolman.networks.encoder import Activations, Encoder
-from tolman.networks.layers import Dense, Init, activate, scatter_bias
+from tolman.networks.layers import (
+    Dense,
+    Init,
+    activate,
+    batch_norm,
+    product,
+    scatter_bias,
+    standardized,
+)
 from tolman.stored_names import stored_as
 
+Statistics = list[list[Moments]]  # of each layer of each critic
 _LOG_STD_RANGE = -5, 1
+
+
+class TowerOutput(NamedTuple):
+    output: Array  # [B, outputs]
+    activations: Activations
+    moments: list[Moments]  # that batch normalisation used, for each layer
 
 
 @stored_as("dense", "head")
 class Tower(eqx.Module):
     dense: list[Dense]
     head: Dense
-    normalized: bool = eqx.field(static=True)
+    layer_norm: bool = eqx.field(static=True)
+    batch_norm: bool = eqx.field(static=True)
 
     def __init__(
         self,
-        inputs: int,
-        hidden: tuple[int, ...],
-        outputs: int,
+        widths: tuple[int, ...],
         settings: SACSettings,
         rng: np.random.Generator,
+        batch_norm: bool = False,
     ) -> None:
-        init, self.normalized = Init(settings.dense_init, settings.init), settings.layer_norm
-        sizes = zip((inputs, *hidden), hidden, strict=False)
-        self.dense = [Dense(before, after, init, False, rng) for before, after in sizes]
-        self.head = Dense(hidden[-1], outputs, Init(0), False, rng)
-        for layer in self.dense if self.normalized else ():
+        """`widths` are those of the input, the hidden layers and the output."""
+        self.layer_norm, self.batch_norm = settings.layer_norm and not batch_norm, batch_norm
+        init = Init(settings.dense_init, settings.init)
+        self.dense = [Dense(*sizes, init, False, rng) for sizes in pairwise(widths[:-1])]
+        self.head = Dense(widths[-2], widths[-1], Init(0), False, rng)
+        for layer in self.dense if self.layer_norm else ():
             scatter_bias(layer.weight, layer.bias, rng)
 
-    def __call__(self, x: Array) -> tuple[Array, Activations]:
-        """[B, inputs] to [B, outputs]."""
-        x, activations = x.T, {}
+    def __call__(self, x: Array, moments: list[Moments] | None = None) -> TowerOutput:
+        """Of [B, inputs]. Without `moments`, batch normalisation takes this batch's."""
+        x, activations, used = x.T, {}, list[Moments]()
         for depth, dense in enumerate(self.dense):
-            x = activations[f"dense.{depth}"] = activate(dense(x, None), self.normalized)
-        return self.head(x, None).T, activations
+            if self.batch_norm:  # it would erase a bias that came before it
+                x = product(dense.weight, x)
+                x, own = batch_norm(x) if moments is None else (x, moments[depth])
+                x = (x if moments is None else standardized(x, own)) + dense.bias[:, None]
+                used.append(own)
+            else:
+                x = dense(x, None)
+            x = activations[f"dense.{depth}"] = activate(x, self.layer_norm)
+        return TowerOutput(self.head(x, None).T, activations, used)
 
 
 @stored_as("")
@@ -52,12 +79,13 @@ class Actor(eqx.Module):
         self, inputs: int, spec: ActionSpec, settings: SACSettings, rng: np.random.Generator
     ) -> None:
         outputs = len(spec.branches) * max(spec.branches, default=0) + 2 * spec.dimensions
-        self.tower = Tower(inputs, settings.actor_hidden or settings.hidden, outputs, settings, rng)
+        hidden = settings.actor_hidden or settings.hidden
+        self.tower = Tower((inputs, *hidden, outputs), settings, rng)
 
     def __call__(
         self, features: Array, mask: AnyArray, spec: ActionSpec
     ) -> Categorical | SquashedGaussian:
-        output, _ = self.tower(features)
+        output = self.tower(features).output
         if spec.branches:
             return Categorical(output.reshape(mask.shape), mask)
         (low, high), (mean, spread) = _LOG_STD_RANGE, jnp.split(output, 2, axis=1)
@@ -65,12 +93,13 @@ class Actor(eqx.Module):
         return SquashedGaussian(mean, low + (high - low) / 2 * (1 + jnp.tanh(spread + start)))
 
 
-@stored_as("encoder", "towers")
+@stored_as("encoder", "towers", "statistics")
 class Critics(eqx.Module):
     """A continuous action is an input, and each discrete one has outputs of its own."""
 
     encoder: Encoder
     towers: list[Tower]
+    statistics: Statistics | None  # running ones, with batch normalisation
     shape: tuple[int, int, int] = eqx.field(static=True)
 
     def __init__(
@@ -78,14 +107,52 @@ class Critics(eqx.Module):
     ) -> None:
         self.encoder = encoder
         self.shape = len(spec.branches) or 1, max(spec.branches, default=1), settings.head_size
-        sizes = encoder.width + spec.dimensions, settings.hidden, int(np.prod(self.shape))
-        self.towers = [Tower(*sizes, settings, rng) for _ in range(settings.critics)]
+        widths = encoder.width + spec.dimensions, *settings.hidden, int(np.prod(self.shape))
+        self.towers = [
+            Tower(widths, settings, rng, settings.batch_norm) for _ in range(settings.critics)
+        ]
+        statistics = [[Moments.identity((n, 1)) for n in settings.hidden] for _ in self.towers]
+        self.statistics = statistics if settings.batch_norm else None
 
     @property
     def value_heads(self) -> list[Dense]:
         return [tower.head for tower in self.towers]
 
-    def __call__(self, features: Array, continuous: AnyArray, count: int | None = None) -> Array:
-        """[critics, B, branches, actions, size], of the first `count` if given."""
-        x = jnp.concatenate([features.T, continuous.T]).T
-        return jnp.stack([tower(x)[0].reshape(-1, *self.shape) for tower in self.towers[:count]])
+    def __call__(self, inputs: Array, statistics: Statistics | None = None) -> Array:
+        """[critics, B, branches, actions, size], of what `joined` gives."""
+        return self._stack(self.outputs(inputs, statistics or self.statistics))
+
+    def in_training(self, now: Array, later: Array) -> tuple[Array, Array, Statistics | None]:
+        """The same at both ends of some transitions, and the statistics that were used.
+
+        The two ends are normalised as one batch, since the policy's actions are spread otherwise
+        than the stored ones (Bhatt et al., 2024).
+        """
+        if self.statistics is None:
+            return self(now), self(later), None
+        outputs = self.outputs(jnp.hstack([now.T, later.T]).T, None)
+        q, next_q = jnp.split(self._stack(outputs), 2, axis=1)
+        return q, next_q, [each.moments for each in outputs]
+
+    def outputs(self, inputs: Array, statistics: Statistics | None) -> list[TowerOutput]:
+        return [
+            tower(inputs, statistics[index] if statistics else None)
+            for index, tower in enumerate(self.towers)
+        ]
+
+    def with_unit_weights(self) -> "Critics":
+        """Each hidden unit's weights have the length 1, so the learning rate keeps its effect."""
+        changed: Critics = eqx.tree_at(
+            lambda critics: [dense.weight for tower in critics.towers for dense in tower.dense],
+            self,
+            replace_fn=lambda w: w * lax.rsqrt(jnp.square(w).sum(1, keepdims=True)),
+        )
+        return changed
+
+    def _stack(self, outputs: list[TowerOutput]) -> Array:
+        return jnp.stack([each.output.reshape(-1, *self.shape) for each in outputs])
+
+
+def joined(features: Array, action: Action) -> Array:
+    """The critics' input [B, features + dimensions]."""
+    return jnp.concatenate([features.T, action.continuous.T]).T

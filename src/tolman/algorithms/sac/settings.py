@@ -19,6 +19,7 @@ class SACSettings(ActorCriticSettings, HeadSettings, SequenceSettings):
 
     title = "SAC"
     requirements: ClassVar[tuple[Requirement, ...]] = (
+        Requirement("unit_weights", "batch_norm=true", lambda s: s.batch_norm),
         Requirement(
             "target_std",
             "continuous actions, and a temperature_rate above 0",
@@ -33,6 +34,14 @@ class SACSettings(ActorCriticSettings, HeadSettings, SequenceSettings):
 
     actor_hidden: Widths = Field(
         (), description="Widths of the actor's dense layers; empty for the critics', `hidden`."
+    )
+    batch_norm: bool = Field(
+        False, description="The critics have batch normalisation, in place of any `layer_norm`."
+    )
+    unit_weights: bool = Field(
+        False,
+        description="After each update, the weights into each of the critics' hidden units are "
+        "scaled to a length of 1.",
     )
     temperature: float = Field(
         1.0,
