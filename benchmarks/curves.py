@@ -27,8 +27,8 @@ def draw(results: Result, folder: Path) -> None:
         "Breakout": {"atari-fast": results["breakout"]["runs"]},
     }
     panels: dict[str, Sides] = dict(timed)
-    for section, tasks in TASKS.items():
-        for task, runs in zip(tasks, results[section]["tasks"], strict=True):
+    for section in (name for name in TASKS if name != "race"):
+        for task, runs in zip(TASKS[section], results[section]["tasks"], strict=True):
             name = runs[0]["preset"] + ", recurrent" * ("recurrent" in task.settings)
             panels.setdefault(short(task.env), {})[name] = runs
     panels |= {contest.title: results[name]["teams"] for name, contest in CONTESTS.items()}

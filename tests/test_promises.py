@@ -99,7 +99,9 @@ def test_a_stored_agent_gives_the_same_outputs_and_learns_on(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "own"), [("quantiles", {}), ("own", {"algorithm": Impala})])
+@pytest.mark.parametrize(
+    ("name", "own"), [("quantiles", {}), ("sac", {}), ("own", {"algorithm": Impala})]
+)
 def test_so_does_one_of_a_kind_that_format_2_brought(name, own, tmp_path):
     check_stored(STORED[2], name, tmp_path / name, **own)
 

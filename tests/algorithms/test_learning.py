@@ -173,8 +173,8 @@ def test_the_default_for_pixels_learns_catch():
         ("tolman/CartPole-v0", "a2c", 500_000, 475),
         ("tolman/CartPole-v0", "reinforce", 1_000_000, 450),
         ("tolman/CartPole-v0", "a3c", 300_000, 200),
-        ("Pendulum-v1", "sac", 20_000, -180),
-        ("tolman/CartPole-v0", "sac", 30_000, 475),
+        ("Pendulum-v1", "sac", 10_000, -180),
+        pytest.param("tolman/CartPole-v0", "sac", 30_000, 475, marks=pytest.mark.long),
         ("Pendulum-v1", "td3", 20_000, -180),
         ("Pendulum-v1", "ddpg", 20_000, -180),
         ("Pendulum-v1", "ppo", 300_000, -250),
@@ -247,7 +247,7 @@ class Locks(gymnasium.Env):
         return np.zeros(1, "f"), float(action.sum()), True, False, {}
 
 
-@pytest.mark.parametrize("preset", ["reinforce", slow("ppo")])
+@pytest.mark.parametrize("preset", ["reinforce", slow("ppo"), slow("sac")])
 def test_masked_branches_are_learnt(preset):
     agent = tolman.train(Locks, preset=preset, steps=1500, hidden=8, eval_every=0)
     assert tolman.evaluate(agent, Locks, episodes=2).mean == 6

@@ -2,11 +2,13 @@ import math
 
 import jax
 import numpy as np
+import pytest
+import scipy.special
 from numpy.testing import assert_allclose
 from probes import KEY
 
 from tolman.experience import Action
-from tolman.maths.distributions import Categorical, Gaussian
+from tolman.maths.distributions import Categorical, Gaussian, SquashedGaussian
 
 
 def test_a_masked_policy_over_two_branches():
@@ -32,3 +34,11 @@ def test_a_gaussian_policy():
     assert_allclose(policy.entropy(), 1 + math.log(2 * math.pi), rtol=1e-5)
     drawn = policy.sample(KEY).continuous
     assert_allclose([*drawn.mean(0), *drawn.std(0)], [1, -1, 0.5, 2], atol=0.08)
+
+
+def test_a_squashed_gaussians_entropy_is_that_of_its_draws():
+    shape = 200_000, 1
+    policy = SquashedGaussian(np.full(shape, 0.5, "f"), np.full(shape, -0.5, "f"))
+    actions, entropy = policy.draw(KEY)
+    density, _ = np.histogram(actions, 200, (-1, 1), density=True)
+    assert entropy.mean() == pytest.approx(scipy.special.entr(density).sum() / 100, abs=0.02)

@@ -37,3 +37,12 @@ def test_layer_norm_and_its_gradient_equal_the_plain_formula():
     results = [jax.vjp(norm, x) for norm in (layers.layer_norm, lambda x: jax.nn.standardize(x, 0))]
     assert_allclose(results[0][0], results[1][0], atol=1e-4)
     assert_allclose(results[0][1](direction)[0], results[1][1](direction)[0], atol=1e-4)
+
+
+def test_batch_norm_and_its_gradient_equal_the_plain_formula():
+    x, direction = np.random.default_rng(0).standard_normal((2, 3, 5), np.float32)
+    y, backward, moments = jax.vjp(layers.batch_norm, x, has_aux=True)
+    plain, plain_backward = jax.vjp(lambda x: jax.nn.standardize(x, 1), x)
+    assert_allclose(y, plain, atol=1e-4)
+    assert_allclose(backward(direction)[0], plain_backward(direction)[0], atol=1e-4)
+    assert_allclose(layers.standardized(x, moments), plain, atol=1e-4)

@@ -45,7 +45,7 @@ EVERYWHERE = {
     "rainbow": RAINBOW,
     "reinforce": A2C | {"critic": "none"},
     "resnet": {"network": "resnet152", "grey": False, "history": 1},
-    "sac": {"critics": 2, "target": "soft", "temperature_rate": 1},
+    "sac": MODERN | {"critics": 2, "target": "soft", "temperature_rate": 1},
     "td3": MODERN | {"critics": 2, "actor_every": 2, "target_noise": 0.2},
     "trader": {"hidden": (500, 250, 80)},
 }

@@ -58,7 +58,7 @@ def test_a_rollout_grows_to_hold_its_returns():
     ("actions", "settings", "message"),
     [
         (TWO, {"preset": "td3"}, "continuous.*Use 'dqn'"),
-        (DIAL, {"preset": "rainbow"}, "Discrete.*Use 'td3'"),
+        (DIAL, {"preset": "rainbow"}, "Discrete.*Use 'sac'"),
         (DIAL, {"preset": "td3", "recurrent": True}, "no recurrent form"),
         (TWO, {"actions": 1e41}, r"actions=1e\+41 .* less than"),
         (DIAL, {"actions": [0]}, "needs a Discrete space"),
@@ -75,4 +75,23 @@ def test_what_does_not_suit_is_refused(actions, settings, message):
 
 def test_the_default_follows_the_actions_and_the_need_for_memory():
     made = [tolman.Agent(LINE, a, recurrent=r) for a in (TWO, DIAL) for r in (False, True)]
-    assert [agent.preset for agent in made] == ["dqn", "dqn", "td3", "ppo"]
+    assert [agent.preset for agent in made] == ["dqn", "dqn", "sac", "ppo"]
+
+
+def test_a_setting_that_only_ddpg_has_selects_td3():
+    assert tolman.Agent(LINE, DIAL, noise_scale=0.3).preset == "td3"
+
+
+@pytest.mark.parametrize(
+    ("observations", "dimensions", "steps", "expected"),
+    [
+        (3, 1, 20_000, (64, 64, 1, "extended")),
+        (3, 1, 10**6, (128, 64, 4, "extended")),
+        (17, 6, 100_000, (128, 64, 1, "epsilon")),
+        (348, 17, 200_000, (256, 128, 2, "epsilon")),
+    ],
+)
+def test_sac_is_sized_from_the_task_and_the_budget(observations, dimensions, steps, expected):
+    situation = Situation(continuous=True, observation_size=observations, action_size=dimensions)
+    s = find_preset("sac").resolve(situation, steps, {})
+    assert (s.hidden[0], s.actor_hidden[0], s.train_every, s.exploration) == expected

@@ -28,6 +28,8 @@ CASES = {
         {"frame_size": 12, "grey": True, "crop": "1,0,2,0"},
     ),
     "continuous": (FOUR, LEVERS, {"history": 2, "past_actions": "plain"}),
+    "deterministic": slow(FOUR, LEVERS, {"preset": "td3"}),
+    "discrete sac": slow(NESTED, spaces.Discrete(4), {"preset": "sac", "recurrent": True}),
     "lstm": (NESTED, spaces.Discrete(4), {"recurrent": True}),
     "continuous lstm": slow(FOUR, LEVERS, {"preset": "ppo", "recurrent": True}),
     "policy": (FOUR, spaces.Discrete(3), {"preset": "a2c"}),

@@ -10,8 +10,11 @@ import pytest
 from probes import Table, assert_identical, slow, whole_state
 
 import tolman
+from tolman.agent.spec import for_env
+from tolman.envs.factory import EnvFactory
 from tolman.presets import Situation, find_preset
-from tolman.training.planning import _count_products
+from tolman.training import planning
+from tolman.training.deadline import Deadline
 
 CHAIN = [[(None, 0.1), (1, 0)], [(2, 0), (None, 0.1)], [(None, 0.1), (None, 8)]]
 SMALL = {"hidden": 8, "batch_size": 16, "num_envs": 4, "train_every": 4, "replay_size": 5000}
@@ -94,6 +97,20 @@ def test_a_slower_environment_is_planned_fewer_steps(clock):
     assert budgets == pytest.approx([6000, 600], rel=0.2)
 
 
+@pytest.mark.parametrize(
+    ("preset", "step_seconds", "train_every"),
+    [("sac", 0.05, 1), ("sac", 0, 4), ("ddpg-inverting", 0, 1)],
+)
+def test_cheap_steps_get_fewer_updates_if_the_preset_scales_them(
+    monkeypatch, preset, step_seconds, train_every
+):
+    monkeypatch.setattr(planning, "_step_seconds", lambda *_: step_seconds)
+    with EnvFactory("Pendulum-v1") as env:
+        spec = for_env(env, preset, None, 0, {})
+        planned = planning.plan(spec, env, Deadline(time.monotonic() + 15), (), 0)
+    assert planned.settings.train_every == train_every
+
+
 def test_annealing_goes_on_from_where_a_revision_finds_it():
     given = {"anneal_steps": 100, "anneal_revisions": [(50, 250), (150, 160)]}
     settings = find_preset("dqn").resolve(Situation(), 100, given)
@@ -107,7 +124,7 @@ def test_products_are_counted_through_loops_and_convolutions():
         return x, jax.lax.conv(image, kernel, (1, 1), "VALID")
 
     jaxpr = jax.make_jaxpr(work)(np.ones((3, 2)), np.ones((1, 2, 5, 5)), np.ones((4, 2, 3, 3)))
-    assert _count_products(jaxpr.jaxpr) == 10 * 18 + 36 * 18
+    assert planning._count_products(jaxpr.jaxpr) == 10 * 18 + 36 * 18
 
 
 def test_until_stops_at_a_policy_that_has_the_return(tmp_path):

@@ -247,7 +247,7 @@ def test_a_cap_truncates_training_episodes():
         ({"env": "ALE/Pong-v5", "stacked": False}, "conflicts"),
         ({"env_args": {"wind": ...}}, "could not be stored"),
         ({"env": 7}, "not an environment"),
-        ({"env": "Pendulum-v1", "preset": "dqn"}, "Box.*td3"),
+        ({"env": "Pendulum-v1", "preset": "dqn"}, "Box.*sac"),
         ({"env_args": {"gravty": 1}}, "gravty"),
         ({"preset": "rainbo"}, "Did you mean 'rainbow'"),
         ({"preset": "dqn-nature"}, "is for images"),

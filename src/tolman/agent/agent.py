@@ -173,9 +173,9 @@ class Agent:
     def values(self, obs: Any) -> Any:
         """What the agent expects from `obs`, in the rewards' own units. Nothing changes.
 
-        Q-learning gives Q of each action; for a MultiDiscrete, one array a branch. DDPG gives the
-        greedy action's Q, and policy gradients give V, for a team as a dict. With a `history` or an
-        LSTM, they are the values that `act(obs)` would see now.
+        Off-policy agents give Q: of each discrete action (for a MultiDiscrete, one array a branch),
+        or of the greedy continuous one. Policy gradients give V, for a team as a dict. With a
+        `history` or an LSTM, they are the values that `act(obs)` would see now.
         """
         if self._team is not None:
             return self._team.values(obs)

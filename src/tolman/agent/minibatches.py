@@ -17,8 +17,8 @@ def learn(
     settings, layout = runtime.settings, runtime.core.layout
     if settings.buffer != "replay" or settings.recurrent or settings.past_actions != "none":
         raise UsageError(
-            "`learn` takes single transitions, so it suits Q-learning and DDPG without an LSTM or "
-            "past_actions. Feed whole episodes through `observe`, with `action`."
+            "`learn` takes single transitions, so it suits off-policy algorithms without an LSTM "
+            "or past_actions. Feed whole episodes through `observe`, with `action`."
         )
     try:
         rewards, ended = np.asarray(reward, np.float32), np.asarray(terminated, bool)

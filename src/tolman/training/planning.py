@@ -25,6 +25,7 @@ _TIMING_SECONDS = 0.1
 _CALL_SECONDS, _UPDATE_SECONDS = 1.5e-4, 1.5e-4  # what does not depend on the network's size
 _MULTIPLICATIONS_A_SECOND = 3e10
 _PASSES_PER_SAMPLE = 5  # an update, in forward passes of the acting networks
+_UPDATING_TO_ACTING = 1.5  # in time
 _COMPILING_SECONDS = 4.0
 _EVALUATION_SHARE = 0.02  # of the time, for each evaluation
 _FEWEST_STEPS, _MOST_STEPS = 10, 10**11
@@ -39,7 +40,10 @@ def plan(
     step_seconds = _step_seconds(spec, env) / max(workers, 1)
     multiplications: dict[tuple[int, ...], int] = {}
 
-    def duration(steps: int) -> float:
+    rarest = spec.for_budget(_MOST_STEPS, given).settings.train_every
+
+    def fitted(steps: int) -> tuple[AgentSpec, float]:
+        """For so many steps, and the seconds that they would take."""
         sized = spec.for_budget(steps, given)
         settings = sized.settings
         if settings.hidden not in multiplications:
@@ -47,14 +51,18 @@ def plan(
         one_pass = multiplications[settings.hidden] / _MULTIPLICATIONS_A_SECOND
         update = _UPDATE_SECONDS + _PASSES_PER_SAMPLE * settings.batch_size * one_pass
         acting = step_seconds + one_pass + _CALL_SECONDS / settings.num_envs
-        return steps * acting + max(steps - settings.delay, 0) * settings.updates_per_step * update
+        if settings.buffer == "replay":  # where steps are cheap, new ones beat more updates
+            every = round(settings.updates_per_round * update / (_UPDATING_TO_ACTING * acting))
+            sized = sized.with_settings(train_every=max(min(every, rarest), settings.train_every))
+        updates = max(steps - settings.delay, 0) * sized.settings.updates_per_step
+        return sized, steps * acting + updates * update
 
     available = max(seconds - _COMPILING_SECONDS, seconds / 2)
     low = _FEWEST_STEPS
-    while low < _MOST_STEPS and duration(4 * low) < available:
+    while low < _MOST_STEPS and fitted(4 * low)[1] < available:
         low *= 4
-    steps = max(n for n in range(low, 4 * low, low // 5) if n == low or duration(n) < available)
-    spec = spec.for_budget(int(float(f"{steps:.2g}")), given)
+    steps = max(n for n in range(low, 4 * low, low // 5) if n == low or fitted(n)[1] < available)
+    spec, _ = fitted(int(float(f"{steps:.2g}")))
     settings, changes = spec.settings, dict[str, Any]()
     if settings.learning_rate_end < 1 and settings.anneal_steps == spec.budget:
         changes["anneal_revisions"] = ((0, spec.budget),)
