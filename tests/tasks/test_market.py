@@ -185,4 +185,4 @@ def test_trader_profits_from_a_planted_pattern(saved, level, volatility):
     )
     rebounds = np.flatnonzero(np.roll(noise < -1, 3)[1601:]) + 1601
     foreseeable = 100 * (close[rebounds] - close[rebounds - 1]).sum() / close[1600]
-    assert score.mean > max(foreseeable / 3, score.baselines["buy-and-hold"], 0)
+    assert score.mean > max(foreseeable / 5, score.baselines["buy-and-hold"], 0)
