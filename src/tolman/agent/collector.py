@@ -14,7 +14,7 @@ from tolman.agent.core import ActorState
 from tolman.agent.runtime import Runtime
 from tolman.algorithms.base import PolicyOutput
 from tolman.errors import EnvError, UsageError, diverged
-from tolman.experience import Action, AnyArray, Percept, Row
+from tolman.experience import Action, AnyArray, Percept, Row, all_true
 from tolman.maths import randomness
 from tolman.spaces.layout import copy_percept
 
@@ -88,18 +88,18 @@ class Collector:
         """Actions [B, ...], for the `active` streams. They are valid until the next call."""
         runtime, row = self._runtime, self.row
         self._layout.check(percept, runtime.clock.steps)
-        if not _all(percept.mask):
+        if not all_true(percept.mask):
             if not percept.mask[active].any(-1).all():
                 raise EnvError(f"At step {runtime.clock.steps:,} the action mask allows no action.")
             if self.recording and not runtime.has_met_mask:
-                runtime.has_met_mask = not _all(percept.mask == self._layout.actions.all_legal)
+                runtime.has_met_mask = not all_true(percept.mask == self._layout.actions.all_legal)
         if self.recording:
             row.first[:] |= self.awaiting & active  # the last action's outcome is unknown
         due = active if self._settings.action_repeat == 1 else self._due(percept, active)
         copy_percept(percept, self.latest)
         self.awaiting |= active
         self.unrecorded &= ~active
-        if due is active or due.any():
+        if due is active or np.count_nonzero(due):
             self._call_policy(due)
         return row.action
 
@@ -115,7 +115,7 @@ class Collector:
         row: Any = self.row
         clock, ended = self._runtime.clock, ended & active
         if self.recording:
-            if not np.abs(reward).max() <= _LARGEST_REWARD:
+            if not all_true(np.abs(reward) <= _LARGEST_REWARD):
                 bad = reward[~(np.abs(reward) <= _LARGEST_REWARD)][0]
                 raise EnvError(
                     f"At step {clock.steps + 1:,} the reward is {bad}. "
@@ -227,7 +227,7 @@ class Collector:
             self._took_part |= self.joined
         row.first[streams] = False if row.alive is None else ~row.alive[streams]
         row.reward[streams] = row.terminated[streams] = self._input.recorded[streams] = 0
-        if not _all(np.isfinite(choice)):
+        if not all_true(np.isfinite(choice)):
             raise diverged(runtime.clock.steps)
 
 
@@ -237,8 +237,4 @@ def unexpected_outcome() -> UsageError:
 
 def _index_of(streams: np.ndarray) -> np.ndarray | slice:
     """The same selection, but several times quicker to index with when it is of all streams."""
-    return slice(None) if _all(streams) else streams
-
-
-def _all(flags: AnyArray) -> bool:
-    return bool(np.count_nonzero(flags) == flags.size)  # a third of the cost of `all`
+    return slice(None) if all_true(streams) else streams

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tolman.errors import EnvError, SpaceError
-from tolman.experience import AnyArray, Field, Observation, Percept
+from tolman.experience import AnyArray, Field, Observation, Percept, all_true
 from tolman.spaces.actions import Actions
 
 MASK_KEY = "action_mask"
@@ -139,7 +139,7 @@ class Layout:
     def check(self, percept: Percept, step: int) -> None:
         """Raises for numbers that are not finite, and for categories outside their space."""
         vector, images = percept.observation
-        for field, _, start, _ in self._to_check if np.isfinite(vector).all() else self._leaves:
+        for field, _, start, _ in self._to_check if all_true(np.isfinite(vector)) else self._leaves:
             place = field.place
             value = np.asarray(images[place] if isinstance(place, int) else vector[:, place])
             if not np.isfinite(value).all():

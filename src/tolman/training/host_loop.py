@@ -44,7 +44,7 @@ class HostLoop(Loop):
             collector.add_step(*result, active)
             value = collector.value.copy()
             steps.append((clock.steps, epsilon, self._metrics, active, value, reward, ended, *team))
-            if clock.steps >= until or ended.any() or time.monotonic() > deadline:
+            if clock.steps >= until or np.count_nonzero(ended) or time.monotonic() > deadline:
                 log = StepLog(*(np.array(column) for column in zip(*steps, strict=True)))
                 if collector.bonus_return is None:
                     return log
