@@ -108,6 +108,7 @@ def computation(agent):
 
 OTHER = {"crop": (1, 1, 1, 1), "frame_size": 8, "convs": [(4, 3, 1)], "after_lstm": 3, "hidden": 5}
 OTHER |= {"actions": (0,), "action_prior": (0.2, 0.8), "network": "mlp", "channels": "first"}
+OTHER |= {"actor_hidden": 5}
 ON_HOST_TOO = {"pretrained", "encoder", "predictor", "train_every"}  # files, and the clock's
 
 
