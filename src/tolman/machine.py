@@ -1,11 +1,13 @@
 """The room that this machine has."""
 
+import math
 import os
 from pathlib import Path
 
 import psutil
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def free_memory() -> int:
@@ -17,4 +19,8 @@ def free_memory() -> int:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that the process may run on, and no more than a container's quota pays for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota, period = _CONTAINER_QUOTA.read_text().split() if _CONTAINER_QUOTA.exists() else ("", "")
+    paid = math.ceil(int(quota) / int(period)) if quota.isdigit() else math.inf
+    return int(min(cores or 1, paid))

@@ -9,15 +9,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
+from tolman.machine import usable_cores
 from tolman.signals import Signals
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for `mallopt`
 _CACHE_BYTES = 2**28
 _OBJECTS_PER_COLLECTION = 20_000
-_SMALL_UPDATE = 10**7  # weights × batch size
+_WORTH_A_THREAD, _SMALL_UPDATE = 2 * 10**6, 10**7  # weights × batch size
 
 _STRAIGHT_AFTER = 0.2  # seconds
 
@@ -72,6 +74,18 @@ def tune_process(*, cache: bool = True) -> None:
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
 
 
+@contextmanager
+def private_stdout() -> Iterator[BinaryIO]:
+    """Standard output. From now on whatever else writes there, even from C, reaches stderr."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    try:
+        yield replies
+    finally:
+        with suppress(OSError):  # the reader has gone, and its last reply is still in the buffer
+            replies.close()
+
+
 def _drop_torn_entries(folder: Path) -> None:
     """JAX stamps an entry once it is written. One that a kill left unstamped jams the cache."""
     with suppress(OSError):
@@ -80,17 +94,28 @@ def _drop_torn_entries(folder: Path) -> None:
                 entry.unlink()
 
 
-def size_thread_pool(weights: int, batch_size: int, has_images: bool) -> None:
-    """Starts a tuned process's JAX with one thread, if handing work over would cost more.
+def own_cores() -> int:
+    """Those that this process should keep busy. A sweep's trials get theirs as `PJRT_NPROC`."""
+    share = os.environ.get("PJRT_NPROC", "")
+    return min(int(share), usable_cores()) if share.isdigit() else usable_cores()
 
-    Convolutions do gain from more, but only where the environments leave cores to spare.
+
+def size_thread_pool(work: int, has_images: bool, may_overlap: bool) -> None:
+    """Starts a tuned process's JAX with the threads that suit its first agent.
+
+    `work` is weights × batch size. A small update has one thread, since handing parts of it over
+    would cost more. Convolutions do gain from more, where the environments leave cores to spare.
+    Updates that `may_overlap` the environments' steps run beside them, if they are long enough.
     """
     global _may_size_thread_pool
-    could_use_more = has_images and (os.cpu_count() or 1) > 2
-    if _may_size_thread_pool and weights * batch_size < _SMALL_UPDATE and not could_use_more:
+    if _may_size_thread_pool:
         import jax
 
-        os.environ["PJRT_NPROC"] = "1"  # XLA reads it once, when it starts
+        cores = usable_cores()
+        if may_overlap and work >= _WORTH_A_THREAD and cores > 1 and not has_images:
+            jax.config.update("jax_cpu_enable_async_dispatch", True)
+        is_small = work < _SMALL_UPDATE and not (has_images and cores > 2)
+        os.environ["PJRT_NPROC"] = str(1 if is_small else cores)  # XLA reads it when it starts
         try:
             jax.devices()
         finally:

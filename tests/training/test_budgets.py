@@ -15,6 +15,7 @@ from tolman.envs.factory import EnvFactory
 from tolman.presets import Situation, find_preset
 from tolman.training import planning
 from tolman.training.deadline import Deadline
+from tolman.training.probe import Probe, probe
 
 CHAIN = [[(None, 0.1), (1, 0)], [(2, 0), (None, 0.1)], [(None, 0.1), (None, 8)]]
 SMALL = {"hidden": 8, "batch_size": 16, "num_envs": 4, "train_every": 4, "replay_size": 5000}
@@ -104,11 +105,38 @@ def test_a_slower_environment_is_planned_fewer_steps(clock):
 def test_cheap_steps_get_fewer_updates_if_the_preset_scales_them(
     monkeypatch, preset, step_seconds, train_every
 ):
-    monkeypatch.setattr(planning, "_step_seconds", lambda *_: step_seconds)
+    monkeypatch.setattr(planning, "probe", lambda *_: Probe(step_seconds, True))
     with EnvFactory("Pendulum-v1") as env:
         spec = for_env(env, preset, None, 0, {})
-        planned = planning.plan(spec, env, Deadline(time.monotonic() + 15), (), 0)
+        planned = planning.plan(spec, env, Deadline(time.monotonic() + 15), {})
     assert planned.settings.train_every == train_every
+
+
+@pytest.mark.parametrize(
+    ("name", "is_dense"), [("Pendulum-v1", True), ("MountainCarContinuous-v0", False)]
+)
+def test_a_cost_of_the_action_is_no_dense_reward(name, is_dense):
+    with EnvFactory(name) as env:
+        assert probe(for_env(env, None, None, 0, {}), env).has_dense_reward == is_dense
+
+
+@pytest.mark.parametrize(
+    ("found", "arguments", "preset"),
+    [
+        (Probe(1e-4, True), {}, "ppo"),
+        (Probe(1e-4, True), {"gamma": 0.9}, "ppo"),
+        (Probe(1e-2, True), {}, "sac"),
+        (Probe(1e-4, False), {}, "sac"),
+        (Probe(1e-4, True), {"preset": "sac"}, "sac"),
+        (Probe(1e-4, True), {"tau": 0.01}, "sac"),
+    ],
+)
+def test_ppo_is_chosen_for_many_steps_of_a_dense_reward(monkeypatch, found, arguments, preset):
+    monkeypatch.setattr(planning, "probe", lambda *_: found)
+    monkeypatch.setattr("tolman.training.trainer.Trainer.run", lambda *_: None)
+    agent = tolman.train("Pendulum-v1", minutes=5, **arguments)
+    assert agent.preset == preset
+    assert agent.settings.gamma == arguments.get("gamma", 0.99)
 
 
 def test_annealing_goes_on_from_where_a_revision_finds_it():

@@ -51,9 +51,8 @@ class JittedCore:
         with fitting_memory(stored_bytes):
             self.core = core = Core(spec)
         weights = max((model.packing.nbytes for model in core.models.values()), default=0) // 4
-        size_thread_pool(
-            weights, core.buffer(spec.layout.team_size).batch_steps, spec.layout.has_images
-        )
+        work = weights * core.buffer(spec.layout.team_size).batch_steps
+        size_thread_pool(work, spec.layout.has_images, not spec.settings.updates_before_acting)
         self.state: Packing[TrainState] = Packing(core.initial_state(np.random.default_rng(0)))
         row = core.blank_row(take(core.layout.empty(1), 0))
         flag, number = np.array(False), np.zeros((), np.float32)

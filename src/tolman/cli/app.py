@@ -28,7 +28,7 @@ from tolman.cli.options import (
     stored_environment,
 )
 from tolman.errors import SettingError, TolmanError
-from tolman.process import loading
+from tolman.process import loading, private_stdout
 from tolman.signals import repeating_swallowed_ctrl_c
 
 app = typer.Typer(
@@ -180,8 +180,6 @@ def serve(
     ] = None,
 ) -> None:
     """Let another program drive an agent, in JSON lines on stdin and stdout."""
-    from tolman.tools.serve.streams import private_stdout
-
     with private_stdout() as replies:
         tolman.tune_process()
 
@@ -206,6 +204,6 @@ def main() -> None:
     try:
         with repeating_swallowed_ctrl_c():
             app(prog_name="tolman")
-    except TolmanError as error:
+    except (TolmanError, ChildProcessError) as error:
         print("Error:", error, *getattr(error, "__notes__", ()), file=sys.stderr)
         sys.exit(2)

@@ -1,7 +1,7 @@
 """Atari, through ale-py's native vector environment."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import gymnasium
@@ -9,7 +9,7 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from pydantic import Field
 
-from tolman.envs.vector import GymnasiumVectorEnvs, Outcome
+from tolman.envs.vector import GymnasiumVectorEnvs, Outcome, Task, idle
 from tolman.errors import EnvError, suggestion
 from tolman.experience import Action
 from tolman.settings.schema import Settings
@@ -114,7 +114,7 @@ class AtariEnvs(GymnasiumVectorEnvs):
         self.ready[:] = True
         self._write(*self._ale.reset(seed=np.array(seeds)))
 
-    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None]) -> Outcome:
+    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
         lives = self._shown[1]["lives"]
         self._ale.send(np.asarray(self.layout.actions.to_env(chosen)))
         try:

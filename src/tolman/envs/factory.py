@@ -1,6 +1,6 @@
 """Makes parallel environments from any of the ways in which users give an environment."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,9 +15,12 @@ from tolman.envs.atari import AtariEnvs, AtariGame
 from tolman.envs.compiled import CompiledEnv, GymnasiumAdapter
 from tolman.envs.compiled_team import CompiledTeam, PettingZooAdapter
 from tolman.envs.multi_agent import TeamEnvs, refuse_turns, team_of
-from tolman.envs.names import HELD_OUT_ARGS, find, names_code
+from tolman.envs.names import HELD_OUT_ARGS, anchored, find, names_code
+from tolman.envs.spread import SpreadEnvs, fingerprint
 from tolman.envs.vector import GymnasiumVectorEnvs, SerialEnvs, VectorEnvs
 from tolman.errors import EnvError, SettingError, SpaceError
+from tolman.process import own_cores
+from tolman.spaces.actions import Actions
 from tolman.spaces.layout import Layout
 from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team
@@ -53,6 +56,10 @@ class EnvFactory:
         found = find(env) if isinstance(env, str) else env
         self.portable = _portable(env, found)
         """What another process can make the environment from."""
+        where = anchored(env) if isinstance(env, str) and names_code(env) else self.portable
+        self._recipe = partial(EnvFactory, where, self.env_args, held_out=held_out)
+        self.may_spread = True
+        """Whether copies may move to other processes without being asked to."""
         if isinstance(found, EnvSpec):
             if _is_native_atari(found, self.env_args):
                 self.atari = AtariGame(found.kwargs, self.env_args)
@@ -146,8 +153,12 @@ class EnvFactory:
         preprocessing: Mapping[str, Any] | None,
         limit: int = 0,
         life_loss: bool = False,
+        processes: int = 1,
     ) -> Iterator[VectorEnvs]:
-        """`num_envs` environments, or the `fixed_count`. Episodes last at most `limit` steps."""
+        """`num_envs` environments, or the `fixed_count`. Episodes last at most `limit` steps.
+
+        `processes` is the setting `env_processes`.
+        """
         with ExitStack() as owned:
 
             def another() -> Any:
@@ -176,11 +187,22 @@ class EnvFactory:
                     )
                 yield GymnasiumVectorEnvs(layout, another())
             else:
-                envs = [another() for _ in range(self.fixed_count or num_envs)]
+                count = self.fixed_count or num_envs
+                most = processes or (own_cores() if self.may_spread else 1)
+                is_spread = min(most, count) > 1 and self.compiled is None
+                actions = layout.actions.space, layout.actions.subset
+                opener = partial(_open, self._recipe, layout.space, *actions)
+                before = fingerprint(opener) if is_spread else None
+                copies = [another() for _ in range(count)]
+                envs: VectorEnvs
                 if self.team is None:
-                    yield SerialEnvs(layout, envs, limit)
+                    envs = SerialEnvs(layout, copies, limit)
                 else:
-                    yield TeamEnvs(layout, self.team, envs, limit)
+                    envs = TeamEnvs(layout, self.team, copies, limit)
+                if is_spread:
+                    envs = SpreadEnvs(envs, limit, opener, processes, before)
+                    owned.callback(envs.close)
+                yield envs
 
     def check_fits(self, layout: Layout, preprocessing: Mapping[str, Any] | None) -> None:
         if self.atari is not None and preprocessing is None:
@@ -223,6 +245,22 @@ class EnvFactory:
                 f"{label} gave a {type(env).__name__}, not a Gymnasium or PettingZoo environment."
             )
         return env
+
+
+@contextmanager
+def _open(
+    recipe: Callable[[], EnvFactory],
+    observations: gymnasium.Space[Any],
+    actions: gymnasium.Space[Any],
+    subset: Sequence[int],
+    count: int,
+) -> Iterator[VectorEnvs]:
+    """In a helper's process."""
+    with recipe() as factory:
+        size = 0 if factory.team is None else factory.team.size
+        layout = Layout(observations, Actions.of(actions, subset), size)
+        with factory.parallel(layout, count, None) as envs:
+            yield envs
 
 
 def _missing_extra(error: Exception) -> str:

@@ -1,6 +1,6 @@
 """Multi-agent environments: several of PettingZoo's parallel kind, stepped together."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
 from tolman.envs.names import TURN_BASED
-from tolman.envs.vector import Outcome, VectorEnvs
+from tolman.envs.vector import Outcome, Task, VectorEnvs, idle
 from tolman.errors import EnvError
 from tolman.experience import Action
 from tolman.spaces.layout import MASK_KEY, Layout
@@ -42,7 +42,7 @@ class TeamEnvs(VectorEnvs):
         for index in range(self.num_envs):
             self._reset(index, seeds[index])
 
-    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None]) -> Outcome:
+    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
         meanwhile()
         team, rewards = self._team, np.zeros(self.streams)
         terminated, ended = np.zeros((2, self.streams), bool)

@@ -14,6 +14,11 @@ from tolman.spaces.layout import MASK_KEY, Layout, copy_percept, read_reward
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The last three fields of a `StepResult`."""
+Task = Callable[[], None]
+
+
+def idle() -> None:
+    pass
 
 
 class StepResult(NamedTuple):
@@ -43,9 +48,7 @@ class VectorEnvs(ABC):
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None: ...
 
-    def step(
-        self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None] = lambda: None
-    ) -> StepResult:
+    def step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> StepResult:
         """Takes the actions in at least the `active` streams, and calls `meanwhile` early."""
         reward, terminated, ended = self._step(chosen, active, meanwhile)
         if self._limit:
@@ -57,7 +60,7 @@ class VectorEnvs(ABC):
         return StepResult(self._final, reward, terminated, ended & active)
 
     @abstractmethod
-    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None]) -> Outcome:
+    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
         """Leaves the observations that the step led to in `percept`."""
 
     @abstractmethod
@@ -86,7 +89,7 @@ class SerialEnvs(VectorEnvs):
         for index, seed in enumerate(seeds):
             self._reset(index, seed)
 
-    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None]) -> Outcome:
+    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
         meanwhile()
         actions = self.layout.actions.to_env(chosen)
         rewards, ends = np.zeros(self.streams), np.zeros((2, self.streams), bool)
@@ -139,7 +142,7 @@ class GymnasiumVectorEnvs(VectorEnvs):
             self._asks_for_masks = all(self._env.unwrapped.call("has_wrapper_attr", "action_masks"))
         self._write(*result)
 
-    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Callable[[], None]) -> Outcome:
+    def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
         meanwhile()
         actions = self.layout.actions.to_env(chosen)
         if self.layout.actions.spec.branches and not active.all():

@@ -229,6 +229,11 @@ class Settings(Strict):
     num_envs: OnHost[Annotated[Size, Field(le=2**20)]] = Field(
         1, description="The number of parallel environments."
     )
+    env_processes: OnHost[Count] = Field(
+        0,
+        description="The processes that share out the parallel environments, this one included; 0 "
+        "for as many as pay.",
+    )
     max_episode_steps: OnHost[Count] = Field(
         0, description="Truncate training episodes at this length; 0 for no cap."
     )

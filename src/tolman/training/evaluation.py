@@ -83,7 +83,8 @@ def play(
     spec, team_size = runtime.spec, runtime.spec.layout.team_size
     count = math.ceil(episodes / math.ceil(episodes / _MOST_ENVS))
     limit = limit if env.needs_time_limit else 0
-    with env.parallel(spec.layout, count, spec.atari, limit=limit) as envs:
+    processes = spec.settings.env_processes
+    with env.parallel(spec.layout, count, spec.atari, limit, processes=processes) as envs:
         collector = Collector(runtime, envs.streams, entropy)
         envs.reset(env_seeds(envs.streams, *entropy))
         returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)

@@ -20,7 +20,7 @@ class HostLoop(Loop):
     ) -> None:
         """`owned` closes the environments."""
         spec, settings = collectors.runtime.spec, collectors.runtime.settings
-        options = settings.max_episode_steps, settings.life_loss
+        options = settings.max_episode_steps, settings.life_loss, settings.env_processes
         self._envs = owned.enter_context(
             env.parallel(spec.layout, settings.num_envs, spec.atari, *options)
         )

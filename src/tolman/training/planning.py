@@ -1,12 +1,11 @@
-"""Chooses the budget of steps that a number of minutes is likely to allow.
+"""Chooses the budget of steps that a number of minutes is likely to allow, and the agent for it.
 
 The estimate is rough. It sizes the agent, and the trainer corrects it by the rate that it finds.
 """
 
 import logging
 import math
-import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,14 +13,12 @@ import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from tolman.agent.core import Core
-from tolman.agent.spec import AgentSpec
+from tolman.agent.spec import AgentSpec, for_env
 from tolman.envs.factory import EnvFactory
-from tolman.experience import Action
 from tolman.maths import randomness
 from tolman.training.deadline import Deadline
-from tolman.training.step_log import env_seeds
+from tolman.training.probe import probe
 
-_TIMING_SECONDS = 0.1
 _CALL_SECONDS, _UPDATE_SECONDS = 1.5e-4, 1.5e-4  # what does not depend on the network's size
 _MULTIPLICATIONS_A_SECOND = 3e10
 _PASSES_PER_SAMPLE = 5  # an update, in forward passes of the acting networks
@@ -29,40 +26,36 @@ _UPDATING_TO_ACTING = 1.5  # in time
 _COMPILING_SECONDS = 4.0
 _EVALUATION_SHARE = 0.02  # of the time, for each evaluation
 _FEWEST_STEPS, _MOST_STEPS = 10, 10**11
+# Given these steps, and a reward that shows the way, PPO gets further than SAC in the same time.
+_PPO_FEWEST_STEPS, _PPO_STEPS_AN_INPUT = 300_000, 25_000
+_MEAN_THE_SAME_TO_PPO = {
+    *("history", "past_actions", "action_repeat", "max_episode_steps", "gamma", "num_envs"),
+    *("hidden", "log_every", "eval_every", "eval_episodes"),
+}
 
 
 def plan(
-    spec: AgentSpec, env: EnvFactory, deadline: Deadline, given: Iterable[str], workers: int
+    spec: AgentSpec,
+    env: EnvFactory,
+    deadline: Deadline,
+    given: Mapping[str, Any],
+    workers: int = 0,
+    is_default: bool = False,
 ) -> AgentSpec:
-    """The agent that suits the time, with evaluations that take little of it."""
-    given = {*given, *["num_envs"] * (env.fixed_count is not None)}
-    seconds = max(deadline.training_seconds, 0)
-    step_seconds = _step_seconds(spec, env) / max(workers, 1)
-    multiplications: dict[tuple[int, ...], int] = {}
+    """The agent that suits the time, with evaluations that take little of it.
 
-    rarest = spec.for_budget(_MOST_STEPS, given).settings.train_every
-
-    def fitted(steps: int) -> tuple[AgentSpec, float]:
-        """For so many steps, and the seconds that they would take."""
-        sized = spec.for_budget(steps, given)
-        settings = sized.settings
-        if settings.hidden not in multiplications:
-            multiplications[settings.hidden] = _multiplications_to_act(sized)
-        one_pass = multiplications[settings.hidden] / _MULTIPLICATIONS_A_SECOND
-        update = _UPDATE_SECONDS + _PASSES_PER_SAMPLE * settings.batch_size * one_pass
-        acting = step_seconds + one_pass + _CALL_SECONDS / settings.num_envs
-        if settings.buffer == "replay":  # where steps are cheap, new ones beat more updates
-            every = round(settings.updates_per_round * update / (_UPDATING_TO_ACTING * acting))
-            sized = sized.with_settings(train_every=max(min(every, rarest), settings.train_every))
-        updates = max(steps - settings.delay, 0) * sized.settings.updates_per_step
-        return sized, steps * acting + updates * update
-
-    available = max(seconds - _COMPILING_SECONDS, seconds / 2)
-    low = _FEWEST_STEPS
-    while low < _MOST_STEPS and fitted(4 * low)[1] < available:
-        low *= 4
-    steps = max(n for n in range(low, 4 * low, low // 5) if n == low or fitted(n)[1] < available)
-    spec, _ = fitted(int(float(f"{steps:.2g}")))
+    If the user has named no preset or algorithm, `spec` `is_default`, and another may replace it.
+    """
+    kept = {*given, *["num_envs"] * (env.fixed_count is not None)}
+    seconds, found = max(deadline.training_seconds, 0), probe(spec, env)
+    step_seconds = found.step_seconds / max(workers, 1)
+    is_open = is_default and spec.preset == "sac" and given.keys() <= _MEAN_THE_SAME_TO_PPO
+    spec = _fill(spec, seconds, step_seconds, kept)
+    if is_open and found.has_dense_reward:
+        ppo = _fill(for_env(env, "ppo", None, spec.seed, given), seconds, step_seconds, kept)
+        inputs = spec.situation.observation_size + spec.situation.action_size
+        if ppo.budget >= max(_PPO_FEWEST_STEPS, _PPO_STEPS_AN_INPUT * inputs):
+            spec = ppo
     settings, changes = spec.settings, dict[str, Any]()
     if settings.learning_rate_end < 1 and settings.anneal_steps == spec.budget:
         changes["anneal_revisions"] = ((0, spec.budget),)
@@ -75,21 +68,33 @@ def plan(
     return spec
 
 
-def _step_seconds(spec: AgentSpec, env: EnvFactory) -> float:
-    """What a step of one environment takes, under random actions."""
-    if env.compiled is not None:
-        return 0.0
-    rng, action_spec = np.random.default_rng(0), spec.layout.actions.spec
-    with env.parallel(spec.layout, 1, spec.atari) as envs:
-        envs.reset(env_seeds(envs.streams, spec.seed, 7))
-        times = [time.monotonic()]
-        while times[-1] - times[0] < _TIMING_SECONDS or len(times) < 3:
-            mask = envs.percept.mask[:, : len(action_spec.branches)]
-            continuous = rng.uniform(-1, 1, (envs.streams, action_spec.dimensions))
-            discrete = (mask * (1 + rng.random(mask.shape))).argmax(-1)
-            envs.step(Action(discrete.astype(np.int32), continuous.astype(np.float32)), envs.ready)
-            times.append(time.monotonic())
-        return float(np.median(np.diff(times))) / envs.num_envs
+def _fill(spec: AgentSpec, seconds: float, step_seconds: float, kept: set[str]) -> AgentSpec:
+    """Sized for the most steps that fit in the time. The settings named in `kept` stay."""
+    multiplications: dict[tuple[int, ...], int] = {}
+    rarest = spec.for_budget(_MOST_STEPS, kept).settings.train_every
+
+    def fitted(steps: int) -> tuple[AgentSpec, float]:
+        """For so many steps, and the seconds that they would take."""
+        sized = spec.for_budget(steps, kept)
+        settings = sized.settings
+        if settings.hidden not in multiplications:
+            multiplications[settings.hidden] = _multiplications_to_act(sized)
+        one_pass = multiplications[settings.hidden] / _MULTIPLICATIONS_A_SECOND
+        passes = _PASSES_PER_SAMPLE * (1 + getattr(settings, "batch_norm", False))
+        update = _UPDATE_SECONDS + passes * settings.batch_size * one_pass
+        acting = step_seconds + one_pass + _CALL_SECONDS / settings.num_envs
+        if settings.buffer == "replay":  # where steps are cheap, new ones beat more updates
+            every = round(settings.updates_per_round * update / (_UPDATING_TO_ACTING * acting))
+            sized = sized.with_settings(train_every=max(min(every, rarest), settings.train_every))
+        updates = max(steps - settings.delay, 0) * sized.settings.updates_per_step
+        return sized, steps * acting + updates * update
+
+    available = max(seconds - _COMPILING_SECONDS, seconds / 2)
+    low = _FEWEST_STEPS
+    while low < _MOST_STEPS and fitted(4 * low)[1] < available:
+        low *= 4
+    steps = max(n for n in range(low, 4 * low, low // 5) if n == low or fitted(n)[1] < available)
+    return fitted(int(float(f"{steps:.2g}")))[0]
 
 
 def _multiplications_to_act(spec: AgentSpec) -> int:

@@ -74,7 +74,8 @@ def train(
             given = settings | {"algorithm": algorithm}
             spec = for_env(factory, preset, steps, seed, given)
             if deadline is not None:
-                spec = plan(spec, factory, deadline, settings, placement.workers)
+                is_default = preset is None and algorithm is None
+                spec = plan(spec, factory, deadline, settings, placement.workers, is_default)
             agent = _fresh(spec)
         elif algorithm not in (None, agent._spec.algorithm):
             raise SettingError("An agent keeps its algorithm: with `agent`, leave out `algorithm`.")

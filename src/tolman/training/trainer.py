@@ -74,6 +74,8 @@ class Trainer:
         self._agent, self._runtime, self._env = agent, agent._runtime, env
         self._total, self._seed = total, seed
         self._checkpointer, self._callback = checkpointer, callback
+        # A callback may reach into the environments that the caller's own code has made.
+        env.may_spread = callback is None or env.name is not None
         progress = progress or Progress()
         self._episodes, self._started = progress.episodes, time.monotonic() - progress.seconds
         self._signals, self._stopping = Signals(), False

@@ -1,25 +1,11 @@
-"""The process's side of the protocol: its standard streams. Imports no JAX."""
+"""Reads the lines of the protocol."""
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from tolman.tools.serve.messages import LONGEST_LINE
 
 _CHUNK = 2**16
-
-
-@contextmanager
-def private_stdout() -> Iterator[BinaryIO]:
-    """Standard output. From now on whatever else writes there, even from C, reaches stderr."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    try:
-        yield replies
-    finally:
-        with suppress(OSError):  # the client has gone, and its last reply is still in the buffer
-            replies.close()
 
 
 def lines_of(stream: BinaryIO) -> Iterator[bytes]:

@@ -1,0 +1,101 @@
+"""Another process that holds some environments, and does to them what it is told.
+
+It is a fresh interpreter: forking is unsafe beside JAX's threads, and `multiprocessing` would run
+the user's script again.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import IO, Any, cast
+
+import cloudpickle
+
+from tolman.envs.vector import VectorEnvs
+from tolman.experience import Percept
+from tolman.process import private_stdout
+
+Opener = Callable[[int], AbstractContextManager[VectorEnvs]]
+"""Makes so many environments."""
+_CLOSING_SECONDS = 5
+
+
+class Helper:
+    def __init__(self) -> None:
+        variables = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "JAX_PLATFORMS": "cpu"}
+        # In a session of its own it outlives a Ctrl-C, so that the run can stop in good order.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            env=os.environ | variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self._calls = cast(IO[bytes], self._process.stdin)
+        self._replies = cast(IO[bytes], self._process.stdout)
+
+    def open(self, opener: Opener, count: int) -> None:
+        self.send(cloudpickle.dumps(opener), count)
+
+    def send(self, *call: Any) -> None:
+        """The name of a method of `VectorEnvs`, and its arguments."""
+        with suppress(BrokenPipeError):  # `receive` will tell why
+            _write(pickle.dumps(call), self._calls)
+
+    def receive(self) -> tuple[Any, Percept]:
+        """The result of the oldest call, and the environments' percept after it."""
+        try:
+            reply: tuple[Any, Percept] | Exception = pickle.load(self._replies)
+        except (EOFError, pickle.UnpicklingError):
+            raise ChildProcessError(
+                f"A process that stepped the environment ended with status {self._process.wait()}. "
+                "With env_processes=1 it is stepped in the training process."
+            ) from None
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def close(self, *, at_once: bool = False) -> None:
+        """The end of its input makes it close its environments, also if this process is killed."""
+        with suppress(OSError, subprocess.TimeoutExpired):
+            self._calls.close()
+            self._process.wait(0 if at_once else _CLOSING_SECONDS)
+        self._process.kill()
+        self._process.wait()
+        self._replies.close()
+
+
+def _write(message: bytes, pipe: IO[bytes]) -> None:
+    pipe.write(message)
+    pipe.flush()
+
+
+def _serve(calls: IO[bytes], replies: IO[bytes]) -> None:
+    opener, count = pickle.load(calls)
+    try:
+        with pickle.loads(opener)(count) as envs:
+            while cast(Any, calls).peek(1):
+                name, *arguments = pickle.load(calls)
+                _write(pickle.dumps((getattr(envs, name)(*arguments), envs.percept)), replies)
+    except Exception as error:
+        _write(_portable(error), replies)
+
+
+def _portable(error: Exception) -> bytes:
+    """Pickling drops the traceback, and not every exception survives it."""
+    account = "".join(traceback.format_exception(error))
+    if not type(error).__module__.startswith("tolman."):
+        error.add_note(f"In a process that stepped the environment:\n{account}")
+    with suppress(Exception):
+        pickle.loads(message := cloudpickle.dumps(error))
+        return cast(bytes, message)
+    return pickle.dumps(ChildProcessError(account))
+
+
+if __name__ == "__main__":
+    with private_stdout() as output, suppress(EOFError, BrokenPipeError):
+        _serve(sys.stdin.buffer, output)

@@ -1,0 +1,35 @@
+"""What a moment of random play tells of an environment."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from tolman.agent.spec import AgentSpec
+from tolman.envs.factory import EnvFactory
+from tolman.training.step_log import env_seeds
+
+_SECONDS, _FEWEST_STEPS, _MOST_STEPS = 0.1, 3, 200
+_HELD_STEPS = 8
+
+
+class Probe(NamedTuple):
+    step_seconds: float  # of one environment; 0 for a compiled one
+    has_dense_reward: bool
+    """Most steps' rewards tell of the state. A cost of the action alone shows no way to a goal."""
+
+
+def probe(spec: AgentSpec, env: EnvFactory) -> Probe:
+    rng, actions = np.random.default_rng(0), spec.layout.actions
+    with env.parallel(spec.layout, 1, spec.atari) as envs:
+        envs.reset(env_seeds(envs.streams, spec.seed, 7))
+        seconds: list[float] = []
+        rewards = []
+        while len(seconds) < (_MOST_STEPS if sum(seconds) < _SECONDS else _FEWEST_STEPS):
+            if actions.spec.branches or len(seconds) % _HELD_STEPS == 0:  # a mask may change
+                action = actions.at_random(envs.percept.mask, rng)
+            started = time.monotonic()
+            rewards.append(envs.step(action, envs.ready).reward)
+            seconds.append(time.monotonic() - started)
+        step_seconds = 0.0 if env.compiled else float(np.median(seconds)) / envs.num_envs
+    return Probe(step_seconds, bool(np.mean(np.diff(rewards, axis=0) != 0) > 0.5))
