@@ -4,13 +4,13 @@ import argparse
 import json
 
 from benchmarks import report
-from benchmarks.processes import RESULTS
+from benchmarks.processes import PEERS, RESULTS
 from benchmarks.sections import SECTIONS
 from tolman.machine import usable_cores
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; `report` runs none")
-parser.add_argument("--peers", default=".venv-peers/bin/python", help="the peers' interpreter")
+parser.add_argument("--peers", default=PEERS, help="the peers' interpreter")
 arguments = parser.parse_args()
 if unknown := set(arguments.sections) - {*SECTIONS, "report"}:
     parser.error(f"unknown sections: {', '.join(unknown)}")

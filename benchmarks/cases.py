@@ -84,6 +84,39 @@ PEER: dict[str, dict[str, Any]] = {
     },
 }
 
+# The Zoo's recipes for the tasks of the suite. For Humanoid it has twice these steps, but the
+# score to meet is that of CleanRL's SAC, after these.
+_SAC = {"algorithm": "SAC", "steps": 1_000_000, "hidden": [256, 256], "learning_starts": 10_000}
+_BOX2D = _SAC | {"steps": 500_000, "hidden": [400, 300], "learning_rate": 7.3e-4}
+_DQN = {
+    "steps": 100_000,
+    "hidden": [256, 256],
+    "learning_rate": 6.3e-4,
+    "batch_size": 128,
+    "buffer_size": 50_000,
+    "learning_starts": 0,
+    "target_update_interval": 250,
+    "train_freq": 4,
+    "gradient_steps": 4,
+    "exploration_fraction": 0.12,
+    "exploration_final_eps": 0.1,
+}
+ZOO: dict[str, dict[str, Any]] = {
+    **{f"{body}-v5": _SAC for body in ("HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid")},
+    "BipedalWalker-v3": _BOX2D
+    | {"buffer_size": 300_000, "gamma": 0.98, "tau": 0.02, "train_freq": 64, "gradient_steps": 64}
+    | {"use_sde": True, "policy_kwargs": {"log_std_init": -3}},
+    "LunarLanderContinuous-v3": _BOX2D | {"tau": 0.01},
+    "MountainCarContinuous-v0": _SAC
+    | {"steps": 50_000, "hidden": [64, 64], "batch_size": 512, "learning_starts": 0}
+    | {"gamma": 0.9999, "tau": 0.01, "ent_coef": 0.1, "train_freq": 32, "gradient_steps": 32}
+    | {"use_sde": True, "policy_kwargs": {"log_std_init": -3.67}},
+    "Pendulum-v1": _SAC | {"steps": 20_000, "learning_rate": 1e-3, "learning_starts": 100},
+    "LunarLander-v3": _DQN,
+    "Acrobot-v1": _DQN,
+}
+PEER |= {env: recipe | {"env": env} for env, recipe in ZOO.items()}
+
 _PLAIN = {"layer_norm": False, "normalize": False, "normalize_rewards": False, "reward_scale": 1}
 
 

@@ -16,7 +16,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from benchmarks.cases import PEER
+from benchmarks.cases import PEER, ZOO
 
 
 def run(library: str, case: str, seed: int, threads: int, steps: int) -> dict[str, Any]:
@@ -36,10 +36,18 @@ def run(library: str, case: str, seed: int, threads: int, steps: int) -> dict[st
         model = agent("CnnPolicy", env, seed=seed, **settings)
     else:
         env = make_vec_env(name, settings.pop("n_envs", 1), seed=seed)
-        model = agent("MlpPolicy", env, seed=seed, policy_kwargs={"net_arch": hidden}, **settings)
+        policy = {"net_arch": hidden, **settings.pop("policy_kwargs", {})}
+        model = agent("MlpPolicy", env, seed=seed, policy_kwargs=policy, **settings)
     started = time.time()
-    model.learn(steps or budget)
-    result: dict[str, Any] = {"started": started, "finished": time.time()}
+    result: dict[str, Any] = {"started": started, "warming_up": 0}
+
+    def note_warm_up(*_: object) -> bool:
+        if model.num_timesteps <= settings["learning_starts"]:
+            result["warming_up"] = time.time() - started
+        return True
+
+    model.learn(steps or budget, callback=note_warm_up if case in ZOO else None)
+    result["finished"] = time.time()
     if case != "nature" and not steps:
         result["episodes"] = sorted(
             (monitor.t_start + seconds, total)

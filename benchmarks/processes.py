@@ -6,13 +6,17 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from pathlib import Path
 from typing import Any
 
 from benchmarks.cases import PEER
+from tolman.machine import usable_cores
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
+PEERS = ".venv-peers/bin/python"
+SB3, SBX = "stable_baselines3", "sbx"
 Result = dict[str, Any]
 
 
@@ -43,6 +47,7 @@ def run_tolman(
         lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
         delay = result["seconds"] - lines[-1]["time"]
         ended = [line for line in lines if line["kind"] == "episode"]
+        result["preset"] = tomllib.loads((folder / "config.toml").read_text())["preset"]
         result["steps"] = lines[-1]["step"]
         result["curve"] = thin([(e["time"] + delay, e["return"], e["step"]) for e in ended])
         result["solved"] = solved_at([(e["time"] + delay, e["return"]) for e in ended])
@@ -65,7 +70,7 @@ def run_peer(
         python, "-m", "benchmarks.peer", library, case, seed, threads, steps, **flags
     )
     raw = json.loads(printed.splitlines()[-1])
-    result = {key: raw[key] for key in ("score", "act_seconds") if key in raw}
+    result = {key: raw[key] for key in ("score", "act_seconds", "warming_up") if key in raw}
     result |= {"seed": seed, "threads": threads, "steps": steps or PEER[case]["steps"]}
     result |= {"seconds": raw["finished"] - started, "learning": raw["finished"] - raw["started"]}
     ended = [(t - started, total) for t, total in raw.get("episodes", [])]
@@ -84,7 +89,7 @@ def solved_at(episodes: list[tuple[float, float]]) -> float | None:
 
 def best_threads(python: str, library: str, case: str) -> int:
     steps = PEER[case].get("learning_starts", 1500) * 2
-    options = sorted({1, os.cpu_count() or 1})
+    options = sorted({1, usable_cores()})
     return min(options, key=lambda n: run_peer(python, library, case, 0, n, steps)["learning"])
 
 

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from statistics import median
 
-from benchmarks import curves, distributed, endurance, faults, imitating, serving, trading
+from benchmarks import curves, distributed, endurance, faults, imitating, serving, suite, trading
 from benchmarks.learning import TASKS, short
-from benchmarks.processes import RESULTS, ROOT, Result
-from benchmarks.sections import SB3, SBX
+from benchmarks.processes import RESULTS, ROOT, SB3, SBX, Result
 from benchmarks.systems import GREEDY, SYSTEMS
 from benchmarks.teams import CONTESTS
 
@@ -243,7 +242,7 @@ def write() -> None:
     text = PAGE.read_text(encoding="utf-8")
     own = cartpole, ppo, throughput, calls, learning, hover, teams, atari, compiled, memory
     tables = {table.__name__: table(results) for table in (*own, mujoco, race, systems, deepest)}
-    modules = {"imitation": imitating, "trading": trading, "serve": serving}
+    modules = {"imitation": imitating, "trading": trading, "serve": serving, "suite": suite}
     for name, module in (modules | {"faults": faults, "endurance": endurance}).items():
         tables[name] = module.table(results[name])
     tables["workers"] = distributed.learning_table(results["workers"])

@@ -6,13 +6,13 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 
+from benchmarks import suite
 from benchmarks.cases import tolman_arguments
 from benchmarks.learning import TASKS
-from benchmarks.processes import ROOT, Result, best_threads, output_of, run_peer, run_tolman
+from benchmarks.processes import ROOT, SB3, SBX, Result, best_threads, output_of, run_peer, run_tolman
 from benchmarks.systems import SYSTEMS
 from benchmarks.teams import CONTESTS
 
-SB3, SBX = "stable_baselines3", "sbx"
 NO_STICKY = ["--env-arg", "repeat_action_probability=0"]
 
 
@@ -74,6 +74,7 @@ def atari(arguments: list[str], seeds: int) -> Callable[[str], Result]:
 
 
 SECTIONS: dict[str, Callable[[str], Result]] = {
+    "suite": suite.section,
     "cartpole": cartpole,
     "small": small,
     "nature": nature,

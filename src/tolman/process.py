@@ -46,7 +46,7 @@ def start_of_call() -> float:
 def tune_process(*, cache: bool = True) -> None:
     """Makes this process as fast as the command line. Call it before anything uses JAX.
 
-    JAX's CPU calls become synchronous, and use one thread if the first agent is small. glibc keeps
+    If the first agent is small, JAX's CPU calls become synchronous and use one thread. glibc keeps
     large freed blocks, and Python collects garbage less often. With `cache`, compiled code is kept
     in the user's cache folder, or in `JAX_COMPILATION_CACHE_DIR`.
     """

@@ -169,11 +169,7 @@ def _situation_of(layout: Layout, team: Team | None, episode_limit: int) -> Situ
         "images" if layout.has_images else "vectors",
         continuous=bool(actions.dimensions),
         team=bool(team),
-        observation_size=sum(
-            sum(field.categories) or math.prod(field.shape)
-            for field in fields
-            if field.kind != "image"
-        ),
+        observation_size=sum(math.prod(field.shape) for field in fields if field.kind != "image"),
         action_size=actions.dimensions + sum(actions.branches),
         episode_limit=episode_limit,
     )

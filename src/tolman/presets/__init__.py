@@ -3,8 +3,8 @@
 A file has a `description`, an `algorithm`, a default budget of `steps`, optionally the kind of
 observation that it `needs`, whether it is `only_for_teams`, `needs_expert` or is `asynchronous`, a
 preset that it `extends`, and tables of settings. They apply where they fit, in the order
-`settings`, `images`, `atari`, `continuous`, `recurrent`; and all of a file's apply over all of its
-parent's. A count may be `{share, min, max}`, a share of the budget; and any value may be
+`settings`, `images`, `atari`, `continuous`, `recurrent`, `long`; and all of a file's apply over all
+of its parent's. A count may be `{share, min, max}`, a share of the budget; and any value may be
 `{rule, ...}`, which `sizing.py` works out from the task's sizes and the budget.
 """
 
@@ -20,7 +20,7 @@ from typing import Any, Literal
 
 from tolman.algorithms import BUILT_IN
 from tolman.errors import SettingError, suggestion
-from tolman.presets.sizing import sized
+from tolman.presets.sizing import is_long, sized
 from tolman.settings.regimes import AgentSettings
 from tolman.settings.requirements import InputKind, Situation
 from tolman.settings.schema import Settings
@@ -28,7 +28,7 @@ from tolman.settings.values import validate
 
 Tables = Mapping[str, Mapping[str, Any]]
 
-_TABLES = ("settings", "images", "atari", "continuous", "recurrent")
+_TABLES = ("settings", "images", "atari", "continuous", "recurrent", "long")
 _ROOT: Tables = {"atari": {"stacked": True, "grey": True, "history": 4, "frame_size": 84}}
 
 
@@ -104,7 +104,8 @@ class Preset:
                 yield f"The setting {name}={value} has no effect: it needs {needs}."
 
     def _values(self, situation: Situation, steps: int) -> dict[str, Any]:
-        fits = True, situation.inputs != "vectors", situation.inputs == "atari", *situation[1:3]
+        images = situation.inputs != "vectors", situation.inputs == "atari"
+        fits = True, *images, situation.continuous, situation.recurrent, is_long(situation, steps)
         values = self.schema.defaults() | ({"recurrent": True} if situation.recurrent else {})
         for layer, key in product(self.layers, compress(_TABLES, fits)):
             values |= {n: sized(v, situation, steps) for n, v in layer.get(key, {}).items()}

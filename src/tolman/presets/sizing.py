@@ -6,6 +6,13 @@ from typing import Any
 from tolman.settings.requirements import Situation
 
 _FEW_DIMENSIONS = 2
+_LONG_STEPS = 300_000
+
+
+def is_long(situation: Situation, steps: int) -> bool:
+    """Whether a preset's table `long` applies: a plain agent on vectors has very many steps."""
+    is_plain = situation.inputs == "vectors" and not (situation.recurrent or situation.team)
+    return is_plain and steps > _LONG_STEPS
 
 
 def sized(value: Any, situation: Situation, steps: int) -> Any:
@@ -20,12 +27,20 @@ def _count(_: Situation, steps: int, share: float, **limits: int) -> int:
     return min(max(round(share * steps), limits.get("min", 1)), limits.get("max", 2**62))
 
 
-def _widths(situation: Situation, steps: int, share: float = 1) -> tuple[int, int]:
-    """Two layers, wider for more inputs, and for more steps to learn from."""
-    inputs = situation.observation_size + situation.action_size
-    doublings = (inputs > 8 or steps > 300_000) + (inputs > 64 and steps > 30_000)
-    width = max(int(share * 64 * 2**doublings), 64)
+def _widths(
+    situation: Situation, steps: int, inputs: int, least: int = 64, share: float = 1
+) -> tuple[int, int]:
+    """Two layers of 64, doubled above so many `inputs`, and again above eight times as many."""
+    size = situation.observation_size + situation.action_size
+    doublings = (size > inputs) + (size > 8 * inputs and steps > 30_000)
+    width = max(int(share * 64 * 2**doublings), least)
     return width, width
+
+
+def _discount(situation: Situation, _: int) -> float:
+    """A horizon of half the longest episode, from 10 to 100 steps."""
+    horizon = min(max(situation.episode_limit / 2, 10), 100) if situation.episode_limit else 100
+    return round(1 - 1 / horizon, 3)
 
 
 def _exploration(situation: Situation, _: int) -> str:
@@ -37,5 +52,6 @@ def _exploration(situation: Situation, _: int) -> str:
 _RULES: dict[str, Callable[..., Any]] = {
     "count": _count,
     "widths": _widths,
+    "discount": _discount,
     "exploration": _exploration,
 }

@@ -13,7 +13,7 @@ class Situation(NamedTuple):
     continuous: bool = False
     recurrent: bool = False
     team: bool = False
-    observation_size: int = 0  # the numbers that are no image, with categories one-hot
+    observation_size: int = 0  # the numbers that are no image; a category is one
     action_size: int = 0  # dimensions, or choices
     episode_limit: int = 0  # in steps; 0 if none is declared
 

@@ -26,11 +26,11 @@ _UPDATING_TO_ACTING = 1.5  # in time
 _COMPILING_SECONDS = 4.0
 _EVALUATION_SHARE = 0.02  # of the time, for each evaluation
 _FEWEST_STEPS, _MOST_STEPS = 10, 10**11
-# Given these steps, and a reward that shows the way, PPO gets further than SAC in the same time.
+# Given these steps, and a reward that shows the way, PPO gets further than a replay agent in the same time.
 _PPO_FEWEST_STEPS, _PPO_STEPS_AN_INPUT = 300_000, 25_000
 _MEAN_THE_SAME_TO_PPO = {
     *("history", "past_actions", "action_repeat", "max_episode_steps", "gamma", "num_envs"),
-    *("hidden", "log_every", "eval_every", "eval_episodes"),
+    *("hidden", "env_processes", "log_every", "eval_every", "eval_episodes"),
 }
 
 
@@ -49,7 +49,7 @@ def plan(
     kept = {*given, *["num_envs"] * (env.fixed_count is not None)}
     seconds, found = max(deadline.training_seconds, 0), probe(spec, env)
     step_seconds = found.step_seconds / max(workers, 1)
-    is_open = is_default and spec.preset == "sac" and given.keys() <= _MEAN_THE_SAME_TO_PPO
+    is_open = is_default and spec.preset in ("sac", "dqn") and given.keys() <= _MEAN_THE_SAME_TO_PPO
     spec = _fill(spec, seconds, step_seconds, kept)
     if is_open and found.has_dense_reward:
         ppo = _fill(for_env(env, "ppo", None, spec.seed, given), seconds, step_seconds, kept)

@@ -34,6 +34,7 @@ class Worker:
     def __init__(self, spec: WorkerSpec) -> None:
         self._owned, agent = ExitStack(), spec.agent
         env = self._owned.enter_context(EnvFactory(spec.env, spec.env_args))
+        env.may_spread = False  # a worker has one CPU
         self._sends = agent.settings.workers_send
         if self._sends == "rows":  # the buffer only holds them until they are sent
             size = (MOST_ROWS + 1) * agent.settings.num_envs

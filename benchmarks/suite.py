@@ -1,0 +1,114 @@
+"""The flagless command with a budget of minutes, beside the Zoo's tuned recipes.
+
+The whole takes hours, so `python -m benchmarks.suite TASK SEED...` adds runs to the stored results,
+and `python -m benchmarks.suite TASK` times the peer.
+"""
+
+import argparse
+import fcntl
+import json
+from collections.abc import Iterable, Iterator
+from statistics import geometric_mean, median
+from typing import NamedTuple
+
+from benchmarks.cases import ZOO
+from benchmarks.processes import PEERS, RESULTS, SB3, Result, run_peer, run_tolman
+from tolman.machine import usable_cores
+
+SEEDS = 0, 1, 2
+_TRIAL_UPDATES = 1536  # whole rounds of every recipe
+
+
+class Task(NamedTuple):
+    minutes: float
+    target: float
+    zoo_score: float
+    episodes: int = 100
+
+
+TASKS = {
+    "HalfCheetah-v5": Task(20, 9500, 9535, episodes=20),
+    "Hopper-v5": Task(10, 2400, 2326, episodes=20),
+    "Walker2d-v5": Task(15, 3900, 3863, episodes=20),
+    "Ant-v5": Task(20, 4600, 4616, episodes=20),
+    "Humanoid-v5": Task(20, 5000, 4996, episodes=20),
+    "BipedalWalker-v3": Task(10, 298, 298, episodes=30),
+    "LunarLanderContinuous-v3": Task(3, 260, 260),
+    "MountainCarContinuous-v0": Task(1, 93, 94.7),
+    "Pendulum-v1": Task(0.25, -165, -157, episodes=200),
+    "LunarLander-v3": Task(2, 260, 154),
+    "Acrobot-v1": Task(1, -78, -77),
+}
+
+
+def run(env: str, seed: int) -> Result:
+    task = TASKS[env]
+    result = run_tolman([env, "--minutes", str(task.minutes)], seed, episodes=task.episodes)
+    return result | {"cores": usable_cores()}
+
+
+def time_peer(python: str, env: str) -> Result:
+    """The seconds that the whole recipe would take, at the rate of a trial after its warm-up."""
+    recipe, trials = ZOO[env], []
+    warmup = recipe["learning_starts"]
+    for threads in sorted({1, usable_cores()}):
+        trial = run_peer(python, SB3, env, 0, threads, warmup + _TRIAL_UPDATES)
+        rate = _TRIAL_UPDATES / (trial["learning"] - trial["warming_up"])
+        rest = recipe["steps"] - trial["steps"]
+        trials.append({"threads": threads, "rate": rate, "seconds": trial["seconds"] + rest / rate})
+    return min(trials, key=lambda trial: trial["seconds"])
+
+
+def section(python: str) -> Result:
+    peers = {env: time_peer(python, env) for env in TASKS}
+    return {"peers": peers, "runs": {env: [run(env, seed) for seed in SEEDS] for env in TASKS}}
+
+
+def is_met(task: Task, runs: list[Result]) -> bool:
+    """By the median, with no seed more than 30% short."""
+    scores = [run["score"] for run in runs]
+    return median(scores) >= task.target and min(scores) >= task.target - 0.3 * abs(task.target)
+
+
+def table(result: Result) -> Iterator[Iterable[object]]:
+    ours = "Task", "Minutes", "Chosen", "Final scores", "Target"
+    yield *ours, "The Zoo's score", "SB3's minutes", "Sooner"
+    ratios = []
+    for env, task in TASKS.items():
+        runs, theirs = result["runs"][env], result["peers"][env]["seconds"]
+        sooner = "missed"
+        if is_met(task, runs):
+            ratios.append(theirs / median(run["seconds"] for run in runs))
+            sooner = f"{ratios[-1]:.1f}×"
+        presets = ", ".join(sorted({f"`{run['preset']}`" for run in runs}))
+        chosen = f"{presets}, {median(run['steps'] for run in runs) / 1000:,.0f}k steps"
+        scores = ", ".join(f"{run['score']:.{0 if task.target > 999 else 1}f}" for run in runs)
+        yield env, task.minutes, chosen, scores, task.target, task.zoo_score, f"{theirs / 60:.1f}", sooner
+    counts = f"**{len(ratios)} met, {len(TASKS) - len(ratios)} missed;** geometric mean of those met"
+    yield counts, *[""] * 6, f"**{geometric_mean(ratios):.1f}×**"
+
+
+def _store(env: str, peer: Result | None = None, run: Result | None = None) -> None:
+    """Locked, since a run on another core may end at the same moment."""
+    with (RESULTS / "suite.json").open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        stored = json.loads(file.read() or '{"peers": {}, "runs": {}}')
+        if peer:
+            stored["peers"][env] = peer
+        if run:
+            by_seed = {each["seed"]: each for each in (*stored["runs"].get(env, ()), run)}
+            stored["runs"][env] = [by_seed[seed] for seed in sorted(by_seed)]
+        file.truncate(0)
+        file.write(json.dumps(stored) + "\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("seeds", nargs="*", type=int)
+    arguments = parser.parse_args()
+    for seed in arguments.seeds:
+        _store(arguments.task, run=run(arguments.task, seed))
+    if not arguments.seeds:
+        _store(arguments.task, peer=time_peer(PEERS, arguments.task))
