@@ -79,7 +79,7 @@ def test_nothing_of_a_parents_overrules_a_presets_own_settings(name):
     file = tomllib.loads((resources.files("tolman.presets") / f"{name}.toml").read_text("utf-8"))
     refined = {
         key
-        for table in ("images", "atari", "continuous", "recurrent")
+        for table in ("images", "atari", "continuous", "recurrent", "long")
         for key in file.get(table, ())
     }
     own = {

@@ -1,6 +1,7 @@
 import tomllib
 
 import pytest
+from gymnasium import spaces
 from probes import DIAL, LINE, TWO
 
 import tolman
@@ -87,7 +88,8 @@ def test_a_setting_that_only_ddpg_has_selects_td3():
     [
         (3, 1, 20_000, (64, 64, 1, "extended")),
         (3, 1, 10**6, (128, 64, 4, "extended")),
-        (17, 6, 100_000, (128, 64, 1, "epsilon")),
+        (348, 17, 10**6, (128, 128, 4, "epsilon")),
+        (17, 6, 100_000, (128, 128, 1, "epsilon")),
         (348, 17, 200_000, (256, 128, 2, "epsilon")),
     ],
 )
@@ -95,3 +97,29 @@ def test_sac_is_sized_from_the_task_and_the_budget(observations, dimensions, ste
     situation = Situation(continuous=True, observation_size=observations, action_size=dimensions)
     s = find_preset("sac").resolve(situation, steps, {})
     assert (s.hidden[0], s.actor_hidden[0], s.train_every, s.exploration) == expected
+
+
+@pytest.mark.parametrize(
+    ("situation", "steps", "width", "n_step"),
+    [
+        (Situation(observation_size=8, action_size=4), 100_000, 64, 5),
+        (Situation(observation_size=500, action_size=4), 100_000, 256, 5),
+        (Situation(observation_size=8, action_size=4), 10**6, 128, 3),
+        (Situation(recurrent=True, observation_size=8, action_size=4), 10**6, 64, 5),
+        (Situation("images", action_size=4), 10**6, 128, 5),
+    ],
+)
+def test_dqn_is_sized_from_the_task_and_the_budget(situation, steps, width, n_step):
+    settings = find_preset("dqn").resolve(situation, steps, {})
+    assert (settings.hidden[0], settings.n_step) == (width, n_step)
+
+
+def test_a_category_of_many_values_widens_no_network():
+    assert tolman.Agent(spaces.Discrete(500), TWO).settings.hidden == (64, 64)
+
+
+@pytest.mark.parametrize("preset", ["sac", "ppo"])
+@pytest.mark.parametrize(("limit", "gamma"), [(0, 0.99), (5, 0.9), (50, 0.96), (1000, 0.99)])
+def test_short_episodes_get_a_short_horizon(preset, limit, gamma):
+    situation = Situation(continuous=True, episode_limit=limit)
+    assert find_preset(preset).resolve(situation, 10_000, {}).gamma == gamma

@@ -139,6 +139,13 @@ def test_ppo_is_chosen_for_many_steps_of_a_dense_reward(monkeypatch, found, argu
     assert agent.settings.gamma == arguments.get("gamma", 0.99)
 
 
+@pytest.mark.parametrize(("is_dense", "preset"), [(True, "ppo"), (False, "dqn")])
+def test_discrete_actions_have_the_same_choice(monkeypatch, is_dense, preset):
+    monkeypatch.setattr(planning, "probe", lambda *_: Probe(1e-4, is_dense))
+    monkeypatch.setattr("tolman.training.trainer.Trainer.run", lambda *_: None)
+    assert tolman.train("CartPole-v1", minutes=5).preset == preset
+
+
 def test_annealing_goes_on_from_where_a_revision_finds_it():
     given = {"anneal_steps": 100, "anneal_revisions": [(50, 250), (150, 160)]}
     settings = find_preset("dqn").resolve(Situation(), 100, given)

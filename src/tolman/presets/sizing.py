@@ -28,19 +28,19 @@ def _count(_: Situation, steps: int, share: float, **limits: int) -> int:
 
 
 def _widths(
-    situation: Situation, steps: int, inputs: int, least: int = 64, share: float = 1
+    situation: Situation, steps: int, inputs: int, least: int = 64, most: int = 256
 ) -> tuple[int, int]:
     """Two layers of 64, doubled above so many `inputs`, and again above eight times as many."""
     size = situation.observation_size + situation.action_size
     doublings = (size > inputs) + (size > 8 * inputs and steps > 30_000)
-    width = max(int(share * 64 * 2**doublings), least)
+    width = min(max(64 << doublings, least), most)
     return width, width
 
 
 def _discount(situation: Situation, _: int) -> float:
-    """A horizon of half the longest episode, from 10 to 100 steps."""
-    horizon = min(max(situation.episode_limit / 2, 10), 100) if situation.episode_limit else 100
-    return round(1 - 1 / horizon, 3)
+    """A horizon of half the longest episode. A gait needs a shorter one than a plan of moves."""
+    least, most = (10, 100) if situation.continuous else (100, 200)
+    return round(1 - 1 / min(max(situation.episode_limit / 2 or 100, least), most), 3)
 
 
 def _exploration(situation: Situation, _: int) -> str:

@@ -28,6 +28,7 @@ _EVALUATION_SHARE = 0.02  # of the time, for each evaluation
 _FEWEST_STEPS, _MOST_STEPS = 10, 10**11
 # Given these steps, and a reward that shows the way, PPO gets further than a replay agent in the same time.
 _PPO_FEWEST_STEPS, _PPO_STEPS_AN_INPUT = 300_000, 25_000
+_PPO_MOST_INPUTS = 64  # a larger body, such as Ant, only learns to stand still
 _MEAN_THE_SAME_TO_PPO = {
     *("history", "past_actions", "action_repeat", "max_episode_steps", "gamma", "num_envs"),
     *("hidden", "env_processes", "log_every", "eval_every", "eval_episodes"),
@@ -51,9 +52,9 @@ def plan(
     step_seconds = found.step_seconds / max(workers, 1)
     is_open = is_default and spec.preset in ("sac", "dqn") and given.keys() <= _MEAN_THE_SAME_TO_PPO
     spec = _fill(spec, seconds, step_seconds, kept)
-    if is_open and found.has_dense_reward:
+    inputs = spec.situation.observation_size + spec.situation.action_size
+    if is_open and found.has_dense_reward and inputs <= _PPO_MOST_INPUTS:
         ppo = _fill(for_env(env, "ppo", None, spec.seed, given), seconds, step_seconds, kept)
-        inputs = spec.situation.observation_size + spec.situation.action_size
         if ppo.budget >= max(_PPO_FEWEST_STEPS, _PPO_STEPS_AN_INPUT * inputs):
             spec = ppo
     settings, changes = spec.settings, dict[str, Any]()
