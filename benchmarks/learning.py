@@ -17,6 +17,18 @@ POSITION_ONLY = "popgym:popgym-PositionOnlyCartPoleEasy-v0"
 # Means of ten seeds after 100,000 steps on the v4 tasks, from the results published with SimbaV2.
 PUBLISHED_SAC = {"HalfCheetah-v5": 6156, "Hopper-v5": 1103, "Walker2d-v5": 690}
 PUBLISHED_SAC |= {"Ant-v5": 747, "Humanoid-v5": 632}
+ABLATIONS: dict[tuple[str, int, str], list[dict[str, Any]]] = {
+    ("HalfCheetah-v5", 25_000, "sac"): [
+        {"batch_norm": False, "unit_weights": False},
+        {"unit_weights": False},
+        {"n_step": 3},
+        {"hidden": 2 * [64], "actor_hidden": 2 * [64]},
+        {"temperature": 1},
+    ],
+    ("MountainCarContinuous-v0", 10_000, "sac"): [{"exploration": "epsilon"}],
+    ("Reacher-v5", 10_000, "sac"): [{"gamma": 0.99}],
+    ("Acrobot-v1", 400_000, "dqn"): [{"n_step": 5}],
+}
 
 
 class Task(NamedTuple):
@@ -48,8 +60,12 @@ TASKS = {
         Task("LunarLanderContinuous-v3", 60_000, 200, seeds=3),
     ],
     "mujoco": [
-        *(Task(env, 100_000, score, episodes=20, seeds=1) for env, score in PUBLISHED_SAC.items()),
-        Task("Walker2d-v5", 1_000_000, 3479, "ppo", episodes=20, seeds=1),
+        Task(env, 100_000, score, episodes=20, seeds=1) for env, score in PUBLISHED_SAC.items()
+    ],
+    "ablations": [
+        Task(env, steps, None, preset, settings, episodes=20 if "v5" in env else 100, seeds=2)
+        for (env, steps, preset), changes in ABLATIONS.items()
+        for settings in ({}, *changes)
     ],
     "race": [
         Task(env, None, None, preset, {"minutes": 3}, episodes=20, seeds=1)

@@ -116,6 +116,14 @@ def race(results: Result) -> Iterator[Row]:
         )
 
 
+def ablations(results: Result) -> Iterator[Row]:
+    yield "Task", "Changed", "Final scores"
+    for task, runs in zip(TASKS["ablations"], results["ablations"]["tasks"], strict=True):
+        changed = ", ".join(f"`{name}={json.dumps(v)}`" for name, v in task.settings.items())
+        title = "" if changed else f"{task.env}, `{task.preset}`, {task.steps:,} steps"
+        yield title, changed or "Nothing", scores(runs)
+
+
 def _final_scores(results: Result, *sections: str) -> Iterator[Row]:
     yield "Task", "Preset", "Steps", "Target", "Median", "Final scores"
     for section in sections:
@@ -242,6 +250,7 @@ def write() -> None:
     text = PAGE.read_text(encoding="utf-8")
     own = cartpole, ppo, throughput, calls, learning, hover, teams, atari, compiled, memory
     tables = {table.__name__: table(results) for table in (*own, mujoco, race, systems, deepest)}
+    tables["ablations"] = ablations(results)
     modules = {"imitation": imitating, "trading": trading, "serve": serving, "suite": suite}
     for name, module in (modules | {"faults": faults, "endurance": endurance}).items():
         tables[name] = module.table(results[name])
