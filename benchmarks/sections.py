@@ -9,7 +9,16 @@ from collections.abc import Callable
 from benchmarks import suite
 from benchmarks.cases import tolman_arguments
 from benchmarks.learning import TASKS
-from benchmarks.processes import ROOT, SB3, SBX, Result, best_threads, output_of, run_peer, run_tolman
+from benchmarks.processes import (
+    ROOT,
+    SB3,
+    SBX,
+    Result,
+    best_threads,
+    output_of,
+    run_peer,
+    run_tolman,
+)
 from benchmarks.systems import SYSTEMS
 from benchmarks.teams import CONTESTS
 

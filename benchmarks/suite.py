@@ -22,7 +22,7 @@ _TRIAL_UPDATES = 1536  # whole rounds of every recipe
 class Task(NamedTuple):
     minutes: float
     target: float
-    zoo_score: float
+    published: float  # the Zoo's; for Humanoid, CleanRL's
     episodes: int = 100
 
 
@@ -44,6 +44,7 @@ TASKS = {
 def run(env: str, seed: int) -> Result:
     task = TASKS[env]
     result = run_tolman([env, "--minutes", str(task.minutes)], seed, episodes=task.episodes)
+    del result["solved"]  # which is about CartPole
     return result | {"cores": usable_cores()}
 
 
@@ -72,9 +73,12 @@ def is_met(task: Task, runs: list[Result]) -> bool:
 
 def table(result: Result) -> Iterator[Iterable[object]]:
     ours = "Task", "Minutes", "Chosen", "Final scores", "Target"
-    yield *ours, "The Zoo's score", "SB3's minutes", "Sooner"
+    yield *ours, "Published score", "SB3's minutes, extrapolated", "Sooner"
     ratios = []
     for env, task in TASKS.items():
+        if env not in result["runs"].keys() & result["peers"].keys():
+            yield env, task.minutes, "not measured", *[""] * 5
+            continue
         runs, theirs = result["runs"][env], result["peers"][env]["seconds"]
         sooner = "missed"
         if is_met(task, runs):
@@ -83,9 +87,18 @@ def table(result: Result) -> Iterator[Iterable[object]]:
         presets = ", ".join(sorted({f"`{run['preset']}`" for run in runs}))
         chosen = f"{presets}, {median(run['steps'] for run in runs) / 1000:,.0f}k steps"
         scores = ", ".join(f"{run['score']:.{0 if task.target > 999 else 1}f}" for run in runs)
-        yield env, task.minutes, chosen, scores, task.target, task.zoo_score, f"{theirs / 60:.1f}", sooner
-    counts = f"**{len(ratios)} met, {len(TASKS) - len(ratios)} missed;** geometric mean of those met"
-    yield counts, *[""] * 6, f"**{geometric_mean(ratios):.1f}×**"
+        yield (
+            env,
+            task.minutes,
+            chosen,
+            scores,
+            task.target,
+            task.published,
+            f"{theirs / 60:.1f}",
+            sooner,
+        )
+    counts = f"**{len(ratios)} met, {len(TASKS) - len(ratios)} not;** geometric mean of those met"
+    yield counts, *[""] * 6, f"**{geometric_mean(ratios):.1f}×**" if ratios else ""
 
 
 def _store(env: str, peer: Result | None = None, run: Result | None = None) -> None:

@@ -83,6 +83,12 @@ def differing_by_process():
     )
 
 
+def paying_by_process():
+    return lambda: gymnasium.wrappers.TransformReward(
+        gymnasium.make("CartPole-v1"), lambda _: os.getpid()
+    )
+
+
 def failing_elsewhere():
     here = os.getpid()
     return lambda: gymnasium.make("CartPole-v1" if os.getpid() == here else "Missing-v0")
@@ -98,7 +104,8 @@ def unpicklable():
     [
         (sharing_a_list, "shares data"),
         (unpicklable, "cannot be pickled"),
-        (differing_by_process, "other observations"),
+        (differing_by_process, "other results"),
+        (paying_by_process, "other results"),
         (failing_elsewhere, "Missing"),
     ],
 )
@@ -107,9 +114,15 @@ def test_one_that_would_behave_otherwise_stays_and_says_why(all_is_slow, caplog,
     assert cause in caplog.text
 
 
-def test_a_callback_keeps_the_callers_own_environments_in_reach(all_is_slow, monkeypatch):
+@pytest.mark.parametrize("env", [cart_pole, "CartPole-v1"])
+def test_a_callback_keeps_the_environments_in_reach(all_is_slow, monkeypatch, env):
     monkeypatch.setattr(factory, "SpreadEnvs", None)
-    assert tolman.train(cart_pole, steps=100, callback=lambda _: None, **SMALL).steps == 100
+    assert tolman.train(env, steps=100, callback=lambda _: None, **SMALL).steps == 100
+
+
+def test_a_refusal_is_told_once_in_a_run(all_is_slow, caplog, tmp_path):
+    tolman.train(sharing_a_list(), steps=200, out=tmp_path, **SMALL | {"eval_every": 50})
+    assert caplog.text.count("stays in this process") == 1
 
 
 def test_training_gives_the_same_agent():

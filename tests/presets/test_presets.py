@@ -52,7 +52,7 @@ def test_a_listed_preset_is_a_config_for_the_same_settings(name):
 def test_a_rollout_grows_to_hold_its_returns():
     assert resolve("ppo", n_step=128, num_envs=8).train_every == 1024
     assert resolve("ppo", n_step=128, num_envs=8, train_every=64).train_every == 64
-    assert resolve("ppo", steps=10**6, n_step=5).train_every == 6 * 5 * 16
+    assert resolve("ppo", steps=300_000, n_step=5).train_every == 6 * 5 * 16
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_sac_is_sized_from_the_task_and_the_budget(observations, dimensions, ste
     [
         (Situation(observation_size=8, action_size=4), 100_000, 64, 5),
         (Situation(observation_size=500, action_size=4), 100_000, 256, 5),
-        (Situation(observation_size=8, action_size=4), 10**6, 128, 3),
+        (Situation(observation_size=8, action_size=4), 10**6, 128, 2),
         (Situation(recurrent=True, observation_size=8, action_size=4), 10**6, 64, 5),
         (Situation("images", action_size=4), 10**6, 128, 5),
     ],
@@ -123,3 +123,12 @@ def test_a_category_of_many_values_widens_no_network():
 def test_short_episodes_get_a_short_horizon(preset, limit, gamma):
     situation = Situation(continuous=True, episode_limit=limit)
     assert find_preset(preset).resolve(situation, 10_000, {}).gamma == gamma
+
+
+def test_hidden_alone_sizes_both_of_sacs_networks():
+    assert tolman.Agent(LINE, DIAL, hidden=[9, 7]).settings.actor_hidden == ()
+    assert tolman.Agent(LINE, DIAL, hidden=[9, 7], actor_hidden=5).settings.actor_hidden == (5,)
+
+
+def test_a_short_rollout_limits_the_environments_that_ppo_chooses():
+    assert resolve("ppo", steps=10**6, train_every=16).num_envs == 16

@@ -25,11 +25,14 @@ class Clock:
     now, step_seconds = 1000.0, 0.05
 
     def chain(self):
+        return self.ticking(Table(CHAIN))
+
+    def ticking(self, env):
         def tick(reward):
             self.now += self.step_seconds
             return reward
 
-        return gymnasium.wrappers.TransformReward(Table(CHAIN), tick)
+        return gymnasium.wrappers.TransformReward(env, tick)
 
 
 @pytest.fixture
@@ -90,6 +93,19 @@ def test_a_stopped_run_gets_the_rest_of_its_time_and_can_be_given_more(clock, tm
     assert config_of(tmp_path)["steps"] == longer.steps > steps
 
 
+@pytest.mark.parametrize(
+    ("length", "until", "episodes"), [(40, None, {1}), (1000, None, set()), (1000, -1e9, set())]
+)
+def test_long_episodes_without_a_declared_limit_keep_to_the_time(clock, length, episodes, until):
+    def make():
+        return clock.ticking(Table([[(n + 1, 0)] * 2 for n in range(length)] + [[(None, 0)] * 2]))
+
+    lines, started = [], clock.now
+    tolman.train(make, minutes=1.5, until=until, callback=lines.append, **SMALL)
+    assert clock.now - started == pytest.approx(90, rel=0.05)
+    assert {line.metrics["episodes"] for line in lines if line.kind == "evaluation"} == episodes
+
+
 def test_a_slower_environment_is_planned_fewer_steps(clock):
     budgets = []
     for clock.step_seconds in (0.05, 0.5):
@@ -112,8 +128,19 @@ def test_cheap_steps_get_fewer_updates_if_the_preset_scales_them(
     assert planned.settings.train_every == train_every
 
 
+def five_pushes():
+    env, five = gymnasium.make("MountainCarContinuous-v0"), gymnasium.spaces.Discrete(5)
+    return gymnasium.wrappers.TransformAction(env, lambda a: np.float32([a / 2 - 1]), five)
+
+
+def test_a_team_that_refills_its_slots_can_be_probed():
+    with EnvFactory("tolman/TrafficJunction-v0") as env:
+        assert probe(for_env(env, None, None, 0, {}), env).step_seconds == 0
+
+
 @pytest.mark.parametrize(
-    ("name", "is_dense"), [("Pendulum-v1", True), ("MountainCarContinuous-v0", False)]
+    ("name", "is_dense"),
+    [("Pendulum-v1", True), ("MountainCarContinuous-v0", False), (five_pushes, False)],
 )
 def test_a_cost_of_the_action_is_no_dense_reward(name, is_dense):
     with EnvFactory(name) as env:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 class Display:
     """A callback, and a context that ends by saying what to run next."""
 
+    only_watches = True  # so the environments may be in other processes
+
     def __init__(self, folder: Path, env: str | None) -> None:
         self.agent: Agent | None = None
         self._folder, self._anchored = folder, folder.absolute()

@@ -200,7 +200,8 @@ class EnvFactory:
                 else:
                     envs = TeamEnvs(layout, self.team, copies, limit)
                 if is_spread:
-                    envs = SpreadEnvs(envs, limit, opener, processes, before)
+                    refused = partial(setattr, self, "may_spread", False)
+                    envs = SpreadEnvs(envs, limit, opener, processes, before, refused)
                     owned.callback(envs.close)
                 yield envs
 

@@ -59,11 +59,11 @@ class Helper:
             raise reply
         return reply
 
-    def close(self, *, at_once: bool = False) -> None:
+    def close(self) -> None:
         """The end of its input makes it close its environments, also if this process is killed."""
         with suppress(OSError, subprocess.TimeoutExpired):
             self._calls.close()
-            self._process.wait(0 if at_once else _CLOSING_SECONDS)
+            self._process.wait(_CLOSING_SECONDS)
         self._process.kill()
         self._process.wait()
         self._replies.close()

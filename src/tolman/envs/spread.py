@@ -1,7 +1,7 @@
 """Spreads a slow environment's copies over processes, with the same results as in one.
 
 All the copies start here. If they prove slow, helpers make their own and replay the calls so far,
-while the run goes on. They take over only if they arrive at the same observations.
+while the run goes on. They take over only if they give the same results all the way.
 """
 
 import hashlib
@@ -31,22 +31,30 @@ _PATIENCE_SECONDS = 0.5  # of stepping, before helpers are started
 _HELPER_BYTES = 2**29
 
 Call = tuple[Any, ...]  # a method's name, and its arguments for all the environments
+Reply = tuple[Outcome | None, Percept]
 
 
 class SpreadEnvs(VectorEnvs):
     def __init__(
-        self, local: VectorEnvs, limit: int, opener: Opener, processes: int, before: bytes | None
+        self,
+        local: VectorEnvs,
+        limit: int,
+        opener: Opener,
+        processes: int,
+        before: bytes | None,
+        on_refusal: Task,
     ) -> None:
         """`processes` may be 0, for as many as pay. `before` is the `opener`'s `fingerprint`."""
         super().__init__(local.layout, local.num_envs, limit)
         self._local: VectorEnvs = local
         self.percept = local.percept
-        self._opener, self._before = opener, before
+        self._opener, self._before, self._on_refusal = opener, before, on_refusal
         self._shares: dict[Helper, slice] = {}  # of the environments
         self._own = np.ones(self.streams, bool)
         self._history: list[Call] | None = None if processes else []  # until it is decided
+        self._outcomes: dict[int, Outcome] = {}  # of its steps, by their place in it
         self._seconds: list[float] = []
-        self._replays: dict[Helper, tuple[slice, Future[tuple[int, Percept]]]] = {}
+        self._replays: dict[Helper, tuple[slice, Future[list[Reply]]]] = {}
         self._threads = ThreadPoolExecutor(max(self.num_envs, 1))
         if processes:
             self._start_as_told(min(processes, self.num_envs))
@@ -65,6 +73,7 @@ class SpreadEnvs(VectorEnvs):
         outcome = self._local._step(chosen, active & self._own)
         if self._history is not None:
             self._seconds.append(time.perf_counter() - started)
+            self._outcomes[len(self._history) - 1] = deepcopy(outcome)
         for streams, theirs in self._receive():
             for whole, part in zip(outcome, theirs, strict=True):
                 whole[streams] = part
@@ -118,7 +127,7 @@ class SpreadEnvs(VectorEnvs):
             helper.open(self._opener, share.stop - share.start)
 
     def _hand_over(self, shares: dict[Helper, slice]) -> None:
-        self._shares, self._history, self._replays = shares, None, {}
+        self._shares, self._history, self._outcomes, self._replays = shares, None, {}, {}
         for share in shares.values():
             self._own[self._streams(share)] = False
 
@@ -143,37 +152,37 @@ class SpreadEnvs(VectorEnvs):
                 helper = Helper()
                 self._replays[helper] = share, self._threads.submit(self._begin, helper, share)
 
-    def _begin(self, helper: Helper, share: slice) -> tuple[int, Percept]:
+    def _begin(self, helper: Helper, share: slice) -> list[Reply]:
         helper.open(self._opener, share.stop - share.start)
-        return self._replay(helper, share, 0, self.percept)
+        return self._replay(helper, share, [])
 
-    def _replay(
-        self, helper: Helper, share: slice, done: int, seen: Percept
-    ) -> tuple[int, Percept]:
-        """Goes on after `done` calls, to the end of a history that may be growing meanwhile."""
-        history = self._history or []
-        while done < len(history):
-            helper.send(*self._part_of(history[done], share))
-            done, seen = done + 1, helper.receive()[1]
-        return done, seen
+    def _replay(self, helper: Helper, share: slice, replies: list[Reply]) -> list[Reply]:
+        """Adds `replies`, to the end of a history that may be growing meanwhile."""
+        while len(replies) < len(history := self._history or []):
+            helper.send(*self._part_of(history[len(replies)], share))
+            replies.append(helper.receive())
+        return replies
 
     def _take_over(self) -> None:
         for helper, (share, replay) in self._replays.items():
             try:
-                _, seen = self._replay(helper, share, *replay.result())
+                replies = self._replay(helper, share, replay.result())
             except Exception as error:
                 return self._give_up(f"it failed in another ({type(error).__name__}: {error})")
-            own = take(self.percept, self._streams(share))
-            if not jax.tree.all(jax.tree.map(np.array_equal, seen, own)):
-                return self._give_up("the same seed and actions gave other observations in another")
+            theirs = replies[-1][1], [replies[place][0] for place in self._outcomes]
+            ours = take((self.percept, list(self._outcomes.values())), self._streams(share))
+            if not jax.tree.all(jax.tree.map(np.array_equal, theirs, ours)):
+                return self._give_up("the same seed and actions gave other results in another")
         return self._hand_over({helper: share for helper, (share, _) in self._replays.items()})
 
     def _give_up(self, cause: str = "") -> None:
+        self._history, self._outcomes = None, {}
         for helper in self._replays:
-            helper.close(at_once=True)
-        self._history, self._replays = None, {}
+            helper.close()
+        self._replays = {}
         self._threads.shutdown()
         if cause:
+            self._on_refusal()
             logging.getLogger("tolman").warning(
                 f"The environment is slow, but it stays in this process: {cause}. To spread it "
                 "anyway, set env_processes to a number of processes; 1 silences this."

@@ -5,6 +5,7 @@ from collections import deque
 
 _REVISIONS = 20  # in a run
 _SPARE_SECONDS, _SPARE_SHARE = 0.2, 0.005  # for the last line of metrics, and for closing
+_EVALUATION_SECONDS, _EVALUATION_SHARE = 1.0, 0.04
 
 
 class Deadline:
@@ -14,6 +15,7 @@ class Deadline:
         self.evaluation_seconds = self.save_seconds = 0.0
         """What the last of each took, and so must be kept in hand for the final ones."""
         self._whole = max(end - time.monotonic(), 0)
+        self.longest_evaluation = max(_EVALUATION_SHARE * self._whole, _EVALUATION_SECONDS)
         self._marks: deque[tuple[float, int]] = deque(maxlen=4)
 
     @property

@@ -1,6 +1,7 @@
 """Plays whole episodes with a frozen policy."""
 
 import math
+import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,10 @@ from tolman.training.step_log import env_seeds
 
 _MOST_ENVS = 16
 _ENDLESS = 100_000  # steps after which an episode without a time limit is cut
+
+
+class OutOfTimeError(Exception):
+    """The episodes that have ended are the short ones, so they give no score."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +76,19 @@ def evaluate(
 
 
 def play(
-    runtime: Runtime, env: EnvFactory, episodes: int, entropy: tuple[int, ...], limit: int
+    runtime: Runtime,
+    env: EnvFactory,
+    episodes: int,
+    entropy: tuple[int, ...],
+    limit: int,
+    seconds: float = math.inf,
 ) -> Score:
-    """Each environment's number of episodes is fixed beforehand, lest short ones be favoured."""
+    """Each environment's number of episodes is fixed beforehand, lest short ones be favoured.
+
+    Raises `OutOfTimeError` so many `seconds` after the first step, which has to be compiled.
+    """
     if episodes > 1 and env.episodes_are_identical and not runtime.settings.epsilon_frozen:
-        one = play(runtime, env, 1, entropy, limit)
+        one = play(runtime, env, 1, entropy, limit, seconds)
         return replace(
             one, returns=one.returns.repeat(episodes), lengths=one.lengths.repeat(episodes)
         )
@@ -89,10 +102,14 @@ def play(
         envs.reset(env_seeds(envs.streams, *entropy))
         returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
         members, episode = np.zeros(episodes), np.arange(envs.streams) // team_size
+        end = math.inf
         while (unfinished := episode < episodes).any():
+            if time.monotonic() > end:
+                raise OutOfTimeError
             active = envs.ready & unfinished
             chosen = collector.choose(envs.percept, active)
             reward, ended = step_frozen(collector, envs, chosen, active)
+            end = min(end, time.monotonic() + seconds)
             playing = episode[active]
             np.add.at(returns, playing, reward[active])
             lengths[playing] += 1  # once, however many of a team's streams name the episode

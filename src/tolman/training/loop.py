@@ -24,8 +24,10 @@ class Loop(ABC):
     def advance(self, until: int) -> StepLog:
         """Steps and learns towards the count `until`, and returns within about a second."""
 
-    def evaluate(self, episodes: int, entropy: tuple[int, ...], limit: int) -> Score:
-        return play(self.runtime, self.env, episodes, entropy, limit)
+    def evaluate(
+        self, episodes: int, entropy: tuple[int, ...], limit: int, seconds: float
+    ) -> Score:
+        return play(self.runtime, self.env, episodes, entropy, limit, seconds)
 
     def recent_batches(self) -> list[Batch]:
         return self.runtime.recent_batches()

@@ -26,7 +26,7 @@ _UPDATING_TO_ACTING = 1.5  # in time
 _COMPILING_SECONDS = 4.0
 _EVALUATION_SHARE = 0.02  # of the time, for each evaluation
 _FEWEST_STEPS, _MOST_STEPS = 10, 10**11
-# Given these steps, and a reward that shows the way, PPO gets further than a replay agent in the same time.
+# With these steps, and a reward that shows the way, PPO beats a replay agent in the same time.
 _PPO_FEWEST_STEPS, _PPO_STEPS_AN_INPUT = 300_000, 25_000
 _PPO_MOST_INPUTS = 64  # a larger body, such as Ant, only learns to stand still
 _MEAN_THE_SAME_TO_PPO = {

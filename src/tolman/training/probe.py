@@ -1,6 +1,7 @@
 """What a moment of random play tells of an environment."""
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,14 +21,17 @@ class Probe(NamedTuple):
 
 
 def probe(spec: AgentSpec, env: EnvFactory) -> Probe:
-    rng, actions = np.random.default_rng(0), spec.layout.actions
-    with env.parallel(spec.layout, 1, spec.atari) as envs:
+    rng, layout = np.random.default_rng(0), replace(spec, team=env.team).layout
+    with env.parallel(layout, 1, spec.atari) as envs:
         envs.reset(env_seeds(envs.streams, spec.seed, 7))
         seconds: list[float] = []
         rewards = []
-        while len(seconds) < (_MOST_STEPS if sum(seconds) < _SECONDS else _FEWEST_STEPS):
-            if actions.spec.branches or len(seconds) % _HELD_STEPS == 0:  # a mask may change
-                action = actions.at_random(envs.percept.mask, rng)
+        # The first step may have had to compile.
+        while len(seconds) < (_MOST_STEPS if sum(seconds[1:]) < _SECONDS else _FEWEST_STEPS):
+            if len(seconds) % _HELD_STEPS == 0:
+                draw = rng.integers(2**32)
+            # The same draw gives the same action, for as long as the mask allows it.
+            action = layout.actions.at_random(envs.percept.mask, np.random.default_rng(draw))
             started = time.monotonic()
             rewards.append(envs.step(action, envs.ready).reward)
             seconds.append(time.monotonic() - started)

@@ -1,6 +1,7 @@
 """Runs a loop to its budget, and does what falls due: lines, evaluations and checkpoints."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -19,7 +20,7 @@ from tolman.training.checkpointer import Checkpointer
 from tolman.training.compiled_loop import CompiledLoop
 from tolman.training.deadline import Deadline
 from tolman.training.distributed.loop import RayLoop
-from tolman.training.evaluation import Score
+from tolman.training.evaluation import OutOfTimeError, Score
 from tolman.training.host_loop import HostLoop
 from tolman.training.loop import Loop
 from tolman.training.statistics import EpisodeLogger, LearningLogger
@@ -74,13 +75,15 @@ class Trainer:
         self._agent, self._runtime, self._env = agent, agent._runtime, env
         self._total, self._seed = total, seed
         self._checkpointer, self._callback = checkpointer, callback
-        # A callback may reach into the environments that the caller's own code has made.
-        env.may_spread = callback is None or env.name is not None
+        # A user's callback may reach into the environments, or change what they read.
+        env.may_spread = callback is None or hasattr(callback, "only_watches")
         progress = progress or Progress()
         self._episodes, self._started = progress.episodes, time.monotonic() - progress.seconds
-        self._signals, self._stopping = Signals(), False
+        self._signals, self._stopping, self._is_time_up = Signals(), False, False
         self._is_calling_back, self._owes_evaluation = False, progress.owes_evaluation
         self._deadline, self._until = deadline, progress.until
+        self._eval_episodes = self._runtime.settings.eval_episodes
+        self._eval_seconds = math.inf if deadline is None else deadline.longest_evaluation
         if self._until is not None and not env.can_copy:
             raise EnvError(
                 "`until` plays episodes beside the training ones. Give an id or a function that "
@@ -191,7 +194,7 @@ class Trainer:
             return
         clock, settings = self._runtime.clock, self._runtime.settings
         if self._deadline.training_seconds <= 0 and clock.steps:
-            self._total, self._deadline = clock.steps, None
+            self._total, self._deadline, self._is_time_up = clock.steps, None, True
             return
         has_learnt = clock.next_round > settings.delay + 2 * settings.train_every
         if has_learnt and (total := self._deadline.revised_total(clock.steps)):
@@ -202,16 +205,17 @@ class Trainer:
 
     def _check_target(self, loop: Loop) -> Score | None:
         """Ends the run, and gives the last score, if ever more fresh episodes all reach `until`."""
-        if self._until is None:
+        if self._until is None or self._is_time_up:
             return None
         steps, episode_seconds = self._runtime.clock.steps, 0.0
         for stage, episodes in enumerate(_CONFIRMATIONS):
-            if self._deadline and episodes * episode_seconds > self._deadline.training_seconds:
+            left = math.inf if self._deadline is None else self._deadline.training_seconds
+            if episodes * episode_seconds > left:
                 return None
             started = time.monotonic()
             try:
-                score = self._play(loop, episodes, (self._seed, 8 + stage, steps))
-            except Interrupted:
+                score = self._play(loop, episodes, (self._seed, 8 + stage, steps), left)
+            except (Interrupted, OutOfTimeError):
                 return None
             if score.mean < self._until:
                 return None
@@ -220,14 +224,21 @@ class Trainer:
         return score
 
     def _evaluate_if_owed(self, loop: Loop) -> None:
+        self._owes_evaluation &= self._eval_episodes > 0
         if self._owes_evaluation:
             with suppress(Interrupted):
                 self._evaluate(loop)
 
     def _evaluate(self, loop: Loop) -> None:
-        started, runtime = time.monotonic(), self._runtime
-        entropy = self._seed, 5, runtime.clock.steps
-        self._report(self._play(loop, runtime.settings.eval_episodes, entropy))
+        started, entropy = time.monotonic(), (self._seed, 5, self._runtime.clock.steps)
+        try:
+            self._report(self._play(loop, self._eval_episodes, entropy, self._eval_seconds))
+        except OutOfTimeError:
+            self._eval_episodes, self._owes_evaluation = int(self._eval_episodes > 1), False
+            if not self._eval_episodes:
+                logging.getLogger("tolman").warning(
+                    "One episode takes too much of the time, so this run has no more evaluations."
+                )
         if self._deadline is not None:
             self._deadline.evaluation_seconds = time.monotonic() - started
 
@@ -237,9 +248,9 @@ class Trainer:
         settings = self._runtime.settings
         return max(settings.eval_every // settings.eval_episodes, 1000)
 
-    def _play(self, loop: Loop, episodes: int, entropy: tuple[int, ...]) -> Score:
+    def _play(self, loop: Loop, episodes: int, entropy: tuple[int, ...], seconds: float) -> Score:
         with self._signals.at_once():  # it changes nothing, and may be long
-            return loop.evaluate(episodes, entropy, self._episode_limit)
+            return loop.evaluate(episodes, entropy, self._episode_limit, seconds)
 
     def _report(self, score: Score) -> None:
         if self._checkpointer is not None:

@@ -78,7 +78,10 @@ class PolicySettings(OnPolicySettings):
     @classmethod
     def complete(cls, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
         if "train_every" in given:
-            return dict(values)
+            if "num_envs" in given:
+                return dict(values)
+            most = validate(cls, {**values, "num_envs": 1}).train_every
+            return {**values, "num_envs": min(values["num_envs"], most)}
         draft = validate(cls, {**values, "train_every": 2**31 - 1})
         length = draft.n_step if draft.n_step_returns or draft.recurrent else _USUAL_LENGTH
         least = draft.num_envs * (1 if draft.critic == "none" else length)

@@ -1,6 +1,7 @@
 """SAC's settings."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -33,7 +34,9 @@ class SACSettings(ActorCriticSettings, HeadSettings, SequenceSettings):
     )
 
     actor_hidden: Widths = Field(
-        (), description="Widths of the actor's dense layers; empty for the critics', `hidden`."
+        (),
+        description="Widths of the actor's dense layers; empty for the critics', `hidden`. It is "
+        "empty if you give only `hidden`.",
     )
     batch_norm: bool = Field(
         False, description="The critics have batch normalisation, in place of any `layer_norm`."
@@ -66,3 +69,8 @@ class SACSettings(ActorCriticSettings, HeadSettings, SequenceSettings):
         0.2,
         description="Discrete actions aim at this share of a uniform choice's entropy.",
     )
+
+    @classmethod
+    def complete(cls, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        follows = "hidden" in given and "actor_hidden" not in given
+        return super().complete(values, given) | ({"actor_hidden": ()} if follows else {})

@@ -105,13 +105,15 @@ class RayLoop(Loop):
     def recent_batches(self) -> list[Batch]:
         return self._learner.recent_batches()
 
-    def evaluate(self, episodes: int, entropy: tuple[int, ...], limit: int) -> Score:
+    def evaluate(
+        self, episodes: int, entropy: tuple[int, ...], limit: int, seconds: float
+    ) -> Score:
         """The workers share an evaluation. The share of one that dies is played here."""
         actors = [handle.actor for handle in self._handles if handle.is_ready][:episodes]
         if not actors or self.env.episodes_are_identical:
-            return super().evaluate(episodes, entropy, limit)
+            return super().evaluate(episodes, entropy, limit, seconds)
         shares = [
-            (len(share), (*entropy, index), limit)
+            (len(share), (*entropy, index), limit, seconds)
             for index, share in enumerate(np.array_split(range(episodes), len(actors)))
         ]
         policy, scores = self._learner.policy(), list[Score]()

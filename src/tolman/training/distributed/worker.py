@@ -72,10 +72,10 @@ class Worker:
         )
 
     def evaluate(
-        self, policy: Packed, episodes: int, entropy: tuple[int, ...], limit: int
+        self, policy: Packed, episodes: int, entropy: tuple[int, ...], limit: int, seconds: float
     ) -> Score:
         self._runtime.state = self._adopt(self._runtime.state, policy)
-        return self._loop.evaluate(episodes, entropy, limit)
+        return self._loop.evaluate(episodes, entropy, limit, seconds)
 
     def close(self) -> None:
         self._owned.close()
