@@ -111,3 +111,15 @@ def test_a_recurrent_policy_of_continuous_actions_takes_pixels():
     env = Noise(spaces.Box(0, 255, (8, 8, 1), np.uint8), DIAL)
     agent = tolman.train(env, steps=100, recurrent=True, hidden=4, lstm_size=4, after_lstm=())
     assert agent.values(env.show()) != 0
+
+
+def test_a_rollout_is_left_once_the_policy_has_moved_too_far():
+    def weights(**settings):
+        """One batch is a whole rollout, and the first is taken where the policy acted."""
+        same = bare("ppo", num_envs=1, train_every=16, batch_size=16, learning_rate=0.1)
+        agent = tolman.Agent(LINE, TWO, **same | settings)
+        play(agent, Table([[(None, -1), (None, 1)]]), 17)
+        return np.array(network_of(agent, state_of(agent), "policy").value_head.bias)
+
+    assert_allclose(weights(epochs=9, max_kl=1e-6), weights(epochs=2), rtol=1e-5)
+    assert not np.allclose(weights(epochs=9), weights(epochs=2))

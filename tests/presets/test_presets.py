@@ -125,6 +125,11 @@ def test_short_episodes_get_a_short_horizon(preset, limit, gamma):
     assert find_preset(preset).resolve(situation, 10_000, {}).gamma == gamma
 
 
+@pytest.mark.parametrize("preset", ["dqn", "ppo"])
+def test_a_long_run_of_long_episodes_looks_further_ahead(preset):
+    assert find_preset(preset).resolve(Situation(episode_limit=1000), 10**6, {}).gamma == 0.995
+
+
 def test_hidden_alone_sizes_both_of_sacs_networks():
     assert tolman.Agent(LINE, DIAL, hidden=[9, 7]).settings.actor_hidden == ()
     assert tolman.Agent(LINE, DIAL, hidden=[9, 7], actor_hidden=5).settings.actor_hidden == (5,)

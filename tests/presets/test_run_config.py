@@ -28,7 +28,8 @@ def test_a_complete_config_knows_what_the_user_chose(preset, situation, chosen):
 
 
 @pytest.mark.parametrize(
-    ("preset", "newer", "value"), [("td3", "noise_cuts", False), ("ppo", "n_step_returns", True)]
+    ("preset", "newer", "value"),
+    [("td3", "noise_cuts", False), ("ppo", "n_step_returns", True), ("ppo", "max_kl", 0)],
 )
 def test_a_config_of_format_1_trains_as_it_did(tmp_path, preset, newer, value):
     situation = Situation(continuous=True)

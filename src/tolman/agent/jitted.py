@@ -64,8 +64,10 @@ class JittedCore:
         self.values, self.greedy = jit(self._values), jit(self._policy)
         self.prepare = jit(self._prepare)
         self.inspect = jit(
-            lambda state, batch: core.algorithm.inspect(self.state.unpack(state), batch)
+            lambda state, batch: core.algorithm.inspect(self.state.unpack(state), batch),
+            is_rare=True,
         )
+        self.peek = jit(core.sample, is_rare=True)
         # The parts of `learn`, for batches that come from elsewhere.
         self.sample = jit(core.sample)
         self.update = InPlaceJit(self._update, static_argnames="ends_round", donate_argnums=0)

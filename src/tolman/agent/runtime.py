@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -110,6 +111,13 @@ class Runtime:
         bonus: AnyArray | None = self.jitted.record(*arguments, keep=self._keep_buffer)[1]
         return bonus
 
+    def compile_learning(self) -> None:
+        """Begins that on another thread. The first `learn` waits for it, or meets its error."""
+        if self.buffer is not None and not self.buffer_is_on_host:
+            plan = np.zeros(3, np.float32)
+            lowered = self.jitted.learn.compiled.lower(self.state, *self.buffer, plan)
+            ThreadPoolExecutor(1).submit(lowered.compile)
+
     def learn(self, rounds: int | None = None) -> AnyArray:
         """Starts the rounds that are due, or so many without any step. Gives their metrics."""
         if self.buffer is None or not (rounds := rounds or self.clock.take_rounds()):
@@ -148,7 +156,9 @@ class Runtime:
         assert self.buffer is not None
         reuses = self.core.buffer(self.buffer.status.streams).reuses_steps
         count = max(1, min(256 // self.settings.batch_size, 8)) if reuses else 1
-        return [self.sample(randomness.make_key(self.clock.steps, n))[0] for n in range(count)]
+        keys = (np.array(randomness.make_key(self.clock.steps, n)) for n in range(count))
+        exponent = np.float32(self.clock.rates[1])
+        return [jax.device_get(self.jitted.peek(self.buffer, key, exponent)[0]) for key in keys]
 
     def _keep_buffer(self, result: Any) -> None:
         self.buffer = result[0] or self.buffer

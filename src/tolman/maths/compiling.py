@@ -12,19 +12,23 @@ from jax import lax
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 }
+# These halve the time to compile, and make the code up to twice as slow.
+_HASTY_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 
 
-def jit(function: Callable[..., Any], **arguments: Any) -> Any:
-    return jax.jit(function, compiler_options=_options(), **arguments)
+def jit(function: Callable[..., Any], *, is_rare: bool = False, **arguments: Any) -> Any:
+    """A function that `is_rare` runs so seldom that compiling it is most of its cost."""
+    return jax.jit(function, compiler_options=_options(is_rare), **arguments)
 
 
 @cache
-def _options() -> dict[str, Any] | None:
+def _options(is_hasty: bool) -> dict[str, Any] | None:
+    options = _CPU_OPTIONS | (_HASTY_OPTIONS if is_hasty else {})
     try:
-        jax.jit(lambda: None).lower().compile(_CPU_OPTIONS)
-    except jax.errors.JaxRuntimeError:  # the option is experimental, so a later JAX may drop it
-        return None
-    return _CPU_OPTIONS
+        jax.jit(lambda: None).lower().compile(options)
+    except jax.errors.JaxRuntimeError:  # they are experimental, so a later JAX may drop one
+        return _options(False) if is_hasty else None
+    return options
 
 
 def materialize(x: Any, then: Callable[[Any], Any] = lambda x: x) -> Any:

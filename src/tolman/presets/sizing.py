@@ -37,9 +37,9 @@ def _widths(
     return width, width
 
 
-def _discount(situation: Situation, _: int) -> float:
-    """A horizon of half the longest episode. A gait needs a shorter one than a plan of moves."""
-    least, most = (10, 100) if situation.continuous else (100, 200)
+def _discount(situation: Situation, _: int, most: int = 100) -> float:
+    """A horizon of half the longest episode, and of at `most` so many steps."""
+    least = 10 if situation.continuous else 100
     return round(1 - 1 / min(max(situation.episode_limit / 2 or 100, least), most), 3)
 
 

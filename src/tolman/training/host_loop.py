@@ -29,6 +29,8 @@ class HostLoop(Loop):
         self._metrics: AnyArray = self.runtime.core.no_metrics
 
     def start(self, seed: int) -> None:
+        if self.runtime.clock.next_round <= self.total:
+            self.runtime.compile_learning()
         self._envs.reset(env_seeds(self._envs.streams, seed, 3, self.runtime.clock.steps))
 
     def advance(self, until: int) -> StepLog:

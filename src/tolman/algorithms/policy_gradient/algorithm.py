@@ -41,6 +41,15 @@ class Estimates(NamedTuple):
     target: Array  # for the value head, in its units
 
 
+class _Progress(NamedTuple):
+    """Through the minibatches of one rollout."""
+
+    state: TrainState
+    totals: AnyArray
+    done: Array | int
+    goes_on: AnyArray | np.bool_
+
+
 class PolicyGradient(Algorithm):
     Settings = PolicySettings
     metrics: ClassVar[tuple[str, ...]] = ("loss", "target", "value", "entropy", "kl")
@@ -84,17 +93,22 @@ class PolicyGradient(Algorithm):
         order = randomness.bits(randomness.fold(key, 0), (settings.epochs, sequences)).argsort(1)
         order = order[:, : sequences // count * count].reshape(settings.epochs * count, -1)
 
-        def step(index: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
-            state, totals = carry
-            minibatch = take(estimates, np.s_[:, order[index]]) if count > 1 else estimates
+        def step(progress: _Progress) -> _Progress:
+            state, totals, done, _ = progress
+            minibatch = take(estimates, np.s_[:, order[done]]) if count > 1 else estimates
             state, new = self._policy.step(
                 state, partial(self._loss, state, minibatch), learning_rate
             )
-            return state, accumulate(totals, new)
+            is_near = ~(new[0, names.index("kl")] > (settings.max_kl or np.inf))
+            return _Progress(
+                state, accumulate(totals, new), done + 1, is_near & (done + 1 < len(order))
+            )
 
-        start = _if_any(batch, moved, state), nothing(len(names := PolicyGradient.metrics))
-        state, (sums, maxima) = jax.lax.fori_loop(0, len(order) * batch.weight.any(), step, start)
-        return Update(state, dict(zip(names, map(Summary, sums / len(order), maxima), strict=True)))
+        names = PolicyGradient.metrics
+        start = _Progress(_if_any(batch, moved, state), nothing(len(names)), 0, batch.weight.any())
+        state, (sums, maxima), done, _ = jax.lax.while_loop(lambda p: p.goes_on, step, start)
+        means = sums / jnp.maximum(done, 1)
+        return Update(state, dict(zip(names, map(Summary, means, maxima), strict=True)))
 
     def value_unit(self, state: TrainState) -> Array:
         """What each 1 of the value head adds to the values' offset: 0 before any reward."""

@@ -53,6 +53,12 @@ class PolicySettings(OnPolicySettings):
     clip: float = Field(
         0.0, ge=0, description="PPO's limit on the change in an action's probability; 0 for none."
     )
+    max_kl: float = Field(
+        0.0,
+        ge=0,
+        description="A rollout's updates stop after a batch on which the policy is this far, in KL "
+        "divergence, from the one that acted; 0 for no limit.",
+    )
     normalize_advantages: bool = Field(
         False, description="Standardise the advantages of each rollout."
     )
