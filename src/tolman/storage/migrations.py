@@ -20,8 +20,11 @@ def upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Complete settings. Where an older one is among them, a newer one that is not was so."""
-    earlier = [("bounding", "noise_cuts", False), ("gae_lambda", "n_step_returns", True)]
-    earlier += [("gae_lambda", "max_kl", 0)]
+    earlier = (
+        ("bounding", "noise_cuts", False),
+        ("gae_lambda", "n_step_returns", True),
+        ("gae_lambda", "max_kl", 0),
+    )
     return {new: value for old, new, value in earlier if old in settings} | settings
 
 
