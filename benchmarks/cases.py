@@ -46,7 +46,27 @@ PEER: dict[str, dict[str, Any]] = {
         "exploration_fraction": 0.16,
         "exploration_final_eps": 0.04,
     },
-    # The rest are the Zoo's too; but DDPG's warm-up of 10,000 steps, which does no work, is cut.
+    "rltools": {  # its defaults
+        "algorithm": "SAC",
+        "env": "Pendulum-v1",
+        "steps": 10_000,
+        "hidden": [64, 64],
+        "learning_rate": 1e-3,
+        "batch_size": 100,
+        "buffer_size": 10_000,
+        "learning_starts": 100,
+    },
+    # The rest are the Zoo's too; but warm-ups of 10,000 steps, which do no work, are cut.
+    "sac": {
+        "algorithm": "SAC",
+        "env": "HalfCheetah-v5",
+        "steps": 4000,
+        "hidden": [256, 256],
+        "learning_rate": 3e-4,
+        "batch_size": 256,
+        "buffer_size": 1_000_000,
+        "learning_starts": 100,
+    },
     "a2c": {
         "algorithm": "A2C",
         "env": "CartPole-v1",
@@ -123,7 +143,7 @@ _PLAIN = {"layer_norm": False, "normalize": False, "normalize_rewards": False, "
 def tolman_arguments(case: str) -> list[str]:
     """For `tolman train`."""
     peer = PEER[case]
-    translate = {"A2C": _on_policy, "PPO": _on_policy, "DDPG": _ddpg, "DQN": _dqn}
+    translate = {"A2C": _on_policy, "PPO": _on_policy, "DDPG": _ddpg, "SAC": _sac, "DQN": _dqn}
     preset, settings = translate[peer.get("algorithm", "DQN")](peer)
     settings |= {name: peer[name] for name in ("hidden", "learning_rate", "gamma") if name in peer}
     settings |= {"epsilon_frozen": 0, "eval_every": 0, "log_every": peer["steps"] // 5}
@@ -149,8 +169,8 @@ def _on_policy(peer: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     }
 
 
-def _ddpg(peer: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    return "ddpg", _PLAIN | {
+def _actor_critic(peer: dict[str, Any]) -> dict[str, Any]:
+    return _PLAIN | {
         "num_envs": 1,
         "train_every": 1,
         "n_step": 1,
@@ -161,11 +181,19 @@ def _ddpg(peer: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         "actor_rate": 1,
         "learning_rate_end": 1,
         "max_grad_norm": 0,
-        "noise_scale": 0.1,
         "exploration": "epsilon",
         "epsilon_start": 0,
         "epsilon_end": 0,
     }
+
+
+def _ddpg(peer: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    return "ddpg", _actor_critic(peer) | {"noise_scale": 0.1}
+
+
+def _sac(peer: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    paper = {"batch_norm": False, "actor_every": 1, "temperature": 1, "target_std": 0.089}
+    return "sac", _actor_critic(peer) | paper | {"gamma": 0.99}
 
 
 def _dqn(peer: dict[str, Any]) -> tuple[str, dict[str, Any]]:

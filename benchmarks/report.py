@@ -7,7 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from statistics import median
 
-from benchmarks import curves, distributed, endurance, faults, imitating, serving, suite, trading
+from benchmarks import (
+    curves,
+    distributed,
+    endurance,
+    faults,
+    imitating,
+    loop,
+    serving,
+    suite,
+    trading,
+)
+from benchmarks.cases import PEER
 from benchmarks.learning import TASKS, short
 from benchmarks.processes import RESULTS, ROOT, SB3, SBX, Result
 from benchmarks.systems import GREEDY, SYSTEMS
@@ -62,19 +73,21 @@ def throughput(results: Result) -> Iterator[Row]:
     yield "Work", "Peer", "Peer's steps/s", "Tolman's steps/s", "Ratio", "Target", "Once started"
     for work, section, peer, target in [
         ("DQN, CartPole, 64×64, batch 32, an update each step", "small", SB3, 8),
-        ("DQN, CartPole, the Zoo's settings (256×256)", "cartpole", SB3, 4),
-        ("The same", "cartpole", SBX, 2),
-        ("DQN, Pong, Nature network, batch 32 every 4 steps", "nature", SB3, 1.5),
+        ("DQN, CartPole, the Zoo's settings (256×256)", "cartpole", SB3, 3.5),
+        ("The same", "cartpole", SBX, 1.6),
+        ("DQN, Pong, Nature network, batch 32 every 4 steps", "nature", SB3, 1.8),
         ("A2C, CartPole, 8 envs × 5 steps", "a2c", SB3, 4),
         ("PPO, CartPole, 8 envs × 32 steps, 20 epochs", "ppo", SB3, 4),
         ("DDPG, Pendulum, 400×300, batch 256", "ddpg", SB3, 2),
+        ("SAC, HalfCheetah, 256×256, batch 256", "sac", SB3, 3),
+        ("The same", "sac", SBX, 1.5),
     ]:
         result = results[section]
         first = result[peer][0]
         theirs, *ours = (first["steps"] / middle(result[key]) for key in (peer, "cold", "warm"))
         name = "SBX" if peer == SBX else "SB3"
         yield (
-            f"{work}; {first['steps']:,} steps",
+            f"{work}; {len(result[peer])} × {first['steps']:,} steps",
             f"{name}, {first['threads']} thread{'s' * (first['threads'] > 1)}",
             f"{theirs:,.0f}",
             " / ".join(f"{rate:,.0f}" for rate in ours),
@@ -94,6 +107,14 @@ def calls(results: Result) -> Iterator[Row]:
     yield "Frozen `act`, CartPole", f"{ours * 1e6:.0f} µs", predict, f"{ours / theirs:.2f} of SB3's"
     products = f"its products at {rate / 1e9:.0f} GFLOP/s: {floor * 1e3:.1f} ms"
     yield "Nature update", f"{update * 1e3:.1f} ms", products, f"the floor is {floor / update:.0%}"
+    runs, peers = results["rltools"]["cold"], results["rltools"]["rltools"]
+    ours, theirs = 1 / middle(runs, "rate"), middle(peers, "learning") / PEER["rltools"]["steps"]
+    yield (
+        "A step of SAC, Pendulum, 64×64, batch 100",
+        f"{ours * 1e6:.0f} µs; scores {scores(runs)}",
+        f"RLtools: {theirs * 1e6:.0f} µs; scores {scores(peers)}",
+        f"{theirs / ours:.2f}× as fast",
+    )
 
 
 def learning(results: Result) -> Iterator[Row]:
@@ -250,9 +271,11 @@ def write() -> None:
     text = PAGE.read_text(encoding="utf-8")
     own = cartpole, ppo, throughput, calls, learning, hover, teams, atari, compiled, memory
     tables = {table.__name__: table(results) for table in (*own, mujoco, race, systems, deepest)}
-    tables["ablations"] = ablations(results)
+    tables["ablations"], tables["parts"] = ablations(results), loop.parts_table(results["loop"])
     modules = {"imitation": imitating, "trading": trading, "serve": serving, "suite": suite}
-    for name, module in (modules | {"faults": faults, "endurance": endurance}).items():
+    for name, module in (
+        modules | {"loop": loop, "faults": faults, "endurance": endurance}
+    ).items():
         tables[name] = module.table(results[name])
     tables["workers"] = distributed.learning_table(results["workers"])
     tables["scaling"] = distributed.scaling_table(results["scaling"])

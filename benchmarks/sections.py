@@ -1,12 +1,13 @@
 """The benchmark's sections. Each takes the peers' interpreter and gives its raw results."""
 
 import json
+import os
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 
-from benchmarks import suite
+from benchmarks import loop, suite
 from benchmarks.cases import tolman_arguments
 from benchmarks.learning import TASKS
 from benchmarks.processes import (
@@ -23,6 +24,7 @@ from benchmarks.systems import SYSTEMS
 from benchmarks.teams import CONTESTS
 
 NO_STICKY = ["--env-arg", "repeat_action_probability=0"]
+_TURNS = int(os.environ.get("TURNS", 3))  # of each side of a comparison
 
 
 def inside(name: str) -> Result:
@@ -32,13 +34,13 @@ def inside(name: str) -> Result:
 
 
 def same_settings(peers: str, case: str, libraries: list[str], **more: list[str]) -> Result:
-    """Three seeds, the sides taking turns, so that a slow spell of the machine hits all.
+    """A seed for each turn. The sides alternate, so that a slow spell of the machine hits all.
 
     `more` gives other runs of Tolman to take a turn, by the prefix of their results.
     """
     threads = {library: best_threads(peers, library, case) for library in libraries}
     result: Result = defaultdict(list)
-    for seed in range(3):
+    for seed in range(_TURNS):
         for library in libraries:
             result[library].append(run_peer(peers, library, case, seed, threads[library]))
         for prefix, arguments in {"": tolman_arguments(case), **more}.items():
@@ -52,7 +54,9 @@ def same_settings(peers: str, case: str, libraries: list[str], **more: list[str]
 def cartpole(peers: str) -> Result:
     default = ["CartPole-v1", "--steps", "50k"]
     result = same_settings(peers, "zoo", [SB3, SBX], default_=default)
-    result["default_cold"] += [run_tolman(default, seed, episodes=100) for seed in range(3, 10)]
+    result["default_cold"] += [
+        run_tolman(default, seed, episodes=100) for seed in range(_TURNS, 10)
+    ]
     return result
 
 
@@ -67,6 +71,15 @@ def nature(peers: str) -> Result:
 def ppo(peers: str) -> Result:
     default = ["CartPole-v1", "--steps", "100k", "--preset", "ppo"]
     return same_settings(peers, "ppo", [SB3], default_=default)
+
+
+def rltools(peers: str) -> Result:
+    result: Result = defaultdict(list)
+    for seed in range(3):
+        printed = output_of(peers, "-m", "benchmarks.rltools_peer", seed)
+        result["rltools"].append(json.loads(printed.splitlines()[-1]))
+        result["cold"].append(run_tolman(tolman_arguments("rltools"), seed, episodes=100))
+    return result
 
 
 def apart(module: str, *names: str) -> Callable[[str], Result]:
@@ -90,6 +103,9 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     "a2c": lambda peers: same_settings(peers, "a2c", [SB3]),
     "ppo": ppo,
     "ddpg": lambda peers: same_settings(peers, "ddpg", [SB3]),
+    "sac": lambda peers: same_settings(peers, "sac", [SB3, SBX]),
+    "rltools": rltools,
+    "loop": loop.section,
     **{name: apart("learning", name) for name in TASKS},
     **{name: apart("teams", name) for name in CONTESTS},
     **{name: apart("systems", name) for name in SYSTEMS},

@@ -1,4 +1,4 @@
-"""Tunes this process, which the command line does and importing does not."""
+"""Tunes this process, which the command line does, training in part, and importing not at all."""
 
 import ctypes
 import gc
@@ -16,7 +16,7 @@ import platformdirs
 from tolman.machine import usable_cores
 from tolman.signals import Signals
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for `mallopt`
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for `mallopt`
 _CACHE_BYTES = 2**28
 _OBJECTS_PER_COLLECTION = 20_000
 _WORTH_A_THREAD, _SMALL_UPDATE = 2 * 10**6, 10**7  # weights × batch size
@@ -31,8 +31,13 @@ _loading = 0.0, -math.inf  # when Tolman last began to load its code, and when i
 def loading() -> Iterator[None]:
     """To the user, the imports that lead straight to a call are part of that call."""
     global _loading
-    began = start_of_call()
-    yield
+    began, was_collecting = start_of_call(), gc.isenabled()
+    gc.disable()  # an import makes very many objects, and hardly any garbage
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
     _loading = began, time.monotonic()
 
 
@@ -43,27 +48,32 @@ def start_of_call() -> float:
     return began if now - ended < _STRAIGHT_AFTER else now
 
 
-def tune_process(*, cache: bool = True) -> None:
-    """Makes this process as fast as the command line. Call it before anything uses JAX.
-
-    If the first agent is small, JAX's CPU calls become synchronous and use one thread. glibc keeps
-    large freed blocks, and Python collects garbage less often. With `cache`, compiled code is kept
-    in the user's cache folder, or in `JAX_COMPILATION_CACHE_DIR`.
-    """
-    global _may_size_thread_pool
-    _may_size_thread_pool = "PJRT_NPROC" not in os.environ
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)  # importing and tracing make very many
+def tune_for_training() -> None:
+    """The part of `tune_process` that takes nothing from the rest of a program."""
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each update maps its scratch memory afresh, and pays for every page again.
-        for option, value in ((_TRIM_THRESHOLD, 2**30), (_MMAP_THRESHOLD, 2**28), (_ARENA_MAX, 1)):
+        for option, value in ((_TRIM_THRESHOLD, 2**30), (_MMAP_THRESHOLD, 2**28)):
             ctypes.CDLL(None).mallopt(option, value)
-
     signals = Signals()
     with signals.deferred(only_ctrl_c=True):  # an interrupt can crash its extensions' start
         import jax
     signals.obey()
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # JAX reads it when it starts
 
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+def tune_process(*, cache: bool = True) -> None:
+    """Makes this process as fast as the command line. Call it before anything uses JAX.
+
+    JAX's CPU calls become synchronous, and if the first agent is small they use one thread. glibc
+    keeps large freed blocks, and Python collects garbage less often. With `cache`, compiled code is
+    kept in the user's cache folder, or in `JAX_COMPILATION_CACHE_DIR`.
+    """
+    global _may_size_thread_pool
+    _may_size_thread_pool = "PJRT_NPROC" not in os.environ
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)  # importing and tracing make very many
+    tune_for_training()
+    import jax
+
     if not cache:
         return
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -31,7 +31,7 @@ def test_any_finite_box_is_reached_and_never_left(box):
     actions = Actions.of(box)
     chosen = np.float32([-9, -1, 0.25, 1, 9])[:, None].repeat(box.low.size, 1)
     given = actions.to_env(Action.from_continuous(chosen))
-    assert all(box.contains(action) for action in actions.each(given))
+    assert all(box.contains(action) for action in actions.each(Action.from_continuous(chosen)))
     assert_allclose(given[[0, 1, 3, 4]].astype(float), [box.low] * 2 + [box.high] * 2, 1e-6, 1e-6)
     assert_allclose(actions.to_env(actions.from_env(given, 5)).astype(float), given, rtol=1e-6)
 

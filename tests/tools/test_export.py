@@ -33,6 +33,7 @@ CASES = {
     "lstm": (NESTED, spaces.Discrete(4), {"recurrent": True}),
     "continuous lstm": slow(FOUR, LEVERS, {"preset": "ppo", "recurrent": True}),
     "policy": (FOUR, spaces.Discrete(3), {"preset": "a2c"}),
+    "embedding": (spaces.MultiDiscrete([10**6, 3]), spaces.Discrete(3), {"history": 2}),
     "convlstm": slow(PICTURE, TWO, {"preset": "convlstm"}),
     "resnet": slow(PICTURE, TWO, {"preset": "resnet", "network": "resnet18"}),
 }

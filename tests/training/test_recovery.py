@@ -479,7 +479,9 @@ def test_damage_that_both_checkpoints_share_costs_only_the_replay(
 
 def test_each_checkpoint_has_an_encoder_of_its_own(tmp_path, always_due):
     tolman.Agent(LINE, TWO, **plain()).save(expert := tmp_path / "expert")
-    tolman.train(Noise, out=tmp_path / "run", encoder=expert, **plain(steps=12, eval_every=0, log_every=4))
+    tolman.train(
+        Noise, out=tmp_path / "run", encoder=expert, **plain(steps=12, eval_every=0, log_every=4)
+    )
     flip_a_bit(*tmp_path.glob("run/last/encoder-*"))
     with pytest.raises(tolman.StorageError, match="has a sound agent"):
         tolman.load(tmp_path / "run/last")

@@ -133,7 +133,7 @@ class Agent:
             return self._team.act([obs], [mask])[0]
         self._layout.write(self._percept, 0, obs, mask)
         chosen = self._collectors.for_act(1).act(self._percept, has_mask=mask is not None)
-        return self._layout.actions.each(self._layout.actions.to_env(chosen))[0]
+        return self._layout.actions.each(chosen)[0]
 
     def observe(
         self,

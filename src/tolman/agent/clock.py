@@ -15,9 +15,10 @@ class Clock:
         period = self.settings.train_every
         self.next_round = -(-(self.steps + max(self.settings.delay, 1)) // period) * period
 
-    def take_rounds(self) -> int:
-        """How many rounds of updates have fallen due since the last call."""
-        rounds = max((self.steps - self.next_round) // self.settings.train_every + 1, 0)
+    def take_rounds(self, steps: int | None = None) -> int:
+        """How many rounds of updates have fallen due since the last call, by now or by `steps`."""
+        steps = self.steps if steps is None else steps
+        rounds = max((steps - self.next_round) // self.settings.train_every + 1, 0)
         self.next_round += rounds * self.settings.train_every
         return rounds
 

@@ -5,16 +5,18 @@ loop, training and evaluation all go through this class. A team's streams are `a
 their episode, together.
 """
 
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from tolman.agent.core import ActorState
+from tolman.agent.pipeline import Pipeline
 from tolman.agent.runtime import Runtime
 from tolman.algorithms.base import PolicyOutput
 from tolman.errors import EnvError, UsageError, diverged
-from tolman.experience import Action, AnyArray, Percept, Row, all_true
+from tolman.experience import Action, AnyArray, Percept, Row, all_true, any_true
 from tolman.maths import randomness
 from tolman.spaces.layout import copy_percept
 
@@ -28,6 +30,7 @@ class Collector:
         """One that is not `recording` plays the frozen policy."""
         self.streams, self.recording = streams, recording
         self._runtime, self._settings, self._layout = runtime, runtime.settings, runtime.spec.layout
+        self.pipeline: Pipeline | None = None  # which then records and acts, for the runtime
         self._packing = runtime.jitted.actor(streams, exploring=recording)
         actor = runtime.core.actor(streams, randomness.make_key(*entropy), exploring=recording)
         self._actor = self._packing.to_device(actor)
@@ -85,21 +88,25 @@ class Collector:
         self.add_step(percept, reward, terminated, ended, active)
 
     def choose(self, percept: Percept, active: np.ndarray) -> Action:
-        """Actions [B, ...], for the `active` streams. They are valid until the next call."""
-        runtime, row = self._runtime, self.row
-        self._layout.check(percept, runtime.clock.steps)
+        """Actions [B, ...], for the `active` streams. They are valid until the next call.
+
+        `percept` may be `latest`, which has been checked already.
+        """
+        runtime, row, streams = self._runtime, self.row, _index_of(active)
+        if percept is not self.latest:
+            self._layout.check(percept, runtime.clock.steps)
         if not all_true(percept.mask):
             if not percept.mask[active].any(-1).all():
                 raise EnvError(f"At step {runtime.clock.steps:,} the action mask allows no action.")
             if self.recording and not runtime.has_met_mask:
                 runtime.has_met_mask = not all_true(percept.mask == self._layout.actions.all_legal)
-        if self.recording:
+        if self.recording and any_true(self.awaiting):
             row.first[:] |= self.awaiting & active  # the last action's outcome is unknown
         due = active if self._settings.action_repeat == 1 else self._due(percept, active)
-        copy_percept(percept, self.latest)
-        self.awaiting |= active
-        self.unrecorded &= ~active
-        if due is active or np.count_nonzero(due):
+        if percept is not self.latest:
+            copy_percept(percept, self.latest)
+        self.awaiting[streams], self.unrecorded[streams] = True, False
+        if due is active or any_true(due):
             self._call_policy(due)
         return row.action
 
@@ -113,24 +120,20 @@ class Collector:
     ) -> None:
         """The outcome for the `active` streams. One `terminated` but not `ended` plays on."""
         row: Any = self.row
-        clock, ended = self._runtime.clock, ended & active
+        clock, streams = self._runtime.clock, _index_of(active)
         if self.recording:
-            if not all_true(np.abs(reward) <= _LARGEST_REWARD):
-                bad = reward[~(np.abs(reward) <= _LARGEST_REWARD)][0]
-                raise EnvError(
-                    f"At step {clock.steps + 1:,} the reward is {bad}. "
-                    "The environment must give numbers that are finite in float32."
-                )
+            _check_reward(reward, clock.steps + 1)
             if percept is not None:
                 self._layout.check(percept, clock.steps + 1)
-            np.add(row.reward, reward, out=row.reward, where=active, casting="same_kind")
-            np.logical_or(row.terminated, terminated, out=row.terminated, where=active)
-            clock.steps += int(np.count_nonzero(active)) // self._layout.team_size
+            row.reward[streams] += reward[streams].astype(np.float32)
+            if any_true(terminated):
+                row.terminated[terminated & active] = True
+            clock.steps += active.tobytes().count(1) // self._layout.team_size
         if percept is not None:
-            copy_percept(percept, self.latest, _index_of(active))
-            self.unrecorded |= active
-        self.awaiting &= ~active
-        if np.count_nonzero(ended):
+            copy_percept(percept, self.latest, streams)
+            self.unrecorded[streams] = True
+        self.awaiting[streams] = False
+        if any_true(ended) and any_true(ended := ended & active):
             self.end_episodes(ended)
 
     def override(self, action: Action, active: np.ndarray) -> None:
@@ -147,7 +150,6 @@ class Collector:
         row = self.row
         final = which & (self.unrecorded | row.terminated) & ~row.first
         if self.recording and final.any():
-            self._runtime.use_streams(self.streams)
             self.bonus_return = self._record(final)
         row.first[which] = True
         row.reward[which] = 0
@@ -195,6 +197,10 @@ class Collector:
     def _record(self, streams: AnyArray) -> AnyArray | None:
         size = self._layout.team_size
         self._input.present[:] = streams.reshape(-1, size).any(1).repeat(size)
+        if self.pipeline is not None:
+            self.pipeline.record(self._sent)
+            return None
+        self._runtime.use_streams(self.streams)
         return self._runtime.record(self._actor, self._sent)
 
     def _due(self, percept: Percept, active: np.ndarray) -> np.ndarray:
@@ -211,9 +217,12 @@ class Collector:
         runtime, row = self._runtime, self.row
         epsilon = runtime.clock.epsilon if self.recording else self._settings.epsilon_frozen
         self._input.present[:], self._input.epsilon[:] = due, epsilon
-        if self.recording and runtime.buffer is None:  # it was loaded without one
-            runtime.use_streams(self.streams)
-        self._actor, choice = runtime.act(self._actor, self._sent, self.recording)
+        if self.pipeline is not None:
+            self._actor, choice = self.pipeline.act(self._actor, self._sent)
+        else:
+            if self.recording and runtime.buffer is None:  # it was loaded without one
+                runtime.use_streams(self.streams)
+            self._actor, choice = runtime.act(self._actor, self._sent, self.recording)
         streams = _index_of(due)
         choice, start = choice[streams], 0
         for part in row.action:
@@ -233,6 +242,15 @@ class Collector:
 
 def unexpected_outcome() -> UsageError:
     return UsageError("`observe` tells the outcome of an action: call `act` before it.")
+
+
+def _check_reward(reward: np.ndarray, step: int) -> None:
+    if not math.hypot(*reward.tolist()) <= _LARGEST_REWARD:  # quicker than testing each
+        for bad in reward[~(np.abs(reward) <= _LARGEST_REWARD)]:
+            raise EnvError(
+                f"At step {step:,} the reward is {bad}. "
+                "The environment must give numbers that are finite in float32."
+            )
 
 
 def _index_of(streams: np.ndarray) -> np.ndarray | slice:

@@ -101,7 +101,9 @@ class Core:
         self, state: TrainState, actor: ActorState, row: Row, key: Array | None = None
     ) -> tuple[ActorState, PolicyOutput]:
         """The algorithm's own choice at `row` [B]: without a key, the greedy one."""
-        own = self.algorithm.act(state, inputs := self.policy_input(actor, row), key)
+        # A GPU would round products to TF32, and a frozen agent then act otherwise than on a CPU.
+        with jax.default_matmul_precision("highest"):
+            own = self.algorithm.act(state, inputs := self.policy_input(actor, row), key)
         return actor._replace(past=self.preprocessor.past_of(inputs.obs), carry=own.carry), own
 
     def act(

@@ -51,8 +51,12 @@ class JittedCore:
         with fitting_memory(stored_bytes):
             self.core = core = Core(spec)
         weights = max((model.packing.nbytes for model in core.models.values()), default=0) // 4
-        work = weights * core.buffer(spec.layout.team_size).batch_steps
-        size_thread_pool(work, spec.layout.has_images, not spec.settings.updates_before_acting)
+        self.work = weights * core.buffer(spec.layout.team_size).batch_steps  # of one update
+        has_images = spec.layout.has_images
+        self.can_queue = not (has_images or spec.encoder or core.algorithm.carry_size)
+        """Whether rows are small, and can be recorded without the actor's state."""
+        may_overlap = not (self.can_queue or spec.settings.updates_before_acting)
+        size_thread_pool(self.work, has_images, may_overlap)
         self.state: Packing[TrainState] = Packing(core.initial_state(np.random.default_rng(0)))
         row = core.blank_row(take(core.layout.empty(1), 0))
         flag, number = np.array(False), np.zeros((), np.float32)
@@ -61,6 +65,9 @@ class JittedCore:
         self.act = InPlaceJit(self._act, static_argnames="exploring", donate_argnums=3)
         self.record = InPlaceJit(self._record, donate_argnums=1)
         self.learn = InPlaceJit(self._learn, donate_argnums=(0, 2))
+        # For a `Pipeline`. Its actor goes on reading the train state, which is thus not donated.
+        self.choose = jit(self._choose, is_rare=True)
+        self.catch_up = InPlaceJit(self._catch_up, donate_argnums=1)
         self.values, self.greedy = jit(self._values), jit(self._policy)
         self.prepare = jit(self._prepare)
         self.inspect = jit(
@@ -118,6 +125,26 @@ class JittedCore:
         columns = [part.astype(np.float32) for part in jax.tree.leaves(choice)]
         return buffer, packing.pack(after), jnp.column_stack(columns)
 
+    def _choose(self, *arguments: tuple[AnyArray, ...]) -> tuple[AnyArray, ...]:
+        """`_act` without a buffer, in plain tuples, which are quicker to pass."""
+        state, actor, sent = map(Packed, arguments)
+        _, actor, choice = self._act(state, None, actor, None, sent, exploring=True)
+        return choice, *actor.arrays
+
+    def _catch_up(
+        self, state: Packed, buffer: BufferState, queued: Packed, plan: Array
+    ) -> tuple[Packed, BufferState, AnyArray]:
+        """Records as many of the `queued` inputs [T, B] as `plan` begins with; then `_learn`."""
+        actor = self.core.actor(buffer.status.streams, randomness.make_key(0), exploring=True)
+
+        def record(time: Array, buffer: BufferState) -> BufferState:
+            row, present, *_ = self.step_input.unpack(take(queued, time))
+            return self.core.record(buffer, actor, row, present)
+
+        rows, status = jax.lax.fori_loop(0, plan[0].astype(np.int32), record, buffer)
+        state, status, metrics = self._learn(state, rows, status, plan[1:])
+        return state, BufferState(rows, status), metrics
+
     def _record(
         self, weights: Weights, buffer: BufferState, actor: Packed, sent: Packed
     ) -> tuple[BufferState, AnyArray | None]:
@@ -157,9 +184,9 @@ class JittedCore:
 
     def _values(self, state: Packed, weights: Weights, actor: ActorState, row: Row) -> Array:
         _, row = self.core.transform(weights, actor.transform, row)
-        return self.core.algorithm.values(
-            self.state.unpack(state), self.core.policy_input(actor, row)
-        )
+        inputs = self.core.policy_input(actor, row)
+        with jax.default_matmul_precision("highest"):  # as in `Core.policy`
+            return self.core.algorithm.values(self.state.unpack(state), inputs)
 
     def _prepare(self, weights: Weights, transform: TransformState | None, row: Row) -> Observation:
         return self.core.preprocessor.prepare(self.core.transform(weights, transform, row)[1])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -24,16 +24,32 @@ from tolman.spaces.team import Team
 from tolman.storage.checkpoint import StoredFile
 
 
+class Chunk(NamedTuple):
+    inputs: Packed  # each a `StepInput`: [T, B]
+    used: int  # of the T
+
+
+class Background(Protocol):
+    """What has work in hand for a runtime."""
+
+    def wait(self) -> None:
+        """Until the train state is up to date."""
+
+    def flush(self) -> None:
+        """Until the buffer is, too."""
+
+
 class Runtime:
     def __init__(self, spec: AgentSpec, stored_bytes: float = math.inf) -> None:
         self.spec, self.settings, self.clock = spec, spec.settings, Clock(spec.settings)
         self.jitted = jitted_core(spec, stored_bytes)
         self.core = self.jitted.core
-        self.state: Packed
+        self.background: Background | None = None
+        self._state: Packed
         self.set_state(self.core.initial_state(np.random.default_rng([spec.seed, 0])))
         tensors = None if spec.encoder is None else spec.encoder.tensors
         self.encoder_weights = jax.device_put(self.core.transform.weights(tensors))
-        self.buffer: BufferState | None = None  # made on first use, with the streams that it needs
+        self._buffer: BufferState | None = None  # made on first use, with the streams that it needs
         self.buffer_is_on_host = False  # since it does not fit on the accelerator
         self.saved_files: dict[object, StoredFile] = {}  # what the last save wrote, by content
         self.has_met_mask = False  # then it has learnt nothing about illegal actions
@@ -54,6 +70,28 @@ class Runtime:
                 state = model.move_target(state, 1)
             runtime.set_state(state)
         return runtime
+
+    @property
+    def state(self) -> Packed:
+        if self.background is not None:
+            self.background.wait()
+        return self._state
+
+    @state.setter
+    def state(self, state: Packed) -> None:
+        if self.background is not None:
+            self.background.wait()
+        self._state = state
+
+    @property
+    def buffer(self) -> BufferState | None:
+        if self.background is not None:
+            self.background.flush()
+        return self._buffer
+
+    @buffer.setter
+    def buffer(self, buffer: BufferState | None) -> None:
+        self._buffer = buffer
 
     def with_team(self, team: Team | None) -> "Runtime":
         """This one if the team is its own; else one that shares its train state, with no buffer."""
@@ -132,6 +170,17 @@ class Runtime:
 
         metrics: AnyArray = self.jitted.learn(self.state, *self.buffer, plan, keep=keep)[2]
         return metrics
+
+    def catch_up(self, chunks: list[Chunk], rounds: int, rates: tuple[float, float]) -> AnyArray:
+        """For the `background`, on any thread: records, then learns. Gives the metrics."""
+
+        def keep(result: tuple[Packed, BufferState, AnyArray]) -> None:
+            self._state, self._buffer, _ = result
+
+        for chunk in chunks:
+            plan = np.array([chunk.used, rounds * (chunk is chunks[-1]), *rates], np.float32)
+            result = self.jitted.catch_up(self._state, self._buffer, chunk.inputs, plan, keep=keep)
+        return np.asarray(result[2])
 
     def sample(self, key: AnyArray) -> tuple[Batch, np.ndarray]:
         """On the host: a batch, and what `finish` needs to know of how it was drawn."""

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from tolman.errors import EnvError
-from tolman.experience import Action, Percept
+from tolman.experience import Action, Percept, any_true
 from tolman.spaces.layout import MASK_KEY, Layout, copy_percept, read_reward
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -53,7 +53,7 @@ class VectorEnvs(ABC):
         reward, terminated, ended = self._step(chosen, active, meanwhile)
         if self._limit:
             self._ages, ended = aged(self._ages + active, ended, self._limit)
-        if not np.count_nonzero(ended):
+        if not any_true(ended):
             return StepResult(self.percept, reward, terminated, ended)
         copy_percept(self.percept, self._final)
         self._restart(ended[:: self.layout.team_size])
@@ -91,10 +91,10 @@ class SerialEnvs(VectorEnvs):
 
     def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
         meanwhile()
-        actions = self.layout.actions.to_env(chosen)
         rewards, ends = np.zeros(self.streams), np.zeros((2, self.streams), bool)
-        for index, action in enumerate(self.layout.actions.each(actions)):
-            if active[index]:
+        actions, is_active = self.layout.actions.each(chosen), active.tolist()
+        for index, action in enumerate(actions):
+            if is_active[index]:
                 result = self._envs[index].step(action)
                 if not isinstance(result, tuple) or len(result) != 5:
                     raise EnvError(

@@ -13,7 +13,10 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 }
 # These halve the time to compile, and make the code up to twice as slow.
-_HASTY_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+_HASTY_OPTIONS: dict[str, Any] = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_backend_optimization_level": 1,
+}
 
 
 def jit(function: Callable[..., Any], *, is_rare: bool = False, **arguments: Any) -> Any:

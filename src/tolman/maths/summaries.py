@@ -1,7 +1,7 @@
 """Means and maxima of K metrics, as one array [2, K]."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,6 +39,7 @@ def summarize(metrics: Sequence[AnyArray | float | Summary], valid: AnyArray) ->
     )
 
 
-def accumulate(totals: AnyArray, new: AnyArray) -> Array:
+def accumulate(totals: AnyArray, new: AnyArray, xp: Any = jnp) -> AnyArray:
     """Sums the means, and keeps the larger maxima."""
-    return jnp.where(np.array([[True], [False]]), totals + new, jnp.maximum(totals, new))
+    both: AnyArray = xp.where(np.array([[True], [False]]), totals + new, xp.maximum(totals, new))
+    return both

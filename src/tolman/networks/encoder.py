@@ -16,6 +16,7 @@ from tolman.experience import ActionSpec, AnyArray, Context
 from tolman.maths import randomness
 from tolman.networks.conv_lstm import ConvLSTM
 from tolman.networks.convolution import Conv
+from tolman.networks.embedding import WIDTH, Embedding
 from tolman.networks.layers import Dense, Init, activate, scatter_bias
 from tolman.networks.preprocessing import Preprocessor
 from tolman.networks.recurrent import LSTM, communicate
@@ -40,10 +41,10 @@ class Features(NamedTuple):
 
 @stored_as("custom", "image_nets", "convs", "dense", "core", "after_core")
 class Encoder(eqx.Module):
-    """Convolutions on each image, or the user's network on everything; dense layers; an LSTM."""
+    """Convolutions and embeddings, or the user's network on everything; dense layers; an LSTM."""
 
     custom: UserNetwork | None
-    image_nets: list[ResNet | ConvLSTM | None]  # for each field, before its convolutions
+    field_nets: list[ResNet | ConvLSTM | Embedding | None]  # for each, before its convolutions
     convs: list[list[Conv]]
     dense: list[Dense]
     lstm: LSTM | None
@@ -69,12 +70,17 @@ class Encoder(eqx.Module):
         The `rounds` dense layers after that one also hear the rest of the team.
         """
         self.custom, self.nesting, self.rounds = custom, preprocessor.nesting, rounds
-        self.image_nets, self.convs, self.dense, self.lstm, self.after_lstm = [], [], [], None, []
+        self.field_nets, self.convs, self.dense, self.lstm, self.after_lstm = [], [], [], None, []
         shapes = preprocessor.shapes()
         widths = []
-        for shape, frames in zip(shapes, preprocessor.frame_counts, strict=True):
+        for field, (shape, frames) in enumerate(
+            zip(shapes, preprocessor.frame_counts, strict=True)
+        ):
+            net: ResNet | ConvLSTM | Embedding | None
             net, layers, shape = _for_field(shape, frames, settings, rng)
-            self.image_nets.append(net)
+            if categories := preprocessor.embedded.get(field):
+                net, shape = Embedding(categories, settings.history, rng), (*shape, WIDTH)
+            self.field_nets.append(net)
             self.convs.append(layers)
             widths.append(math.prod(shape))
         if custom is not None:
@@ -123,8 +129,8 @@ class Encoder(eqx.Module):
             activations["custom"] = x.reshape(-1, batch)
             parts.append(activations["custom"])
         for field, x in enumerate(fields[own:], own):
-            net, layers = self.image_nets[field], self.convs[field]
-            is_flattened = net is None and not layers
+            net, layers = self.field_nets[field], self.convs[field]
+            is_flattened = not (layers or isinstance(net, ResNet | ConvLSTM))
             x = jnp.moveaxis(x, 0, -1) if is_flattened else x.transpose(3, 1, 2, 0)
             if net is not None:
                 x = activations[f"image_nets.{field}"] = net(x)

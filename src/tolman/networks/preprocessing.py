@@ -44,6 +44,13 @@ class Preprocessor:
             for f in self._fields
         ]
         """For each encoded field, the frames that it holds; 0 if it is no image."""
+        most = settings.embed_above if settings.network != "custom" else 0
+        self.embedded = {
+            index: field.categories
+            for index, field in enumerate(self._fields)
+            if 0 < most < max(field.categories, default=0)
+        }
+        """The categories of the fields that stay indices, for the encoder to look up."""
         self._action_scale, self._action_columns = 0, slice(self._width, None)
         if settings.past_actions != "none":
             size = self._width + sum(math.prod(frames.shape) for frames in self._frames)
@@ -131,7 +138,7 @@ class Preprocessor:
         raw = stacks.vector
         reals = raw if normalizer.vector is None else normalizer.vector.standardize(raw)
         encoded = []
-        for field in self._fields:
+        for index, field in enumerate(self._fields):
             if isinstance(field.place, int):
                 stack = materialize(stacks.images[field.place]).astype(np.float32)
                 low, high = field.bounds
@@ -139,6 +146,8 @@ class Preprocessor:
                     stack = normalizer.images[field.place].standardize(stack, _PIXEL_POOLING)
                 else:
                     stack = (stack - low) * (1 / (high - low))
+            elif index in self.embedded:
+                stack = raw[..., field.place]
             elif field.kind == "category":
                 stack = one_hot(raw[..., field.place], field.categories)
             else:

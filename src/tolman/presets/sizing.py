@@ -6,6 +6,7 @@ from typing import Any
 from tolman.settings.requirements import Situation
 
 _FEW_DIMENSIONS = 2
+_MANY_ACTIONS = 1024
 _LONG_STEPS = 300_000
 
 
@@ -34,7 +35,8 @@ def _widths(
     size = situation.observation_size + situation.action_size
     doublings = (size > inputs) + (size > 8 * inputs and steps > 30_000)
     width = min(max(64 << doublings, least), most)
-    return width, width
+    # Each action has a weight for each unit of the last layer.
+    return width, 64 if situation.action_size > _MANY_ACTIONS else width
 
 
 def _discount(situation: Situation, _: int, most: int = 100) -> float:

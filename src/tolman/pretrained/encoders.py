@@ -22,6 +22,7 @@ from tolman.spaces.descriptions import rebuild_spaces
 from tolman.spaces.layout import Layout
 from tolman.storage import weights
 from tolman.storage.checkpoint import MANIFEST, read_manifest, read_tensors, restoring
+from tolman.storage.migrations import upgraded_settings
 from tolman.storage.run_folder import RunFolder
 
 _FRAME_SETTINGS = {"stacked", "grey", "crop", "frame_size", "channels", "resnet_grid"}
@@ -43,7 +44,8 @@ def rebuild(folder: Path, record: Mapping[str, Any], custom: UserNetwork | None)
         EncoderInput(each["name"], each["kind"], tuple(each["shape"]), tuple(each["categories"]))
         for each in record["ports"]
     )
-    settings, tensors = validate(Settings, record["settings"]), read_tensors(folder, record["file"])
+    settings = validate(Settings, upgraded_settings(record["settings"]))
+    tensors = read_tensors(folder, record["file"])
     return EncoderSpec(settings, inputs, tensors, custom, record["predictor_size"])
 
 
@@ -68,7 +70,7 @@ def of_agent(folder: Path) -> EncoderSpec:
 
 def _encoder_in(folder: Path, manifest: Mapping[str, Any]) -> EncoderSpec:
     is_frozen = manifest["encoder"] is not None
-    stored = (manifest["encoder"] if is_frozen else manifest)["settings"]
+    stored = upgraded_settings((manifest["encoder"] if is_frozen else manifest)["settings"])
     if stored["network"] == "custom" or manifest.get("members"):
         kind = "a team's" if manifest.get("members") else "your own, which a file cannot hold"
         raise SettingError(f"The network of {folder} is {kind}, so it cannot be an encoder.")

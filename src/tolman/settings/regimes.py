@@ -80,6 +80,9 @@ class OffPolicySettings(AgentSettings):
         10_000, description="Steps of random play before learning starts."
     )
     updates: Size = Field(1, description="Updates in each round.")
+    overlap: OnHost[bool] = Field(
+        True, description="In `train`, learn while the environments step on slightly older weights."
+    )
     prioritized: bool = Field(False, description="Replay in proportion to the last error.")
     priority_exponent: Fraction = Field(0.5, description="Priority is the error to this power.")
     importance_exponent: OnHost[Fraction] = Field(

@@ -135,6 +135,11 @@ class Settings(Strict):
         "`convlstm` makes the first of `convs` an LSTM over the history's frames. In Python also "
         "your own Equinox module, which is recorded as `custom`.",
     )
+    embed_above: Count = Field(
+        1024,
+        description="An observed category with more values than this has a learnt embedding, and "
+        "is not one-hot; 0 for none. Your own network is always given one-hot vectors.",
+    )
     resnet_grid: Size = Field(
         1, description="A ResNet's last map is averaged down to at most this many cells a side."
     )

@@ -29,10 +29,9 @@ class Actions(ABC):
             return ContinuousActions(space)
         raise SpaceError(f"Actions must be Discrete, MultiDiscrete or a Box, not {_name(space)}.")
 
-    def each(self, actions: AnyArray) -> list[Any]:
-        """B actions of the space, apart, as an environment's `step` takes them."""
-        if isinstance(self.space, spaces.Discrete):
-            return list(actions.tolist())
+    def each(self, chosen: Action) -> list[Any]:
+        """[B, ...] to B actions of the space, apart, as an environment's `step` takes them."""
+        actions = self.to_env(chosen)
         return [actions[index, ...] for index in range(len(actions))]
 
     def at_random(self, mask: AnyArray, rng: np.random.Generator) -> Action:
@@ -122,6 +121,12 @@ class DiscreteActions(Actions):
         self._mask_entry = np.zeros(self.all_legal.shape, np.int32)  # in the space's flat mask
         entries = np.arange(self._sizes.sum()) if self._subset is None else self._subset
         self._mask_entry[self.all_legal] = entries
+
+    def each(self, chosen: Action) -> list[Any]:
+        if not isinstance(self.space, spaces.Discrete):
+            return super().each(chosen)
+        subset, start = self.subset, int(self.space.start)
+        return [subset[index] if subset else start + index for (index,) in chosen.discrete.tolist()]
 
     def to_env(self, chosen: Action, xp: Any = np) -> AnyArray:
         indices = chosen.discrete

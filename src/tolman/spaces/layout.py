@@ -175,7 +175,7 @@ class Layout:
             sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             if sizes.sum() > _MOST_CATEGORIES:
                 raise SpaceError(
-                    f"{name} is {space}: too many values to encode one-hot (the limit is "
+                    f"{name} is {space}: too many values to encode (the limit is "
                     f"{_MOST_CATEGORIES:,}). Describe it as a Box or as several smaller spaces."
                 )
             return self._add(name, "category", space, get, tuple(sizes.tolist()), space.start)

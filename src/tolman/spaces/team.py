@@ -174,13 +174,13 @@ class TeamLayout:
     def to_env(self, chosen: Action, alive: AnyArray) -> dict[Name, Any]:
         """The network's actions [size, ...] as a dict of those `alive`, each in its own space."""
         shared = self._layout.actions
-        unpadded = shared.each(shared.to_env(chosen))
+        unpadded = shared.each(chosen)
 
         def action(index: int) -> Any:
             own = self._actions[index]
             if own is shared:
                 return unpadded[index]
-            return own.each(own.to_env(self._own_part(chosen, index)))[0]
+            return own.each(self._own_part(chosen, index))[0]
 
         return {name: action(index) for name, index in self.index_of.items() if alive[index]}
 

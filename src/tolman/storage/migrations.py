@@ -13,14 +13,13 @@ Arrays = dict[str, np.ndarray]
 
 def upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
     """An agent's manifest, with settings under which it trains on as it did."""
-    if manifest["format_version"] > 1:
-        return manifest
     return manifest | {"settings": upgraded_settings(manifest["settings"])}
 
 
 def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Complete settings. Where an older one is among them, a newer one that is not was so."""
     earlier = (
+        ("resnet_grid", "embed_above", 0),
         ("bounding", "noise_cuts", False),
         ("gae_lambda", "n_step_returns", True),
         ("gae_lambda", "max_kl", 0),

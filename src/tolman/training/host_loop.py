@@ -6,8 +6,10 @@ from contextlib import ExitStack
 import numpy as np
 
 from tolman.agent.collectors import Collectors
+from tolman.agent.pipeline import Pipeline
 from tolman.envs.factory import EnvFactory
-from tolman.experience import AnyArray
+from tolman.experience import AnyArray, all_true, any_true
+from tolman.maths.summaries import accumulate
 from tolman.training.loop import Loop
 from tolman.training.step_log import StepLog, env_seeds, within_budget
 
@@ -27,30 +29,43 @@ class HostLoop(Loop):
         super().__init__(collectors.runtime, env, self._envs.num_envs, total)
         self.collector = collectors.start_recording(self._envs.streams)
         self._metrics: AnyArray = self.runtime.core.no_metrics
+        self._pipeline, self._learns = None, self.runtime.clock.next_round <= total
+        if self._learns and Pipeline.suits(self.runtime):
+            self._pipeline = self.collector.pipeline = Pipeline(self.runtime, self._envs.streams)
+            owned.callback(self._pipeline.close)
+            owned.callback(setattr, self.collector, "pipeline", None)
 
     def start(self, seed: int) -> None:
-        if self.runtime.clock.next_round <= self.total:
-            self.runtime.compile_learning()
+        if self._learns:
+            (self._pipeline or self.runtime).compile_learning()
         self._envs.reset(env_seeds(self._envs.streams, seed, 3, self.runtime.clock.steps))
 
     def advance(self, until: int) -> StepLog:
         envs, collector, clock = self._envs, self.collector, self.runtime.clock
         deadline, steps = time.monotonic() + _LONGEST_STRETCH, []
+        percept = envs.percept
         while True:
             active = within_budget(envs.ready, self.total - clock.steps, envs.layout.team_size)
             epsilon = clock.epsilon
-            chosen = collector.choose(envs.percept, active)
+            chosen = collector.choose(percept, active)
             joined = collector.joined
             team = () if joined is None else (np.array(collector.row.alive), joined)
             _, reward, _, ended = result = envs.step(chosen, active, self._learn)
             collector.add_step(*result, active)
+            if clock.steps >= until and self._pipeline is not None:
+                self._metrics = accumulate(self._metrics, self._pipeline.metrics(), np)
             value = collector.value.copy()
             steps.append((clock.steps, epsilon, self._metrics, active, value, reward, ended, *team))
-            if clock.steps >= until or np.count_nonzero(ended) or time.monotonic() > deadline:
+            if clock.steps >= until or any_true(ended) or time.monotonic() > deadline:
                 log = StepLog(*(np.array(column) for column in zip(*steps, strict=True)))
                 if collector.bonus_return is None:
                     return log
                 return log._replace(bonus_return=log.ended * np.array(collector.bonus_return))
+            percept = collector.latest if all_true(active) else envs.percept
+
+    def finish(self, log: StepLog) -> None:
+        if self._pipeline is not None:
+            log.metrics[-1] = accumulate(log.metrics[-1], self._pipeline.finish(), np)
 
     def _learn(self) -> None:
-        self._metrics = self.runtime.learn()
+        self._metrics = (self._pipeline or self.runtime).learn()

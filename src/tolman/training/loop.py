@@ -24,6 +24,9 @@ class Loop(ABC):
     def advance(self, until: int) -> StepLog:
         """Steps and learns towards the count `until`, and returns within about a second."""
 
+    def finish(self, log: StepLog) -> None:  # noqa: B027
+        """The budget ends with this `log`: makes any updates that it has put off, and adds them."""
+
     def evaluate(
         self, episodes: int, entropy: tuple[int, ...], limit: int, seconds: float
     ) -> Score:

@@ -20,7 +20,7 @@ from tolman.envs.factory import EnvFactory
 from tolman.errors import SettingError, StorageError
 from tolman.networks.encoder import UserNetwork
 from tolman.presets.run_config import RunConfig
-from tolman.process import start_of_call
+from tolman.process import start_of_call, tune_for_training
 from tolman.settings.values import read_count, read_number
 from tolman.storage.run_folder import Progress, RunFolder, read_progress
 from tolman.training.checkpointer import Checkpointer, budget_of
@@ -59,6 +59,7 @@ def train(
     `algorithm` is a class of your own. Every other keyword is a setting.
     """
     started, placement = start_of_call(), Placement.of(workers, cluster)
+    tune_for_training()
     minutes, until = _read_limits(steps, minutes, until)
     deadline = None if minutes is None else Deadline(started + 60 * minutes)
     if agent is not None and not isinstance(agent, Agent):
@@ -125,6 +126,7 @@ def resume(
     With the run's `previous` folder as `folder`, it goes on from the checkpoint before the last.
     """
     started = start_of_call()
+    tune_for_training()
     minutes, until = _read_limits(steps, minutes, until)
     _check_callback(callback)
     named = RunFolder.around(folder)
@@ -189,6 +191,7 @@ def train_seeds(
     """One frozen agent for each seed: all at once on a compiled environment, else in turn."""
     if isinstance(seeds, str) or not isinstance(seeds, Iterable):
         raise SettingError(f"seeds takes the seeds themselves, such as range(3), not {seeds!r}.")
+    tune_for_training()
     seeds = [read_count("seed", seed, minimum=0) for seed in seeds]
     with EnvFactory(env, env_args) as factory:
         spec = for_env(factory, preset, steps, 0, settings | {"algorithm": algorithm})

@@ -164,6 +164,8 @@ class Trainer:
             log = loop.advance(min(log_at, eval_at, pause_at))
             self._keep_time()
             reached = self._check_target(loop) if clock.steps >= min(log_at, self._end) else None
+            if reached is None and clock.steps >= self._end:
+                loop.finish(log)
             if not is_watched:
                 continue
             self._owes_evaluation = bool(eval_every) and clock.steps >= min(eval_at, self._end)

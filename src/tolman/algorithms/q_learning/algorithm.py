@@ -63,10 +63,12 @@ class QLearning(ValueLearning):
         obs, count = self.preprocess(state, batch.obs), jnp.maximum((batch.weight > 0).sum(), 1)
 
         def loss(network: QNetwork) -> tuple[Array, tuple[Array, Array]]:
-            q = self._at_obs(partial(network, key=randomness.fold(key, 1)), obs, batch)
-            taken = pick(q, batch.action.discrete)  # [N, branches, size]
+            own_key = randomness.fold(key, 1)
+            features = self._at_obs(partial(network.features, key=own_key), obs, batch)
+            taken = network.taken(features.T, batch.action.discrete, own_key)  # [N, branches, size]
             each = head.loss(taken, target).mean(1)
-            divisors = {"sum": jnp.ones(()), "mean": count, "mean_over_actions": count * q.shape[2]}
+            actions = max(network.branches)
+            divisors = {"sum": jnp.ones(()), "mean": count, "mean_over_actions": count * actions}
             return (each * batch.weight).sum() / divisors[settings.loss_reduction], (each, taken)
 
         state, (each, taken) = self._q.step(state, loss, learning_rate)

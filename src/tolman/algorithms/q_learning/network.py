@@ -9,13 +9,16 @@ import numpy as np
 from jax import Array
 
 from tolman.algorithms.q_learning.settings import QSettings
-from tolman.experience import Context
+from tolman.experience import AnyArray, Context
 from tolman.maths import randomness
+from tolman.maths.returns import pick
 from tolman.networks.convolution import Conv
-from tolman.networks.encoder import Activations, Encoder, UserNetwork
+from tolman.networks.encoder import Activations, Encoder, Features, UserNetwork
 from tolman.networks.layers import Dense, Init
 from tolman.networks.preprocessing import Preprocessor
 from tolman.stored_names import stored_as
+
+_FEW_ACTIONS = 256
 
 
 class QOutput(NamedTuple):
@@ -75,18 +78,49 @@ class QNetwork(eqx.Module):
     def __call__(
         self, fields: list[Array], context: Context | None = None, key: Array | None = None
     ) -> QOutput:
-        keys = [None if key is None else randomness.fold(key, part) for part in range(3)]
-        x, carries, activations = self.encoder(fields, context, keys[0])
+        x, carries, activations = self.features(fields, context, key)
+        return QOutput(*self._all_actions(x, key), carries, activations)
+
+    def features(
+        self, fields: list[Array], context: Context | None = None, key: Array | None = None
+    ) -> Features:
+        return self.encoder(fields, context, _fold(key, 0))
+
+    def taken(self, x: Array, action: AnyArray, key: Array) -> Array:
+        """[B, branches, size], of features [width, B] and actions [B, branches]."""
+        if max(self.branches) <= _FEW_ACTIONS or self.head.weight_noise is not None:
+            return pick(self._all_actions(x, key)[0], action)
+        # Only these actions' rows of the head are multiplied. A mean Q is that of the mean row.
+        for_value, x = jnp.split(x, 2) if self.streams else (x, x)
+        first, branch = self.dueling * self.size, np.arange(len(self.branches))
+
+        def rows(array: AnyArray) -> Array:
+            table = jnp.reshape(array[first:], (len(self.branches), max(self.branches), -1))
+            mean = jnp.einsum("ba,baw->bw", self._shares, table) if self.dueling else 0
+            return (table[branch, action] - mean).reshape(*action.shape, self.size, -1)
+
+        q = (rows(self.head.weight) * x.T[:, None, None]).sum(3) + rows(self.head.bias)[..., 0]
+        return q + self.head(for_value, None, slice(first)).T[:, None] if self.dueling else q
+
+    @property
+    def _shares(self) -> np.ndarray:
+        """[branches, actions]: the weights of a mean over each branch, which skips the padding."""
+        sizes = np.array(self.branches)[:, None]
+        return np.asarray((np.arange(max(self.branches)) < sizes) / sizes, np.float32)
+
+    def _all_actions(self, x: Array, key: Array | None) -> tuple[Array, Array | None]:
+        """The first two fields of a `QOutput`."""
         if self.streams:
             for_value, for_advantage = jnp.split(x, 2)
-            value = self.head(for_value, keys[1], slice(self.size))
-            q = self.head(for_advantage, keys[2], slice(self.size, None))
+            value = self.head(for_value, _fold(key, 1), slice(self.size))
+            q = self.head(for_advantage, _fold(key, 2), slice(self.size, None))
         else:
-            value, q = jnp.split(self.head(x, keys[1]), [self.dueling * self.size])
+            value, q = jnp.split(self.head(x, _fold(key, 1)), [self.dueling * self.size])
         q = q.reshape(len(self.branches), max(self.branches), self.size, -1)
         if self.dueling:
-            sizes = np.array(self.branches)[:, None]
-            share = ((np.arange(q.shape[1]) < sizes) / sizes).astype(np.float32)  # skips padding
-            q = value + q - (q * share[..., None, None]).sum(1, keepdims=True)
-        state_value = value.T if self.dueling else None
-        return QOutput(jnp.moveaxis(q, -1, 0), state_value, carries, activations)
+            q = value + q - (q * self._shares[..., None, None]).sum(1, keepdims=True)
+        return jnp.moveaxis(q, -1, 0), value.T if self.dueling else None
+
+
+def _fold(key: Array | None, purpose: int) -> Array | None:
+    return None if key is None else randomness.fold(key, purpose)

@@ -9,10 +9,12 @@ import jax
 
 from tolman.agent.collectors import Collectors
 from tolman.agent.jitted import jitted_core
+from tolman.agent.pipeline import Pipeline
 from tolman.agent.runtime import Runtime
 from tolman.agent.spec import AgentSpec
 from tolman.cluster.connection import Placement
 from tolman.envs.factory import EnvFactory
+from tolman.process import own_cores
 from tolman.training.host_loop import HostLoop
 from tolman.training.trainer import open_loop
 
@@ -58,10 +60,13 @@ def estimate(factory: EnvFactory, spec: AgentSpec) -> Costs:
         runtime.learn(1)
 
     with ExitStack() as owned:
-        loop = open_loop(Collectors(runtime), factory, 2**62, Placement(), owned)
-        clock.next_round = 2**62 if isinstance(loop, HostLoop) else 1  # or it is timed apart
+        clock.next_round = 2**62  # on the host, learning is timed apart
+        loop = open_loop(Collectors(runtime), factory, 2**61, Placement(), owned)
+        clock.next_round = clock.next_round if isinstance(loop, HostLoop) else 1
         loop.start(0)
-        seconds = budget * seconds_a_step(lambda: loop.advance(2**62))
+        seconds = budget * seconds_a_step(lambda: loop.advance(2**61))
         if isinstance(loop, HostLoop):
-            seconds += learning_steps * seconds_a_step(learn_a_round)
+            learning = learning_steps * seconds_a_step(learn_a_round)
+            overlaps = buffer.reuses_steps and Pipeline.suits(runtime) and own_cores() > 1
+            seconds = max(seconds, learning) if overlaps else seconds + learning
     return Costs(buffer.nbytes, jitted.state.nbytes, seconds + time.monotonic() - started)
