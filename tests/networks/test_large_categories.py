@@ -62,7 +62,7 @@ def test_the_taken_actions_rows_give_what_the_whole_head_does(settings):
     obs, action = [np.float32([[1], [-2], [3]])], np.int32([[0, 4], [299, 0], [17, 2]])
 
     def whole(network):
-        return pick(network(obs).q, action)
+        return network(obs).q[np.arange(3)[:, None], np.arange(2), action]
 
     def by_rows(network):
         return network.taken(network.features(obs).x, action, KEY)
@@ -73,3 +73,8 @@ def test_the_taken_actions_rows_give_what_the_whole_head_does(settings):
     pairs = zip(*(jax.tree.leaves(with_gradient(q)) for q in (whole, by_rows)), strict=True)
     for expected, found in pairs:
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_picking_among_many_actions():
+    values = np.arange(2 * 2 * 300, dtype=np.float32).reshape(2, 2, 300, 1)
+    assert pick(values, np.int32([7, 299])).ravel().tolist() == [7, 599, 607, 1199]

@@ -9,6 +9,7 @@ from jax import Array
 
 from tolman.experience import AnyArray
 
+FEW_ACTIONS = 256
 Rewards = TypeVar("Rewards", Array, np.ndarray)
 
 
@@ -66,8 +67,11 @@ def best_action(values: Array, mask: AnyArray) -> Array:
 def pick(values: AnyArray, action: AnyArray) -> Array:
     """`values` [..., actions, K] at `action` [...], as [..., K].
 
-    A masked sum, because the gradient of a gather is a scatter, which is slow on a CPU.
+    Among few it is a masked sum, because the gradient of a gather is a scatter, slow on a CPU.
     """
+    if values.shape[-2] > FEW_ACTIONS:
+        index = jnp.broadcast_to(action, values.shape[:-2])[..., None, None]
+        return jnp.take_along_axis(jnp.asarray(values), index, -2, mode="clip")[..., 0, :]
     chosen = action[..., None] == np.arange(values.shape[-2], dtype=np.int32)
     return jnp.where(chosen[..., None], values, 0).sum(-2)
 

@@ -11,14 +11,12 @@ from jax import Array
 from tolman.algorithms.q_learning.settings import QSettings
 from tolman.experience import AnyArray, Context
 from tolman.maths import randomness
-from tolman.maths.returns import pick
+from tolman.maths.returns import FEW_ACTIONS, pick
 from tolman.networks.convolution import Conv
 from tolman.networks.encoder import Activations, Encoder, Features, UserNetwork
 from tolman.networks.layers import Dense, Init
 from tolman.networks.preprocessing import Preprocessor
 from tolman.stored_names import stored_as
-
-_FEW_ACTIONS = 256
 
 
 class QOutput(NamedTuple):
@@ -88,7 +86,7 @@ class QNetwork(eqx.Module):
 
     def taken(self, x: Array, action: AnyArray, key: Array) -> Array:
         """[B, branches, size], of features [width, B] and actions [B, branches]."""
-        if max(self.branches) <= _FEW_ACTIONS or self.head.weight_noise is not None:
+        if max(self.branches) <= FEW_ACTIONS or self.head.weight_noise is not None:
             return pick(self._all_actions(x, key)[0], action)
         # Only these actions' rows of the head are multiplied. A mean Q is that of the mean row.
         for_value, x = jnp.split(x, 2) if self.streams else (x, x)
