@@ -16,7 +16,7 @@ from benchmarks.processes import PEERS, RESULTS, SB3, Result, run_peer, run_tolm
 from tolman.machine import usable_cores
 
 SEEDS = 0, 1, 2
-_TRIAL_UPDATES = 1536  # whole rounds of every recipe
+_TRIAL_UPDATES = 512  # whole rounds of every recipe
 
 
 class Task(NamedTuple):

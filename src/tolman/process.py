@@ -36,6 +36,8 @@ def loading() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.get_threshold()[0] == _OBJECTS_PER_COLLECTION:  # the process is tuned
+            gc.freeze()  # which spares every later collection, and the exit
         if was_collecting:
             gc.enable()
     _loading = began, time.monotonic()
