@@ -27,7 +27,7 @@ def draw(results: Result, folder: Path) -> None:
         "Breakout": {"atari-fast": results["breakout"]["runs"]},
     }
     panels: dict[str, Sides] = dict(timed)
-    for section in (name for name in TASKS if name != "race"):
+    for section in (name for name in TASKS if name not in ("race", "ablations")):
         for task, runs in zip(TASKS[section], results[section]["tasks"], strict=True):
             name = runs[0]["preset"] + ", recurrent" * ("recurrent" in task.settings)
             panels.setdefault(short(task.env), {})[name] = runs
