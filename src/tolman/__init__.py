@@ -6,6 +6,7 @@ The names in `__all__` are the public interface. Everything else is private and 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tolman import process as _process
 from tolman import tasks as _tasks
 from tolman.errors import (
     ClusterError,
@@ -102,7 +103,7 @@ _tasks.register()
 def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
-            with import_module(f"{__name__}.process").loading():
+            with _process.loading():
                 return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
 

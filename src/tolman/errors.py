@@ -1,5 +1,6 @@
 """The errors that a user can cause. Each message names the cause and the fix."""
 
+import logging
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -38,6 +39,18 @@ class ClusterError(TolmanError):
 
 class ExportError(TolmanError):
     """An agent that ONNX cannot express, or whose export does not act as it does."""
+
+
+class Warnings:
+    """For what goes on working, but may be wrong. Each topic is told of once."""
+
+    def __init__(self) -> None:
+        self.told: set[str] = set()
+
+    def once(self, topic: str, text: str) -> None:
+        if topic not in self.told:
+            self.told.add(topic)
+            logging.getLogger("tolman").warning(text)
 
 
 def diverged(step: int) -> DivergenceError:

@@ -5,14 +5,17 @@ import gc
 import math
 import os
 import platform
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import platformdirs
 
+from tolman.errors import UsageError
 from tolman.machine import usable_cores
 from tolman.signals import Signals
 
@@ -23,7 +26,13 @@ _WORTH_A_THREAD, _SMALL_UPDATE = 2 * 10**6, 10**7  # weights × batch size
 
 _STRAIGHT_AFTER = 0.2  # seconds
 
-_may_size_thread_pool = False
+OUT_OF_CTRL_C: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows's way
+}
+"""Arguments of `Popen`, for a child that a terminal's Ctrl-C is not to reach."""
+
+_may_size_thread_pool = _has_lost_threads = False
 _loading = 0.0, -math.inf  # when Tolman last began to load its code, and when it had
 
 
@@ -52,6 +61,7 @@ def start_of_call() -> float:
 
 def tune_for_training() -> None:
     """The part of `tune_process` that takes nothing from the rest of a program."""
+    refuse_fork()
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each update maps its scratch memory afresh, and pays for every page again.
         for option, value in ((_TRIM_THRESHOLD, 2**30), (_MMAP_THRESHOLD, 2**28)):
@@ -133,3 +143,23 @@ def size_thread_pool(work: int, has_images: bool, may_overlap: bool) -> None:
         finally:
             del os.environ["PJRT_NPROC"]
     _may_size_thread_pool = False
+
+
+def refuse_fork() -> None:
+    """Compiled calls would wait for ever for threads that a fork does not copy."""
+    if _has_lost_threads:
+        raise UsageError(
+            "This process was forked after JAX had started, and JAX does not survive that. Start "
+            'it by multiprocessing.get_context("spawn"), or load the agent only after the fork: '
+            "in Gunicorn, without --preload."
+        )
+
+
+def _note_fork() -> None:
+    global _has_lost_threads
+    # JAX has no public way to ask, short of starting it.
+    _has_lost_threads = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)

@@ -7,12 +7,15 @@ import threading
 from _thread import interrupt_main
 from collections.abc import Iterator
 from contextlib import contextmanager
+from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 _STOPS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
 _RETRY_SECONDS = 0.05
+_HUNG_SECONDS = 5.0  # well within a scheduler's grace period
 
 
 class Interrupted(KeyboardInterrupt):
@@ -27,11 +30,16 @@ class Signals:
     def __init__(self) -> None:
         self.received = 0
         """The number of the first signal; 0 if none has come."""
-        self._is_prompt = False
+        self._is_prompt = self._is_reminded = False
+        self._may_hang, self._reminder = "", threading.Timer(0, int)
 
     @contextmanager
-    def deferred(self, *, only_ctrl_c: bool = False) -> Iterator[None]:
-        """Notes the signals that the program neither handles nor ignores. A second Ctrl-C acts."""
+    def deferred(self, *, only_ctrl_c: bool = False, may_hang: str = "") -> Iterator[None]:
+        """Notes the signals that the program neither handles nor ignores. A second Ctrl-C acts.
+
+        What the package `may_hang` has called is `Interrupted` if it keeps a signal waiting.
+        """
+        self._may_hang = may_hang
         is_main = threading.current_thread() is threading.main_thread()
         defaults = signal.SIG_DFL, signal.default_int_handler
         stops = [signal.SIGINT] if only_ctrl_c else _STOPS
@@ -40,6 +48,10 @@ class Signals:
         try:
             yield
         finally:
+            self._may_hang = ""
+            self._reminder.cancel()
+            if self._reminder.is_alive():
+                self._reminder.join()
             for number, handler in before.items():
                 signal.signal(number, handler)
 
@@ -66,13 +78,33 @@ class Signals:
         if self.received:
             raise SystemExit(128 + self.received)
 
-    def _receive(self, number: int, _: object) -> None:
-        if number == self.received == signal.SIGINT:
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        is_reminder, self._is_reminded = self._is_reminded, False
+        if number == self.received == signal.SIGINT and not is_reminder:
             raise Insisted
+        if self._may_hang and (is_reminder or not self.received):
+            self._reminder = threading.Timer(_HUNG_SECONDS, self._remind)
+            self._reminder.start()
         self.received = self.received or number
+        if is_reminder and self._may_hang and _our_innermost(frame).startswith(self._may_hang):
+            raise Interrupted
         if self._is_prompt:
             self._is_prompt = False
             raise Interrupted
+
+    def _remind(self) -> None:
+        """Only a real signal ends a blocking call, and Windows cannot send one to a thread."""
+        self._is_reminded = True
+        if sys.platform == "win32":
+            interrupt_main(signal.Signals(self.received))
+        else:
+            signal.pthread_kill(threading.main_thread().ident or 0, self.received)
+
+
+def _our_innermost(frame: FrameType | None) -> str:
+    """The module of Tolman's that is running there, or is waiting for other code."""
+    modules = (each.f_globals.get("__name__", "") for each, _ in walk_stack(frame))
+    return next((name for name in modules if name.startswith("tolman.")), "")
 
 
 @contextmanager

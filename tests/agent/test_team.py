@@ -152,3 +152,15 @@ def test_a_team_and_one_agent_do_not_mix():
         team().act([0])
     with pytest.raises(tolman.UsageError, match="members="):
         tolman.Agent(Shifts().observation_space, Shifts().action_space)
+
+
+def test_a_member_that_is_paid_as_it_joins_has_that_in_its_return():
+    class Welcoming(Shifts):
+        def turn(self):
+            obs, rewards, *rest = super().turn()
+            return obs, rewards | ({"c": 3} if self.time == 1 else {}), *rest
+
+    events = []
+    agent = tolman.train(Welcoming, callback=events.append, **RAW | {"steps": 6})
+    assert [e.metrics["return"] for e in events if e.kind == "episode"] == [14, 14]
+    assert tolman.evaluate(agent, Welcoming, episodes=1).mean == 14

@@ -33,7 +33,7 @@ def test_the_id_and_its_arguments_reach_the_emulator(monkeypatch, env, env_args,
     [
         ("ALE/Pong-v5", {"obs_type": "gray"}, "grayscale"),
         ("ALE/Pong-v5", {"repeat_action_probability": 25}, "0 to 1"),
-        ("ALE/Pong-v5", {"difficulty": 1}, "no option 'difficulty'"),
+        ("ALE/Pong-v5", {"speed": 1}, "no option 'speed'"),
         ("Pong-v4", {}, "frameskip=4"),
     ],
 )

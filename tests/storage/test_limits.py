@@ -2,14 +2,16 @@
 
 import json
 import os
+import sys
 import tracemalloc
 from contextlib import contextmanager
 from functools import reduce
 
 import numpy as np
+import psutil
 import pytest
 from gymnasium import spaces
-from probes import DIAL, LINE, TWO, Noise, plain, play, slow
+from probes import DIAL, LINE, TWO, Noise, plain, play, runtime_of, slow
 
 import tolman
 from tolman.presets.run_config import RunConfig
@@ -221,3 +223,16 @@ def test_a_newer_format_is_refused_by_name(saved):
     forge(saved, format_version=3, algorithm="one of the future")
     with pytest.raises(tolman.StorageError, match=r"format version 3, .* Upgrade Tolman"):
         tolman.load(saved)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the buffer is touched at once")
+def test_a_replay_buffer_takes_memory_as_it_fills():
+    env = Noise(spaces.Box(0, 255, (100, 100, 3), np.uint8))
+    settings = plain(replay_size=30_000, frame_size=(), num_envs=1)
+    agent = tolman.Agent(env.observation_space, env.action_space, **settings)
+    before = psutil.Process().memory_info().rss
+    play(agent, env, 20)
+    assert psutil.Process().memory_info().rss - before < 4e8
+    images = max(runtime_of(agent).buffer.rows.arrays, key=lambda array: array.size)
+    assert images.nbytes == 9e8
+    assert np.asarray(images)[[19, 99, 15_000, -1]].any((1, 2, 3, 4)).tolist() == [1, 0, 0, 0]

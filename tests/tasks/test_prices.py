@@ -276,3 +276,53 @@ def test_what_is_not_a_text_file_is_named(tmp_path):
     file.write_bytes(b"PK\x03\x04" + bytes(range(256)))
     with pytest.raises(tolman.EnvError, match="Save the prices as CSV"):
         read_prices(file)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ["23-Jan-30", "23-Jan-31", "23-Feb-01"],
+        ["01-Feb-24", "02-Feb-24", "05-Feb-24"],
+        ["12292023", "1022024", "1032024"],
+        ["291223", "20124", "30124"],
+        ["30-Déc-2023", "1-Févr-2024", "2-Août-2024"],
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_rows_in_sequence_keep_their_order(read, dates, encoding):
+    lines = [f"{date},{price}" for price, date in enumerate(dates, 1)]
+    for body in (lines, lines[::-1]):
+        assert read(["Date,Close", *body], encoding).bars[:, 3].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["Date,Close", "1/11/2023,1", "1/12/2023,2", "13/01/2023,3"], "were swapped"),
+        (["Date,Close,Note", "2024-01-02,998.5,", "2024-01-03,1,002.5,"], "line 3 has 4 cells"),
+        (["Date,Close,Note", "2024-01-02,1,001.5,", "2024-01-03,1,102.5,"], "line 2 has 4 cells"),
+        (["Date,Close,Note", "2024-01-02,998.5,", "2024-01-03,1,002.5"], "to '1' in line 3"),
+    ],
+)
+def test_a_reading_that_makes_no_sense_is_refused(read, lines, message):
+    with pytest.raises(tolman.EnvError, match=message):
+        read(lines)
+
+
+def test_rows_without_an_adjusted_close_are_kept(read):
+    lines = ["Date,Close,Adj Close", "2024-01-02,10,", "2024-01-03,12,6", "2024-01-04,14,"]
+    assert read(lines).bars[:, 3].tolist() == [5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Symbol,Date,Open,High,Low,Last,Volume", "A,2024-03-08,1,2,1,2,9", "", *EXPORTS["clean"]],
+        [HEADER, "2024-03-08,990,999,980,995", "", *EXPORTS["clean"]],
+        rows("{:%Y.%m.%d,%H:%M}".format, form="{},9"),
+        rows("{:%Y.%m.%d %H:%M}".format, delimiter="\t", form="{}\t9\t0"),
+    ],
+    ids=["a summary", "a summary like the table", "MetaTrader 4", "MetaTrader 5"],
+)
+def test_the_table_is_found(read, lines):
+    assert_allclose(read(lines).bars, BARS)

@@ -33,6 +33,7 @@ CASES = {
     "lstm": (NESTED, spaces.Discrete(4), {"recurrent": True}),
     "continuous lstm": slow(FOUR, LEVERS, {"preset": "ppo", "recurrent": True}),
     "policy": (FOUR, spaces.Discrete(3), {"preset": "a2c"}),
+    "depth": (spaces.Box(0, 60_000, (8, 8, 1), np.uint16), TWO, {"history": 2}),
     "embedding": (spaces.MultiDiscrete([10**6, 3]), spaces.Discrete(3), {"history": 2}),
     "convlstm": slow(PICTURE, TWO, {"preset": "convlstm"}),
     "resnet": slow(PICTURE, TWO, {"preset": "resnet", "network": "resnet18"}),
@@ -139,3 +140,12 @@ def test_a_wrong_model_is_not_written(case, tmp_path, monkeypatch):
     with pytest.raises(tolman.ExportError, match="does not act as the agent"):
         tolman.export(made(observations, actions, **settings), tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_bounds_that_float32_cannot_hold_are_kept(tmp_path):
+    narrow = spaces.Box(-0.1, 0.1, (4,), np.float64)
+    agent = made(FOUR, narrow, preset="ppo", hidden=64, layer_norm=False)
+    tolman.export(agent, tmp_path / "policy.onnx")
+    feed = {"observation": 9 * np.float32(np.random.default_rng(0).normal(size=(99, 4)))}
+    actions = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, feed)[0]
+    assert 0.1 - 1e-8 < np.abs(actions).max() <= 0.1

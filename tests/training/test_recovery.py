@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from functools import partial
 from itertools import count
@@ -620,3 +621,26 @@ def test_compiled_code_that_a_kill_left_unstamped_is_dropped(tmp_path):
         (tmp_path / name).touch()
     process._drop_torn_entries(tmp_path)
     assert {file.name for file in tmp_path.iterdir()} == {"jit_a-1-cache", "jit_a-1-atime"}
+
+
+@pytest.mark.parametrize(
+    ("number", "ending"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
+)
+def test_a_signal_does_not_wait_for_a_hung_environment(
+    tmp_path, default_handlers, monkeypatch, number, ending
+):
+    class Hanging(Counter):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            if self.steps > 20:
+                signal.raise_signal(number)
+                threading.Event().wait(60)
+                pytest.fail("It waited.")
+            return super().step(action)
+
+    monkeypatch.setattr("tolman.signals._HUNG_SECONDS", 0.05)
+    with pytest.raises(ending):
+        tolman.train(Hanging, out=tmp_path, **plain())
+    assert tolman.load(tmp_path).steps == 40

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tolman.agent import checkpoints, minibatches
+from tolman.agent.calls import read_flag
 from tolman.agent.collector import Collector
-from tolman.agent.collectors import Collectors
+from tolman.agent.collectors import Collectors, in_turn
 from tolman.agent.runtime import Runtime
 from tolman.agent.spec import AgentSpec, for_spaces
 from tolman.agent.team import TeamInterface
@@ -127,6 +128,7 @@ class Agent:
     def action_space(self) -> gymnasium.Space[Any]:
         return self._spec.action_space
 
+    @in_turn
     def act(self, obs: Any, *, mask: Any = None) -> Any:
         """An action of the action space. `mask` is true for each action that is allowed."""
         if self._team is not None:
@@ -135,6 +137,7 @@ class Agent:
         chosen = self._collectors.for_act(1).act(self._percept, has_mask=mask is not None)
         return self._layout.actions.each(chosen)[0]
 
+    @in_turn
     def observe(
         self,
         obs: Any,
@@ -153,6 +156,8 @@ class Agent:
         if self._team is not None:
             self._team.observe([obs], [reward], [terminated], [truncated], [mask], [action])
             return
+        terminated = read_flag("terminated", terminated, self._runtime.warnings)
+        truncated = read_flag("truncated", truncated, self._runtime.warnings)
         if obs is not None:
             self._layout.write(self._percept, 0, obs, mask)
         self._collectors.for_observe(1).observe(
@@ -162,14 +167,17 @@ class Agent:
             _YES if terminated or truncated else _NO,
             _YES,
             None if action is None else self._layout.actions.from_env(action, 1),
+            has_mask=mask is not None,
         )
 
+    @in_turn
     def reset(self) -> None:
         """Ends the open episodes from outside, as truncated."""
         self._collectors.reset()
         if self._team is not None:
             self._team.reset()
 
+    @in_turn
     def values(self, obs: Any) -> Any:
         """What the agent expects from `obs`, in the rewards' own units. Nothing changes.
 
@@ -187,6 +195,7 @@ class Agent:
         values = [q[:size] for q, size in branches]
         return values[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else values
 
+    @in_turn
     def features(self, obs: Any) -> NDArray[np.float32]:
         """The vector that an agent with a frozen `encoder` stores for `obs`. Nothing changes.
 
@@ -203,6 +212,7 @@ class Agent:
         self._layout.write(percept := self._layout.empty(1), 0, obs, None)
         return self._collectors.current(1) or self._collectors.new(1), percept
 
+    @in_turn
     def learn(
         self,
         obs: Any,
@@ -223,11 +233,20 @@ class Agent:
         transitions = obs, action, reward, next_obs, terminated, next_mask
         return minibatches.learn(self._runtime, *transitions)
 
+    @in_turn
     def save(self, path: str | PathLike[str], *, replay: bool = True) -> None:
         """Writes the agent to the folder `path`. Saving there again writes only what is new."""
         folder = RunFolder(path)
         folder.check_holds_no_run()
-        checkpoints.save(self._collectors, folder.path, replay=replay)
+        with folder.unless_in_use():
+            checkpoints.save(self._collectors, folder.path, replay=replay)
+
+    @in_turn
+    def frozen_copy(self) -> Self:
+        """An agent with these weights, episodes of its own, and no replay. It is quick to make."""
+        twin = self._around(Collectors(self._runtime.without_experience()))
+        twin.learning = False
+        return twin
 
     def __deepcopy__(self, _: object) -> Self:
         return self._around(checkpoints.copy(self._collectors))

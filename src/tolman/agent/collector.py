@@ -5,22 +5,21 @@ loop, training and evaluation all go through this class. A team's streams are `a
 their episode, together.
 """
 
-import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from tolman.agent.core import ActorState
+from tolman.agent.outliers import Outliers
 from tolman.agent.pipeline import Pipeline
 from tolman.agent.runtime import Runtime
 from tolman.algorithms.base import PolicyOutput
 from tolman.errors import EnvError, UsageError, diverged
 from tolman.experience import Action, AnyArray, Percept, Row, all_true, any_true
 from tolman.maths import randomness
+from tolman.process import refuse_fork
 from tolman.spaces.layout import copy_percept
-
-_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Collector:
@@ -28,9 +27,11 @@ class Collector:
         self, runtime: Runtime, streams: int, entropy: tuple[int, ...], *, recording: bool = False
     ) -> None:
         """One that is not `recording` plays the frozen policy."""
+        refuse_fork()
         self.streams, self.recording = streams, recording
         self._runtime, self._settings, self._layout = runtime, runtime.settings, runtime.spec.layout
         self.pipeline: Pipeline | None = None  # which then records and acts, for the runtime
+        self._outliers = Outliers(self._layout, runtime.warnings)
         self._packing = runtime.jitted.actor(streams, exploring=recording)
         actor = runtime.core.actor(streams, randomness.make_key(*entropy), exploring=recording)
         self._actor = self._packing.to_device(actor)
@@ -41,6 +42,7 @@ class Collector:
         self.latest = Percept(row.observation, row.mask, row.alive)
         self.awaiting = np.zeros(streams, bool)  # acted, and not yet told the outcome
         self.unrecorded = np.zeros(streams, bool)  # `latest` is news from `observe`
+        self.was_told_mask = False  # by the last `observe`
         self.repeats_left = np.zeros(streams, np.int32)
         self.value = np.zeros(streams, np.float32)  # at the last choice
         self.bonus_return: AnyArray | None = None  # a predictor's, of the episodes just ended
@@ -55,9 +57,10 @@ class Collector:
 
     def act(self, percept: Percept, *, has_mask: bool) -> Action:
         """For a user's loop: `choose` in all streams, then learn what is due."""
-        if not has_mask and not self.row.mask.all():
-            known = self.unrecorded  # `observe` was given this observation's mask
-            percept.mask[known] &= self.row.mask[known]
+        if not has_mask and not self._layout.has_mask:
+            self._recall_mask(percept)
+        if self.recording:
+            self._check_follows(percept)
         action = self.choose(percept, np.ones(self.streams, bool))
         if self.recording:
             # Only now is the last step's row complete, and the updates overlap the user's step.
@@ -72,6 +75,8 @@ class Collector:
         ended: np.ndarray,
         active: np.ndarray,
         taken: Action | None,
+        *,
+        has_mask: bool,
     ) -> None:
         """For a user's loop: `add_step`, with checks. `taken` is what was really done, if given."""
         if self.recording:
@@ -83,6 +88,7 @@ class Collector:
                 if taken is None or not self.unrecorded.all():
                     raise unexpected_outcome()
                 self.act(self.latest, has_mask=True)  # logged data needs no choice of ours
+        self.was_told_mask = has_mask
         if taken is not None:
             self.override(taken, active)
         self.add_step(percept, reward, terminated, ended, active)
@@ -122,9 +128,10 @@ class Collector:
         row: Any = self.row
         clock, streams = self._runtime.clock, _index_of(active)
         if self.recording:
-            _check_reward(reward, clock.steps + 1)
+            self._outliers.check_reward(reward, clock.steps + 1)
             if percept is not None:
                 self._layout.check(percept, clock.steps + 1)
+                self._outliers.check_observation(percept.observation.vector, clock.steps + 1)
             row.reward[streams] += reward[streams].astype(np.float32)
             if any_true(terminated):
                 row.terminated[terminated & active] = True
@@ -194,6 +201,34 @@ class Collector:
         for mine, saved in zip(*map(jax.tree.leaves, (self.get_state(), state)), strict=True):
             mine[...] = saved
 
+    def _recall_mask(self, percept: Percept) -> None:
+        """`observe` may have been given this observation's."""
+        known = self.unrecorded
+        if not all_true(self.row.mask):
+            percept.mask[known] &= self.row.mask[known]
+        if not self._runtime.has_met_mask or (self.was_told_mask and any_true(known)):
+            return
+        team, space = self._runtime.spec.team, self._layout.actions.space
+        if team is None or all(own == space for *_, own in team.members):  # padding is a mask too
+            self._runtime.warnings.once(
+                "mask",
+                "This agent has trained with action masks, but `act` was given none, so it may "
+                "choose an illegal action. Pass mask=..., true for each action that is allowed.",
+            )
+
+    def _check_follows(self, percept: Percept) -> None:
+        going_on = self.unrecorded & ~self.row.first
+        streams = _index_of(going_on if percept.alive is None else going_on & percept.alive)
+        (new, new_images), (old, old_images) = percept.observation, self.latest.observation
+        pairs = zip((new, *new_images), (old, *old_images), strict=True)
+        if any(a[streams].tobytes() != b[streams].tobytes() for a, b in pairs):
+            self._runtime.warnings.once(
+                "boundary",
+                "`act` was given another observation than `observe` was, with no end of an episode "
+                "between them, so the two are joined. If you reset the environment, tell `observe` "
+                "(terminated or truncated) or call agent.reset(). If not, give `observe` None.",
+            )
+
     def _record(self, streams: AnyArray) -> AnyArray | None:
         size = self._layout.team_size
         self._input.present[:] = streams.reshape(-1, size).any(1).repeat(size)
@@ -242,15 +277,6 @@ class Collector:
 
 def unexpected_outcome() -> UsageError:
     return UsageError("`observe` tells the outcome of an action: call `act` before it.")
-
-
-def _check_reward(reward: np.ndarray, step: int) -> None:
-    if not math.hypot(*reward.tolist()) <= _LARGEST_REWARD:  # quicker than testing each
-        for bad in reward[~(np.abs(reward) <= _LARGEST_REWARD)]:
-            raise EnvError(
-                f"At step {step:,} the reward is {bad}. "
-                "The environment must give numbers that are finite in float32."
-            )
 
 
 def _index_of(streams: np.ndarray) -> np.ndarray | slice:

@@ -1,16 +1,25 @@
 """Which collector a call goes to, as an agent freezes, thaws or changes its number of streams."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
 import numpy as np
 
+from tolman.agent.calls import Turns
 from tolman.agent.collector import Collector, unexpected_outcome
 from tolman.agent.runtime import Runtime
+
+Owner = TypeVar("Owner")
+Result = TypeVar("Result")
+Given = ParamSpec("Given")
 
 
 class Collectors:
     """One that records, and frozen ones that play. With the runtime, they are an agent's state."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+        self.runtime, self.turns = runtime, Turns(runtime)
         self.learning = True
         self.recorder: Collector | None = None
         self.players: dict[int, Collector] = {}  # by their number of streams
@@ -31,6 +40,7 @@ class Collectors:
         return self.recorder
 
     def for_act(self, streams: int) -> Collector:
+        self.turns.note_actor(self.learning)
         if not self.learning:
             return self._player(streams)
         if (recorder := self.current(streams)) is None:
@@ -68,3 +78,16 @@ class Collectors:
         if streams not in self.players:
             self.players[streams] = self.new(streams)
         return self.players[streams]
+
+
+def in_turn(
+    method: Callable[Concatenate[Owner, Given], Result],
+) -> Callable[Concatenate[Owner, Given], Result]:
+    """For a public method of what has `_collectors`."""
+
+    @wraps(method)
+    def waiting(owner: Owner, /, *arguments: Given.args, **keywords: Given.kwargs) -> Result:
+        with cast(Any, owner)._collectors.turns:
+            return method(owner, *arguments, **keywords)
+
+    return waiting

@@ -29,7 +29,7 @@ from tolman.networks.model import TrainState
 from tolman.networks.transforms import EncoderWeights, TransformState
 from tolman.networks.weight_limit import fitting_memory
 from tolman.pretrained import encoders
-from tolman.process import size_thread_pool
+from tolman.process import refuse_fork, size_thread_pool
 from tolman.spaces.descriptions import describe_spaces
 
 Weights = EncoderWeights | None
@@ -48,7 +48,7 @@ class StepInput(NamedTuple):
 
 class JittedCore:
     def __init__(self, spec: AgentSpec, stored_bytes: float) -> None:
-        with fitting_memory(stored_bytes):
+        with fitting_memory(stored_bytes), jax.enable_x64(False):
             self.core = core = Core(spec)
         weights = max((model.packing.nbytes for model in core.models.values()), default=0) // 4
         self.work = weights * core.buffer(spec.layout.team_size).batch_steps  # of one update
@@ -200,11 +200,13 @@ def jitted_core(spec: AgentSpec, stored_bytes: float = math.inf) -> JittedCore:
 
     Raises `WeightLimitError` if the weights would outgrow `stored_bytes`, the file they come from.
     """
+    refuse_fork()
     if spec.own_code:
         return JittedCore(spec, stored_bytes)
     spaces = describe_spaces(spec.observation_space, spec.action_space)
     others = spec.team and spec.team.size, spec.encoder and encoders.describe(spec.encoder, "")
-    key = json.dumps([spaces, vars(spec.settings.for_compiled_code()), others], default=str)
+    settings, mode = vars(spec.settings.for_compiled_code()), jax.enable_x64.value
+    key = json.dumps([spaces, settings, others, mode], default=str)
     _recent[key] = jitted = _recent.pop(key, None) or JittedCore(spec, stored_bytes)
     if len(_recent) > _KEPT:
         _recent.popitem(last=False)

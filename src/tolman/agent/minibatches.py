@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tolman.agent.calls import read_flags
 from tolman.agent.runtime import Runtime
 from tolman.errors import EnvError, UsageError, diverged
 from tolman.experience import Observation, Percept, Transitions
@@ -21,7 +22,10 @@ def learn(
             "or past_actions. Feed whole episodes through `observe`, with `action`."
         )
     try:
-        rewards, ended = np.asarray(reward, np.float32), np.asarray(terminated, bool)
+        rewards, ended = (
+            np.asarray(reward, np.float32),
+            read_flags("terminated", terminated, runtime.warnings),
+        )
     except (TypeError, ValueError) as error:
         raise UsageError(f"reward and terminated must be arrays of numbers: {error}.") from None
     if rewards.ndim != 1 or not rewards.size or ended.shape != rewards.shape:

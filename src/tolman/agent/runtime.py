@@ -1,5 +1,6 @@
 """Owns an agent's train state, buffer and clock, and makes the compiled calls on them."""
 
+import copy
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from tolman.agent.jitted import jitted_core
 from tolman.agent.spec import AgentSpec
 from tolman.buffers import allocation, pieces
 from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
+from tolman.errors import Warnings
 from tolman.experience import AnyArray, Batch
 from tolman.maths import randomness
 from tolman.maths.packing import Packed
@@ -52,6 +54,7 @@ class Runtime:
         self._buffer: BufferState | None = None  # made on first use, with the streams that it needs
         self.buffer_is_on_host = False  # since it does not fit on the accelerator
         self.saved_files: dict[object, StoredFile] = {}  # what the last save wrote, by content
+        self.warnings = Warnings()
         self.has_met_mask = False  # then it has learnt nothing about illegal actions
         self._unreported: AnyArray = self.core.no_metrics  # of a round that `act` had to run
 
@@ -62,7 +65,8 @@ class Runtime:
         if trains:
             allocation.check_room(runtime.core.buffer(spec.layout.team_size), spec.settings)
         if "algorithm" in spec.own_code:
-            runtime.jitted.check(runtime.state, runtime.encoder_weights)
+            with jax.enable_x64(False):
+                runtime.jitted.check(runtime.state, runtime.encoder_weights)
         if spec.settings.pretrained:
             state = runtime.get_state()
             for model in runtime.core.models.values():
@@ -97,9 +101,19 @@ class Runtime:
         """This one if the team is its own; else one that shares its train state, with no buffer."""
         if team == self.spec.team:
             return self
-        runtime = Runtime(replace(self.spec, team=team))
+        return self._followed_by(Runtime(replace(self.spec, team=team)))
+
+    def without_experience(self) -> "Runtime":
+        """A copy with a train state of its own, and no buffer. It shares the compiled code."""
+        runtime = copy.copy(self)
+        runtime.background = runtime.buffer = None
+        runtime.clock, runtime.saved_files = Clock(self.settings), {}
+        self._followed_by(runtime).set_state(self.get_state())
+        return runtime
+
+    def _followed_by(self, runtime: "Runtime") -> "Runtime":
         runtime.state, runtime.clock.steps = self.state, self.clock.steps
-        runtime.has_met_mask = self.has_met_mask
+        runtime.has_met_mask, runtime.warnings = self.has_met_mask, self.warnings
         runtime.clock.wait_for_warmup()
         return runtime
 

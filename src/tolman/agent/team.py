@@ -51,7 +51,13 @@ class TeamInterface:
             team.override(take(taken, own), _by_member("action", actions))
         taken = taken if any(actions is not None for actions in columns[-1]) else None
         collector.observe(
-            percept if known else None, reward, terminated, ended, np.ones(count, bool), taken
+            percept if known else None,
+            reward,
+            terminated,
+            ended,
+            np.ones(count, bool),
+            taken,
+            has_mask=all(masks is not None for masks in columns[-2]),
         )
         collector.departed = flagged & ~ended
 

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tolman.agent.collectors import Collectors
+from tolman.agent.calls import read_flags
+from tolman.agent.collectors import Collectors, in_turn
 from tolman.agent.team import TeamInterface
 from tolman.errors import EnvError, UsageError
 from tolman.experience import Percept
@@ -42,6 +43,7 @@ class VectorInterface:
     def autoreset(self, autoreset: bool) -> None:
         self._collectors.autoreset = bool(autoreset)
 
+    @in_turn
     def act(self, obs: Any, *, mask: Any = None) -> Any:
         """One action for each environment."""
         if self._team is not None:
@@ -54,6 +56,7 @@ class VectorInterface:
         chosen = collectors.for_act(self._count).act(percept, has_mask=mask is not None)
         return self._layout.actions.to_env(chosen)
 
+    @in_turn
     def observe(
         self,
         obs: Any,
@@ -72,8 +75,10 @@ class VectorInterface:
             return
         collectors = self._collectors
         reward = self._each("reward", reward, float)
-        terminated = self._each("terminated", terminated, bool)
-        truncated = self._each("truncated", truncated, bool)
+        terminated, truncated = (
+            self._each(name, read_flags(name, given, collectors.runtime.warnings), bool)
+            for name, given in (("terminated", terminated), ("truncated", truncated))
+        )
         if obs is not None:
             self._write(obs, mask)
         ended = terminated | truncated
@@ -81,7 +86,9 @@ class VectorInterface:
         percept = None if obs is None else self._percept
         taken = None if action is None else self._layout.actions.from_env(action, self._count)
         collector = collectors.for_observe(self._count)
-        collector.observe(percept, reward, terminated, ended, ~skipped, taken)
+        collector.observe(
+            percept, reward, terminated, ended, ~skipped, taken, has_mask=mask is not None
+        )
         if skipped.any():
             collectors.for_act(self._count).end_episodes(skipped)
         collectors.resetting[:] = ended & collectors.autoreset

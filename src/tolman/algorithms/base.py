@@ -12,7 +12,8 @@ from jax import Array
 from tolman.algorithms.exploration import Exploration
 from tolman.errors import UsageError
 from tolman.experience import Action, AnyArray, Batch, Context, Observation, Rollout
-from tolman.maths.trees import merge_axes
+from tolman.maths.returns import without_outliers
+from tolman.maths.trees import in_32_bits, merge_axes
 from tolman.networks.encoder import Encoder, UserNetwork
 from tolman.networks.model import Model, Network, TrainState
 from tolman.networks.policy_head import PolicyHead
@@ -93,6 +94,7 @@ class Algorithm(ABC):
 
     def prepare(self, state: TrainState, batch: Batch) -> tuple[TrainState, Batch]:
         """Moves the running statistics, and gives the rewards in the unit of `value_unit`."""
+        batch = self._without_outliers(state, batch)
         state = self._follow_rewards(self._follow_observations(state, batch), batch)
         return state, batch._replace(reward=batch.reward / self.value_unit(state))
 
@@ -154,7 +156,7 @@ class Algorithm(ABC):
         variables = self._initial_statistics() | self.initial_variables()
         return TrainState(
             models={name: model.init(rng) for name, model in self._models.items()},
-            variables=jax.tree.map(_in_32_bits, variables),
+            variables=in_32_bits(jax.tree.map(np.asarray, variables)),
             normalizer=self._preprocessor.init(),
             updates=np.zeros((), np.int32),
             key=rng.integers(2**32, size=2, dtype=np.uint32),
@@ -176,6 +178,12 @@ class Algorithm(ABC):
         moved = self._preprocessor.update(state.normalizer, obs, newest_share(state), counts, most)
         return state._replace(normalizer=moved)
 
+    def _without_outliers(self, state: TrainState, batch: Batch) -> Batch:
+        if not self.settings.normalize_rewards:
+            return batch
+        unit = self.value_unit(state) * self.settings.reward_scale
+        return batch._replace(reward=without_outliers(jnp.asarray(batch.reward), unit))
+
     def _follow_rewards(self, state: TrainState, batch: Batch) -> TrainState:
         """Moves the unit, and keeps the values unchanged."""
         if not self.settings.normalize_rewards:
@@ -188,10 +196,6 @@ class Algorithm(ABC):
         for model in self._models.values():
             state = model.rescale(state, jnp.where(new > 0, old / new, 1))
         return with_variables(state, reward_size=new)
-
-
-def _in_32_bits(value: Any) -> np.ndarray:
-    return np.asarray(value, jax.dtypes.canonicalize_dtype(np.asarray(value).dtype))
 
 
 def with_variables(state: TrainState, **variables: AnyArray) -> TrainState:

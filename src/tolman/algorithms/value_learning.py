@@ -10,6 +10,7 @@ from jax import Array
 
 from tolman.algorithms.base import Algorithm, with_variables
 from tolman.experience import AnyArray, Batch, Context, Transitions
+from tolman.maths.returns import without_outliers
 from tolman.maths.trees import take
 from tolman.networks.model import TrainState
 from tolman.networks.value_heads import ValueHead
@@ -47,6 +48,13 @@ class ValueLearning(Algorithm):
             return output
         later = (self.settings.burn_in + batch.length) * batch.context.first.shape[1]
         return output[np.arange(len(later)) + later]
+
+    def _without_outliers(self, state: TrainState, batch: Batch) -> Batch:
+        if self._head.scales_with_value:
+            return super()._without_outliers(state, batch)
+        if self.settings.value_limit:  # whose support clips them
+            return batch
+        return batch._replace(reward=without_outliers(jnp.asarray(batch.reward), 0))
 
     def _follow_rewards(self, state: TrainState, batch: Batch) -> TrainState:
         if self._head.scales_with_value:

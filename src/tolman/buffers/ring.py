@@ -4,7 +4,6 @@ Each stream has its own cursor, so an episode's final row costs the other enviro
 """
 
 from abc import ABC, abstractmethod
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from tolman.buffers.priorities import SumTree
+from tolman.buffers.zeros import zeros
 from tolman.experience import AnyArray, Batch, Observation, Row
 from tolman.maths import randomness
 from tolman.maths.packing import Packed, Packing
@@ -42,11 +42,6 @@ class BufferState(NamedTuple):
     status: BufferStatus
 
 
-@partial(jax.jit, static_argnums=0)
-def _zeros(shapes: tuple[jax.ShapeDtypeStruct, ...]) -> tuple[Array, ...]:
-    return tuple(jnp.zeros(each.shape, each.dtype) for each in shapes)
-
-
 class RingBuffer(ABC):
     batch_steps: int
     """About how many steps pass through the network at once."""
@@ -72,7 +67,7 @@ class RingBuffer(ABC):
         return 0
 
     def init(self) -> BufferState:
-        rows = Packed(_zeros(self.packing.shapes(self.length, self.streams)))
+        rows = Packed(zeros(self.packing.shapes(self.length, self.streams)))
         return BufferState(rows, jax.device_put(self.empty_status()))
 
     def add(

@@ -3,11 +3,13 @@
 import io
 import json
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 import tolman
 from tolman.cli import imitation, insight, sweep
@@ -31,7 +33,22 @@ from tolman.errors import SettingError, TolmanError
 from tolman.process import loading, private_stdout
 from tolman.signals import repeating_swallowed_ctrl_c
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Typer takes these errors for the terminal's, and hides them. A dead simulator's count."""
+        try:
+            return super().invoke(ctx)
+        except (BrokenPipeError, EOFError) as error:
+            frames = traceback.walk_tb(error.__traceback__)
+            if any(f.f_globals.get("__name__", "").startswith("tolman.envs") for f, _ in frames):
+                traceback.print_exception(error)
+                sys.exit(1)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Deep reinforcement learning: from an environment to a good policy.",
     add_completion=False,
     no_args_is_help=True,

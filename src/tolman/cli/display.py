@@ -1,7 +1,6 @@
 """A run's progress: a live bar on a terminal, plain lines elsewhere."""
 
 import os
-import shlex
 import sys
 import time
 from collections import deque
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tolman.cli.words import wrapped
 from tolman.envs.names import names_code
+from tolman.paths import command_line
 
 if TYPE_CHECKING:
     from tolman import Agent, Event
@@ -26,7 +26,7 @@ class Display:
         self.agent: Agent | None = None
         self._folder, self._anchored = folder, folder.absolute()
         again = ["--env", env] if env and names_code(env) else []
-        self._arguments = shlex.join([str(folder), *again])
+        self._arguments = command_line([str(folder), *again])
         self._returns: deque[float] = deque(maxlen=20)
         self._evaluation: Event | None = None
         self._first: tuple[float, int] | None = None
@@ -92,7 +92,7 @@ class Display:
             _say(f"Final policy: {metrics['mean']:.6g} over {metrics['episodes']} episodes{cut}.")
         for name, text in self._diagnosis.findings() if self._diagnosis else ():
             _say(wrapped(f"Diagnosis, {name}: {text}"))
-        folder = shlex.quote(str(self._folder))
+        folder = command_line([str(self._folder)])
         _say(f"Next: tolman eval {self._arguments}")
         _say(f"      tolman report {folder}\n      tolman watch {self._arguments}")
         if self.agent.members is None:

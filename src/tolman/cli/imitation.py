@@ -1,6 +1,5 @@
 """The commands that prepare an apprentice: import an expert, record it, fit its predictor."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +16,7 @@ from tolman.cli.options import (
     count_option,
     stored_environment,
 )
+from tolman.paths import command_line
 
 app = typer.Typer()
 
@@ -37,7 +37,7 @@ def import_npy(
     tolman.tune_process()
     env_args = read_assignments(env_arg or [], "--env-arg")
     import_npy(layers, env, out, preset, env_args, read_assignments(set_ or [], "--set"))
-    print(f"Imported. Next: tolman eval {shlex.quote(str(out))}")
+    print(f"Imported. Next: tolman eval {command_line([str(out)])}")
 
 
 @app.command()
@@ -56,7 +56,8 @@ def record(
     means = record(expert, *stored_environment(expert, env, env_arg), out, steps, seed)
     print(
         f"Recorded {steps:,} steps. The expert earned {means['expert']:.3g} a step, and random "
-        f"play {means['random']:.3g}.\nNext: tolman fit-predictor {shlex.quote(str(out))} --out DIR"
+        f"play {means['random']:.3g}.\n"
+        f"Next: tolman fit-predictor {command_line([str(out)])} --out DIR"
     )
 
 
@@ -77,5 +78,5 @@ def fit_predictor(
         f"Median error: {fit.expert_error:.3g} on held-out expert play, {fit.random_error:.3g} on "
         f"random play. AUC {fit.auc:.3f}.\nA step is rewarded if its error is below "
         f"{fit.threshold:.3g}, as are {fit.random_foreseen:.0%} of random ones.\n"
-        f"Next: tolman train ENV --preset imitation --set {shlex.quote(f'predictor={out}')}"
+        f"Next: tolman train ENV --preset imitation --set {command_line([f'predictor={out}'])}"
     )

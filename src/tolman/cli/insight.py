@@ -1,6 +1,5 @@
 """The commands that show what is going on, and the one that gets a policy out."""
 
-import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -26,7 +25,7 @@ from tolman.cli.options import (
 )
 from tolman.cli.words import duration, size, wrapped
 from tolman.errors import SettingError, StorageError
-from tolman.paths import user_path
+from tolman.paths import command_line, user_path
 
 app = typer.Typer()
 
@@ -73,7 +72,7 @@ def check(
         f"networks, of {size(free)} free{': too much' * (cost.buffer_bytes > free)}."
     )
     print(f"Time: about {duration(cost.seconds)} on this machine, without evaluations.")
-    print(f"Next: tolman train {shlex.join(sys.argv[2:])}")
+    print(f"Next: tolman train {command_line(sys.argv[2:])}")
 
 
 @app.command()

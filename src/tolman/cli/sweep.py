@@ -1,6 +1,5 @@
 """The command that runs seeds and a grid of settings."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,6 +18,7 @@ from tolman.cli.options import (
     read_settings,
     run_folder,
 )
+from tolman.paths import command_line
 
 if TYPE_CHECKING:
     from tolman.tools.sweep.plan import Trial
@@ -67,7 +67,7 @@ def sweep(
     signals = Signals()
     with run_folder(out, f"sweep-{Path(env).name}") as folder, signals.deferred():
         plan = Plan(base, read_grid(grid or []), seeds, episodes, folder)
-        again = shlex.join(["tolman", *sys.argv[1:], *([] if out else ["--out", str(folder)])])
+        again = command_line(["tolman", *sys.argv[1:], *([] if out else ["--out", str(folder)])])
         try:
             running.run_sweep(plan, jobs, Placement.of(workers, cluster), report, signals)
         except KeyboardInterrupt:
@@ -77,7 +77,7 @@ def sweep(
     ranking = results.conclude(plan)
     print(results.table(ranking))
     if ranking[0].finished:
-        best = shlex.join([env, "--config", str(folder / "best.toml")])
+        best = command_line([env, "--config", str(folder / "best.toml")])
         print(f"Next: tolman train {best}")
     if any(None in result.scores for result in ranking):
         print(f"Each failed run has an output.txt. To try them again: {again}", file=sys.stderr)

@@ -29,6 +29,7 @@ from tolman.signals import Signals
 _WORKER_BYTES = 250 * 10**6  # the least that a process with JAX and Ray takes
 _OBJECT_STORE_BYTES = 2**29  # Ray's own default is 30% of the machine; what exceeds it spills
 _PROBE_SECONDS, _JOIN_SECONDS = 5, 18
+_HOMES = "HOME", "USERPROFILE"  # Python on Windows reads only the second
 _BEYOND_LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # on any system, despite its name
 
 
@@ -55,12 +56,12 @@ class ProcessContext:
 
     folder: str
     path: list[str]
-    home: str | None
+    homes: dict[str, str | None]
 
     def enter(self) -> None:
         os.chdir(self.folder)
         sys.path.extend(entry for entry in self.path if entry not in sys.path)
-        _set_variables({"HOME": self.home})
+        _set_variables(self.homes)
 
 
 def enter_process(version: str, context: ProcessContext | None) -> None:
@@ -96,7 +97,9 @@ def connected(placement: Placement, arguments: Iterable[object]) -> Iterator[Clu
 
     Those of `arguments` that are relative paths go to a cluster with the user's code.
     """
-    here = ProcessContext(str(Path.cwd()), list(sys.path), os.environ.get("HOME"))
+    here = ProcessContext(
+        str(Path.cwd()), list(sys.path), {name: os.environ.get(name) for name in _HOMES}
+    )
     if (ray := sys.modules.get("ray")) is not None and ray.is_initialized():
         if placement.cluster not in (None, "auto", ray.get_runtime_context().gcs_address):
             raise ClusterError("This process is connected to Ray already: leave `cluster` out.")
@@ -135,7 +138,7 @@ def _private(workers: int) -> Iterator[Any]:
         forget_token()
         stack.callback(forget_token)
         with (
-            _variables(HOME=str(home)),
+            _variables(**dict.fromkeys(_HOMES, str(home))),
             _heeding_signals(),
             _shut_down_by(stack, ray),
             warnings.catch_warnings(),

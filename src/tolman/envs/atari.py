@@ -6,7 +6,9 @@ from typing import Annotated, Any
 
 import gymnasium
 import numpy as np
+from ale_py.env import AtariEnv
 from ale_py.vector_env import AtariVectorEnv
+from gymnasium.envs.registration import EnvSpec
 from pydantic import Field
 
 from tolman.envs.vector import GymnasiumVectorEnvs, Outcome, Task, idle
@@ -21,6 +23,10 @@ _OPTIONS = {
     name: parameter.default
     for name, parameter in inspect.signature(AtariVectorEnv.__init__).parameters.items()
     if name not in _OURS
+}
+_PLAIN_DEFAULTS = {  # for what an id leaves out
+    name: inspect.signature(AtariEnv.__init__).parameters[name].default
+    for name in ("frameskip", "repeat_action_probability")
 }
 _Side = Annotated[Size, Field(le=1024)]
 
@@ -37,12 +43,29 @@ class Preprocessing(Strict):
     full_action_space: bool
 
 
+def is_native(spec: EnvSpec, env_args: Mapping[str, Any]) -> bool:
+    """Whether it is a game that the vector environment can give as `gymnasium.make` would."""
+    if (
+        spec.entry_point != "ale_py.env:AtariEnv"
+        or spec.max_episode_steps
+        or spec.additional_wrappers
+    ):
+        return False
+    options = spec.kwargs | dict(env_args)
+    is_other_game = any(options.get(name) is not None for name in ("mode", "difficulty"))
+    return not (is_other_game or options.get("obs_type") == "ram" or options.get("sound_obs"))
+
+
 class AtariGame:
     """A game with the options of its id and of the user."""
 
     def __init__(self, from_id: Mapping[str, Any], env_args: Mapping[str, Any]) -> None:
-        self._from_id = dict(from_id)
+        given = _PLAIN_DEFAULTS | dict(from_id)
+        self._from_id = {k: v for k, v in given.items() if k in _OPTIONS and v is not None}
         self._env_args = {k: v for k, v in env_args.items() if k != "render_mode"}
+        # With it the emulator would end the game at the first lost life, in evaluation too.
+        if self._env_args.pop("episodic_life", False):
+            self._env_args["life_loss_info"] = True
         if (kind := self._env_args.pop("obs_type", None)) is not None:
             if kind not in ("rgb", "grayscale"):
                 raise EnvError(f"obs_type={kind!r} is not one of rgb, grayscale and ram.")

@@ -7,18 +7,20 @@ from functools import partial
 from typing import Any, Self
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
-from tolman.envs.atari import AtariEnvs, AtariGame
+from tolman.envs.atari import AtariEnvs, AtariGame, is_native
 from tolman.envs.compiled import CompiledEnv, GymnasiumAdapter
 from tolman.envs.compiled_team import CompiledTeam, PettingZooAdapter
+from tolman.envs.copies import Sharing, fingerprint
 from tolman.envs.multi_agent import TeamEnvs, refuse_turns, team_of
 from tolman.envs.names import HELD_OUT_ARGS, anchored, find, names_code
-from tolman.envs.spread import SpreadEnvs, fingerprint
+from tolman.envs.spread import SpreadEnvs
 from tolman.envs.vector import GymnasiumVectorEnvs, SerialEnvs, VectorEnvs
-from tolman.errors import EnvError, SettingError, SpaceError
+from tolman.errors import EnvError, SettingError, SpaceError, Warnings
 from tolman.process import own_cores
 from tolman.spaces.actions import Actions
 from tolman.spaces.layout import Layout
@@ -27,6 +29,11 @@ from tolman.spaces.team import Team
 
 _INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv, ParallelEnv, AECEnv)
 _EXTRAS = {"mujoco": "mujoco", "Box2D": "box2d"}  # by the module that is missing
+_IN_USE: dict[int, VectorEnvs] = {}  # by the identity of each innermost environment
+
+
+class OneCopyError(EnvError):
+    """No second copy of the environment can exist."""
 
 
 class EnvFactory:
@@ -44,7 +51,8 @@ class EnvFactory:
         self.compiled: CompiledEnv | None = None
         self.team: Team | None = None
         self.example: Any = None
-        self._example_is_lent = False
+        self._example_is_lent, self._warnings, self._spares = False, Warnings(), ExitStack()
+        self._is_independent: bool | None = None
         self._make: Callable[[], Any] | None = None
         self._owns_example = not isinstance(env, _INSTANCES)
 
@@ -61,7 +69,7 @@ class EnvFactory:
         self.may_spread = True
         """Whether copies may move to other processes without being asked to."""
         if isinstance(found, EnvSpec):
-            if _is_native_atari(found, self.env_args):
+            if is_native(found, self.env_args):
                 self.atari = AtariGame(found.kwargs, self.env_args)
                 return
             defaults = HELD_OUT_ARGS.get(found.id, {}) if held_out else {}
@@ -75,8 +83,9 @@ class EnvFactory:
             self.example = self._make()
         else:
             raise EnvError(
-                f"A {type(found).__name__} is not an environment. Give a Gymnasium id, "
-                "`file.py:factory`, `module:factory`, a function that makes one, or an instance."
+                f"A {type(found).__name__} is not an environment.{_gym_hint(found)} Give a "
+                "Gymnasium id, `file.py:factory`, `module:factory`, a function that makes one, or "
+                "an instance."
             )
         self.compiled = compiled = _compiled_inside(self.example)
         if compiled is not None:
@@ -114,6 +123,9 @@ class EnvFactory:
         if self.compiled is not None:
             return int(self.compiled.max_episode_steps or 0)
         if isinstance(self.example, VectorEnv):
+            name, env = "_max_episode_steps", _innermost(self.example)
+            if self._can_be_cut and all(env.call("has_wrapper_attr", name)):
+                return max(int(limit or 0) for limit in env.call(name))
             return int(getattr(self.example.spec, "max_episode_steps", 0) or 0)
         # TimeLimit has this attribute. PettingZoo has no way to declare a limit.
         is_single = self.atari is None and self.team is None
@@ -124,7 +136,20 @@ class EnvFactory:
     @property
     def needs_time_limit(self) -> bool:
         """Whether an episode might never end, and Tolman is able to end it."""
-        return not (self.episode_limit or self.atari or isinstance(self.example, VectorEnv))
+        if self.compiled is not None:
+            return not self.episode_limit
+        has_limit = any(isinstance(e, gymnasium.wrappers.TimeLimit) for e in _layers(self.example))
+        return self._can_be_cut and not (has_limit or self.atari)
+
+    @property
+    def _can_be_cut(self) -> bool:
+        """Other vector environments may reset all of their copies when asked for one."""
+        is_known = isinstance(_innermost(self.example), SyncVectorEnv | AsyncVectorEnv)
+        return is_known or not isinstance(self.example, VectorEnv)
+
+    def cut_after(self, steps: int) -> int:
+        """The `limit` for `parallel` that ends endless episodes after so many steps; else 0."""
+        return max(steps, self.episode_limit) if self.needs_time_limit else 0
 
     @property
     def baselines(self) -> dict[str, float]:
@@ -160,32 +185,20 @@ class EnvFactory:
         `processes` is the setting `env_processes`.
         """
         with ExitStack() as owned:
-
-            def another() -> Any:
-                if self._make is None or not self._example_is_lent:
-                    self._example_is_lent = True
-                    owned.callback(setattr, self, "_example_is_lent", False)
-                    return self.example
-                env = self._make()
-                if env is self.example:
-                    raise EnvError(
-                        "The factory returned the same environment twice. Make a new one at each "
-                        "call, or pass the instance itself."
-                    )
-                owned.push(partial(_close, env))
-                return env
-
             if self.atari is not None:
                 games = self.atari.make(num_envs, preprocessing or {})
                 owned.callback(games.close)
                 yield AtariEnvs(layout, games, limit, life_loss)
-            elif isinstance(self.example, VectorEnv):
-                if limit:
+                return
+            envs: VectorEnvs
+            if isinstance(self.example, VectorEnv):
+                if limit and not self._can_be_cut:
                     raise SettingError(
-                        "Tolman cannot cap the episodes of a vector environment. Set "
+                        "Tolman cannot cap the episodes of this vector environment. Set "
                         "max_episode_steps=0, and wrap its sub-environments in TimeLimit."
                     )
-                yield GymnasiumVectorEnvs(layout, another())
+                copies = [self._another(owned)]
+                envs = GymnasiumVectorEnvs(layout, copies[0], limit)
             else:
                 count = self.fixed_count or num_envs
                 most = processes or (own_cores() if self.may_spread else 1)
@@ -193,17 +206,55 @@ class EnvFactory:
                 actions = layout.actions.space, layout.actions.subset
                 opener = partial(_open, self._recipe, layout.space, *actions)
                 before = fingerprint(opener) if is_spread else None
-                copies = [another() for _ in range(count)]
-                envs: VectorEnvs
-                if self.team is None:
-                    envs = SerialEnvs(layout, copies, limit)
-                else:
-                    envs = TeamEnvs(layout, self.team, copies, limit)
+                copies = [self._another(owned) for _ in range(count)]
+                envs = self._in_turn(layout, copies, limit)
                 if is_spread:
                     refused = partial(setattr, self, "may_spread", False)
                     envs = SpreadEnvs(envs, limit, opener, processes, before, refused)
                     owned.callback(envs.close)
-                yield envs
+                if count > 1 and self.compiled is None:
+                    envs.sharing = Sharing(copies[0], copies[1], self._warnings)
+            for key in (id(_innermost(env)) for env in copies):
+                if (earlier := _IN_USE.setdefault(key, envs)) is envs:
+                    owned.callback(_IN_USE.pop, key, None)
+                else:
+                    earlier.is_disturbed = True
+            yield envs
+
+    def has_independent_copies(self, layout: Layout) -> bool:
+        """Whether episodes played side by side are those that one copy would play in turn.
+
+        They are not if copies share something that changes, or if one remembers its last episode,
+        as when it goes through a list of cases. A spare copy takes two steps to find that out.
+        """
+        if self.atari is not None or self.compiled is not None or self.fixed_count is not None:
+            return True
+        if self._is_independent is None:
+            try:
+                envs = self._in_turn(layout, [spare := self._copy(self._spares)], 0)
+            except OneCopyError:
+                self._is_independent = False
+                return False
+
+            def glimpse() -> object:
+                envs.reset([0] * envs.streams)
+                chosen = layout.actions.at_random(envs.percept.mask, np.random.default_rng(0))
+                return envs.step(chosen, envs.ready), spare
+
+            envs.restarts = False
+            self._is_independent = Sharing(spare, self.example, self._warnings).is_harmless(glimpse)
+        return self._is_independent
+
+    def warn_of_statistics(self) -> None:
+        inner = getattr(_innermost(self.example), "envs", [None])[0]  # of a SyncVectorEnv
+        for layer in (*_layers(self.example), *_layers(inner)):
+            for name in vars(layer).keys() & {"obs_rms", "return_rms"}:
+                self._warnings.once(
+                    name,
+                    f"The wrapper {type(layer).__name__} keeps running statistics, which each copy "
+                    "has for itself and no checkpoint holds, so scores will be wrong. Drop it: "
+                    "the settings normalize and normalize_rewards do its work, and are saved.",
+                )
 
     def check_fits(self, layout: Layout, preprocessing: Mapping[str, Any] | None) -> None:
         if self.atari is not None and preprocessing is None:
@@ -227,8 +278,39 @@ class EnvFactory:
         return self
 
     def __exit__(self, *ending: object) -> None:
-        if self._owns_example and self.example is not None:
-            _close(self.example, *ending)
+        with self._spares:
+            if self._owns_example and self.example is not None:
+                _close(self.example, *ending)
+
+    def _in_turn(self, layout: Layout, copies: list[Any], limit: int) -> VectorEnvs:
+        if self.team is None:
+            return SerialEnvs(layout, copies, limit)
+        return TeamEnvs(layout, self.team, copies, limit)
+
+    def _another(self, owned: ExitStack) -> Any:
+        if self._make is not None and self._example_is_lent:
+            return self._copy(owned)
+        self._example_is_lent = True
+        owned.callback(setattr, self, "_example_is_lent", False)
+        return self.example
+
+    def _copy(self, owned: ExitStack) -> Any:
+        assert self._make is not None
+        advice = "To train on one copy, set num_envs=1, or pass the instance itself."
+        try:
+            env = self._make()
+        except Exception as error:
+            raise OneCopyError(
+                f"A further copy of the environment cannot be made: {error!r}. It may hold a port, "
+                f"a file or a device. {advice}"
+            ) from error
+        if _innermost(env) is _innermost(self.example):
+            raise OneCopyError(
+                "The factory returned the same environment twice, bare or in new wrappers, so the "
+                f"copies would share it. Make a new one at each call. {advice}"
+            )
+        owned.push(partial(_close, env))
+        return env
 
     def _call(self, factory: Callable[..., Any]) -> Any:
         label = self.name or getattr(factory, "__name__", "the environment")
@@ -244,6 +326,7 @@ class EnvFactory:
         if not isinstance(env, _INSTANCES):
             raise EnvError(
                 f"{label} gave a {type(env).__name__}, not a Gymnasium or PettingZoo environment."
+                f"{_gym_hint(env)}"
             )
         return env
 
@@ -271,6 +354,11 @@ def _missing_extra(error: Exception) -> str:
     return f"it needs the extra `{extra}`: pip install 'tolman[{extra}]'." if extra else ""
 
 
+def _gym_hint(env: Any) -> str:
+    is_old = any(kind.__module__.startswith("gym.") for kind in type(env).__mro__)
+    return " It is of the old Gym: subclass gymnasium.Env, or wrap it by Shimmy." * is_old
+
+
 def _close(env: Any, error_type: object, *_: object) -> None:
     """What has ended a run may have broken the environment too, and is the better news."""
     try:
@@ -290,8 +378,15 @@ def _portable(env: Any, found: Any) -> Any:
     return found
 
 
-def _is_native_atari(spec: EnvSpec, env_args: Mapping[str, Any]) -> bool:
-    return spec.entry_point == "ale_py.env:AtariEnv" and env_args.get("obs_type") != "ram"
+def _layers(env: Any) -> Iterator[Any]:
+    """Its wrappers, from the outermost, and then itself."""
+    while env is not None:
+        yield env
+        env = vars(env).get("env") if env is not getattr(env, "unwrapped", env) else None
+
+
+def _innermost(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
 
 
 def _bare(env: Any) -> Any:

@@ -17,7 +17,7 @@ import cloudpickle
 
 from tolman.envs.vector import VectorEnvs
 from tolman.experience import Percept
-from tolman.process import private_stdout
+from tolman.process import OUT_OF_CTRL_C, private_stdout
 
 Opener = Callable[[int], AbstractContextManager[VectorEnvs]]
 """Makes so many environments."""
@@ -27,13 +27,13 @@ _CLOSING_SECONDS = 5
 class Helper:
     def __init__(self) -> None:
         variables = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "JAX_PLATFORMS": "cpu"}
-        # In a session of its own it outlives a Ctrl-C, so that the run can stop in good order.
+        # It outlives a Ctrl-C, so that the run can stop in good order.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             env=os.environ | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            start_new_session=True,
+            **OUT_OF_CTRL_C,
         )
         self._calls = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)

@@ -8,7 +8,7 @@ from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
 from tolman.envs.names import TURN_BASED
-from tolman.envs.vector import Outcome, Task, VectorEnvs, idle
+from tolman.envs.vector import Outcome, Task, VectorEnvs, idle, seeded_reset
 from tolman.errors import EnvError
 from tolman.experience import Action
 from tolman.spaces.layout import MASK_KEY, Layout
@@ -61,10 +61,10 @@ class TeamEnvs(VectorEnvs):
                     "each a dict by member."
                 )
             observations, reward, *ends, infos = result
-            rewards[own] = team.rewards(reward, acted)
             alive, terminated[own] = members_after(
                 acted, team.among(env.agents), *map(team.flags, ends)
             )
+            rewards[own] = team.rewards(reward, acted, np.flatnonzero(alive & ~acted))
             ended[own] = not alive.any()
             team.write(self.percept, index, observations, _masks(infos), alive, ~terminated[own])
         return rewards, terminated, ended
@@ -75,7 +75,7 @@ class TeamEnvs(VectorEnvs):
 
     def _reset(self, index: int, seed: int | None) -> None:
         env = self._envs[index]
-        result = env.reset(seed=seed)
+        result = seeded_reset(env, seed)
         if not (isinstance(result, tuple) and len(result) == 2 and _is_dict(result[0])):
             raise EnvError("`reset` must return (observations, infos), each a dict by member.")
         alive = self._team.among(getattr(env, "agents", ()))

@@ -4,19 +4,17 @@ All the copies start here. If they prove slow, helpers make their own and replay
 while the run goes on. They take over only if they give the same results all the way.
 """
 
-import hashlib
 import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
-from types import SimpleNamespace
 from typing import Any
 
-import cloudpickle
 import jax
 import numpy as np
 
+from tolman.envs.copies import fingerprint
 from tolman.envs.helper import Helper, Opener
 from tolman.envs.vector import Outcome, Task, VectorEnvs, idle
 from tolman.errors import EnvError
@@ -187,13 +185,3 @@ class SpreadEnvs(VectorEnvs):
                 f"The environment is slow, but it stays in this process: {cause}. To spread it "
                 "anyway, set env_processes to a number of processes; 1 silences this."
             )
-
-
-def fingerprint(opener: Opener) -> bytes | None:
-    """Of all the data that would go to a helper with it; None if it cannot be sent."""
-    digest = hashlib.sha1(usedforsecurity=False)
-    try:
-        cloudpickle.dump(opener, SimpleNamespace(write=digest.update))
-    except Exception:  # a user's `__reduce__` may raise anything
-        return None
-    return digest.digest()

@@ -1,20 +1,37 @@
 """Parallel environments that step together, behind one interface."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from tolman.envs.copies import Sharing
 from tolman.errors import EnvError
 from tolman.experience import Action, Percept, any_true
-from tolman.spaces.layout import MASK_KEY, Layout, copy_percept, read_reward
+from tolman.spaces.layout import MASK_KEY, Layout, copy_percept, read_end, read_reward
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The last three fields of a `StepResult`."""
 Task = Callable[[], None]
+
+_OLD_INTERFACE = (
+    "That is the interface of the old Gym. Gymnasium's is reset(self, *, seed=None, options=None), "
+    "which returns (observation, info), and step(self, action), which returns (observation, "
+    "reward, terminated, truncated, info)."
+)
+
+
+def seeded_reset(env: Any, seed: int | None) -> Any:
+    try:
+        return env.reset(seed=seed)
+    except TypeError as error:
+        if re.search(r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error)):
+            raise EnvError(f"{error}. {_OLD_INTERFACE}") from None
+        raise
 
 
 def idle() -> None:
@@ -44,20 +61,35 @@ class VectorEnvs(ABC):
         self.ready = np.ones(self.streams, bool)
         """False where the next step will be spent on resetting."""
         self._ages = np.zeros(self.streams, np.int64)
+        self.is_disturbed = False
+        """Whether someone else has used the environments since their last `reset`."""
+        self.is_learnt_from = False
+        self.restarts = True
+        """If not, the episodes that end now are the last."""
+        self.sharing: Sharing | None = None  # to be watched over the first step
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None: ...
 
     def step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> StepResult:
         """Takes the actions in at least the `active` streams, and calls `meanwhile` early."""
-        reward, terminated, ended = self._step(chosen, active, meanwhile)
+        if self.sharing is None:
+            reward, terminated, ended = self._step(chosen, active, meanwhile)
+        else:
+            with self.sharing.watched():
+                self.sharing = None
+                reward, terminated, ended = self._step(chosen, active, meanwhile)
         if self._limit:
             self._ages, ended = aged(self._ages + active, ended, self._limit)
-        if not any_true(ended):
+        if not (any_true(ended) and self.restarts):
             return StepResult(self.percept, reward, terminated, ended)
         copy_percept(self.percept, self._final)
         self._restart(ended[:: self.layout.team_size])
         return StepResult(self._final, reward, terminated, ended & active)
+
+    def start_over(self, seeds: Sequence[int]) -> None:
+        self.reset(seeds)
+        self._ages[:], self.is_disturbed = 0, False
 
     @abstractmethod
     def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
@@ -80,10 +112,7 @@ class SerialEnvs(VectorEnvs):
     def __init__(self, layout: Layout, envs: list[gymnasium.Env[Any, Any]], limit: int) -> None:
         super().__init__(layout, len(envs), limit)
         self._envs = envs
-        self._mask_methods = [
-            env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-            for env in envs
-        ]
+        self._mask_holders = [_holder_of("action_masks", env) for env in envs]
 
     def reset(self, seeds: Sequence[int]) -> None:
         for index, seed in enumerate(seeds):
@@ -97,14 +126,16 @@ class SerialEnvs(VectorEnvs):
             if is_active[index]:
                 result = self._envs[index].step(action)
                 if not isinstance(result, tuple) or len(result) != 5:
+                    if isinstance(result, tuple) and len(result) == 4:
+                        raise EnvError(f"`step` returned four values. {_OLD_INTERFACE}")
                     raise EnvError(
                         "`step` must return (observation, reward, terminated, truncated, info)."
                     )
                 observation, reward, terminated, truncated, info = result
                 rewards[index] = read_reward(reward)
                 self._write(index, observation, info)
-                if terminated or truncated:
-                    ends[:, index] = bool(terminated), True
+                if (terminated := read_end(terminated)) | read_end(truncated):
+                    ends[:, index] = terminated, True
         return rewards, ends[0], ends[1]
 
     def _restart(self, which: np.ndarray) -> None:
@@ -112,15 +143,28 @@ class SerialEnvs(VectorEnvs):
             self._reset(index, None)
 
     def _reset(self, index: int, seed: int | None) -> None:
-        result = self._envs[index].reset(seed=seed)
+        result = seeded_reset(self._envs[index], seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise EnvError("`reset` must return (observation, info).")
         self._write(index, *result)
 
     def _write(self, index: int, observation: Any, info: dict[str, Any]) -> None:
-        method = self._mask_methods[index]
-        mask = info.get(MASK_KEY) if method is None else method()
+        if (holder := self._mask_holders[index]) is not None:
+            mask = masks() if callable(masks := holder.action_masks) else masks
+        elif isinstance(info, Mapping):
+            mask = info.get(MASK_KEY)
+        else:
+            raise EnvError(f"The last of what `step` returns is `info`, a dict, not {info!r:.100}.")
         self.layout.write(self.percept, index, observation, mask)
+
+
+def _holder_of(name: str, env: Any) -> Any:
+    """The outermost layer that has this attribute, which as a property may not work yet."""
+    while not (hasattr(type(env), name) or name in vars(env)):
+        if not isinstance(env, gymnasium.Wrapper):
+            return env if hasattr(env, name) else None
+        env = env.env
+    return env
 
 
 class GymnasiumVectorEnvs(VectorEnvs):
@@ -132,12 +176,12 @@ class GymnasiumVectorEnvs(VectorEnvs):
         # Some vector environments share `metadata` between instances, so the attribute comes first.
         mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        self._asks_for_masks = False
+        self._asks_for_masks, self._restart_themselves = False, np.zeros(self.streams, bool)
         self._shown: tuple[Any, dict[str, Any]]
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.ready[:] = True
-        result = self._env.reset(seed=seeds[0])
+        result = seeded_reset(self._env, seeds[0])
         if hasattr(self._env.unwrapped, "call"):
             self._asks_for_masks = all(self._env.unwrapped.call("has_wrapper_attr", "action_masks"))
         self._write(*result)
@@ -157,10 +201,17 @@ class GymnasiumVectorEnvs(VectorEnvs):
         terminated = np.array(terminated, bool)
         ended = terminated | np.array(truncated, bool)
         self._write(observation, info)
+        self._restart_themselves = ended & (self._mode != AutoresetMode.DISABLED)
         if self._mode == AutoresetMode.NEXT_STEP:
             self.ready = ~ended
-        elif self._mode == AutoresetMode.SAME_STEP:
-            masks = info.get("final_info", {}).get(MASK_KEY, [None] * self.streams)
+        elif self._mode == AutoresetMode.SAME_STEP and any_true(ended):
+            if self._asks_for_masks and self.is_learnt_from and any_true(ended & ~terminated):
+                raise EnvError(
+                    "Under SAME_STEP autoreset, `action_masks` cannot be asked for the mask of a "
+                    "truncated episode's last observation, which learning needs. Use another "
+                    "autoreset_mode, or give the mask as info['action_mask']."
+                )
+            masks = self._masks_in(info.get("final_info", {}))
             for index in np.flatnonzero(ended).tolist():
                 self.layout.write(self.percept, index, info["final_obs"][index], masks[index])
         return np.array(reward, np.float64), terminated, ended
@@ -168,12 +219,23 @@ class GymnasiumVectorEnvs(VectorEnvs):
     def _restart(self, which: np.ndarray) -> None:
         if self._mode == AutoresetMode.SAME_STEP:
             self._write(*self._shown)
-        elif (which := which & self.ready).any():  # the others restart by themselves
+        if (which := which & ~self._restart_themselves).any():
+            copy_percept(self.percept, others := self.layout.empty(self.streams))
             self._write(*self._env.reset(options={"reset_mask": which}))
-            copy_percept(self._final, self.percept, ~which)
+            copy_percept(others, self.percept, ~which)
 
     def _write(self, observation: Any, info: dict[str, Any]) -> None:
-        env: Any = self._env.unwrapped
-        mask = np.stack(env.call("action_masks")) if self._asks_for_masks else info.get(MASK_KEY)
-        self.layout.write(self.percept, None, observation, mask)
-        self._shown = observation, info
+        self._shown, masks = (observation, info), info.get(MASK_KEY)
+        is_batch = f"_{MASK_KEY}" not in info and not self._asks_for_masks
+        self.layout.write(self.percept, None, observation, masks if is_batch else None)
+        if not is_batch:
+            env: Any = self._env.unwrapped
+            masks = env.call("action_masks") if self._asks_for_masks else self._masks_in(info)
+            for index, mask in enumerate(masks):
+                if mask is not None:
+                    self.percept.mask[index] = self.layout.actions.read_mask(mask, ())
+
+    def _masks_in(self, info: dict[str, Any]) -> list[Any]:
+        """One for each environment; None where it gave none, and Gymnasium has put a filler."""
+        given = info.get(f"_{MASK_KEY}", [MASK_KEY in info] * self.streams)
+        return [info[MASK_KEY][index] if has else None for index, has in enumerate(given)]

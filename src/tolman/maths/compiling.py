@@ -21,7 +21,25 @@ _HASTY_OPTIONS: dict[str, Any] = {
 
 def jit(function: Callable[..., Any], *, is_rare: bool = False, **arguments: Any) -> Any:
     """A function that `is_rare` runs so seldom that compiling it is most of its cost."""
-    return jax.jit(function, compiler_options=_options(is_rare), **arguments)
+    compiled = jax.jit(function, compiler_options=_options(is_rare), **arguments)
+    return _In32Bits(compiled) if jax.enable_x64.value else compiled
+
+
+class _In32Bits:
+    """A program's 64-bit mode would change the dtypes of an agent's state, and so its files."""
+
+    def __init__(self, compiled: Any) -> None:
+        self._compiled = compiled
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.__getattr__("__call__")(*arguments)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def method(*arguments: Any) -> Any:
+            with jax.enable_x64(False):
+                return getattr(self._compiled, name)(*arguments)
+
+        return method
 
 
 @cache

@@ -10,6 +10,7 @@ from jax import Array
 from tolman.experience import AnyArray
 
 FEW_ACTIONS = 256
+WIDEST_REWARD_GAP, _MOST_UNITS = 1000, 30
 Rewards = TypeVar("Rewards", Array, np.ndarray)
 
 
@@ -57,6 +58,18 @@ def clip_rewards(rewards: Rewards, kind: Literal["none", "sign", "clamp"]) -> Re
     if kind == "sign":
         return (np if isinstance(rewards, np.ndarray) else jnp).sign(rewards)  # type: ignore[no-any-return]
     return rewards.clip(-1, 1) if kind == "clamp" else rewards
+
+
+def without_outliers(rewards: Array, unit: Array | float) -> Array:
+    """Clips rewards that dwarf all the others of a batch, and the `unit` of the rewards so far.
+
+    A goal may pay very much more than a step costs, so the gap that is allowed is wide. If more
+    than one step in 30² pays beyond it, the unit grows until nothing is clipped.
+    """
+    size = jnp.abs(rewards)
+    ordinary = jnp.where(WIDEST_REWARD_GAP * size < size.max(), size, 0).max()
+    limit = jnp.maximum(WIDEST_REWARD_GAP * ordinary, _MOST_UNITS * unit)
+    return jnp.where(ordinary > 0, rewards.clip(-limit, limit), rewards)
 
 
 def best_action(values: Array, mask: AnyArray) -> Array:

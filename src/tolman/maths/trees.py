@@ -4,11 +4,13 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tolman.experience import AnyArray
 
 Tree = TypeVar("Tree")
+_NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 
 
 def select(condition: AnyArray, chosen: Tree, otherwise: Tree) -> Tree:
@@ -31,3 +33,14 @@ def merge_axes(tree: Tree, count: int, after: int = 0) -> Tree:
     """Makes one axis of `count` axes of each array, leaving the first `after` alone."""
     merged: Tree = jax.tree.map(lambda a: jax.lax.collapse(a, after, after + count), tree)
     return merged
+
+
+def in_32_bits(tree: Tree) -> Tree:
+    """Its arrays as JAX would take them outside 64-bit mode. Those that change become NumPy's."""
+
+    def narrowed(leaf: Any) -> Any:
+        is_wide = isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype.name in _NARROWER
+        return np.asarray(leaf, _NARROWER[leaf.dtype.name]) if is_wide else leaf
+
+    narrow: Tree = jax.tree.map(narrowed, tree)
+    return narrow

@@ -14,6 +14,7 @@ from jax import Array
 from tolman.errors import SettingError
 from tolman.experience import ActionSpec, AnyArray, Context
 from tolman.maths import randomness
+from tolman.maths.trees import in_32_bits
 from tolman.networks.conv_lstm import ConvLSTM
 from tolman.networks.convolution import Conv
 from tolman.networks.embedding import WIDTH, Embedding
@@ -69,6 +70,7 @@ class Encoder(eqx.Module):
 
         The `rounds` dense layers after that one also hear the rest of the team.
         """
+        custom = in_32_bits(custom)
         self.custom, self.nesting, self.rounds = custom, preprocessor.nesting, rounds
         self.field_nets, self.convs, self.dense, self.lstm, self.after_lstm = [], [], [], None, []
         shapes = preprocessor.shapes()

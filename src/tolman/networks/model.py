@@ -12,6 +12,7 @@ from jax import Array
 from tolman.experience import AnyArray
 from tolman.maths.optimizers import Optimizer, OptimizerState
 from tolman.maths.packing import Packed, Packing
+from tolman.maths.trees import in_32_bits
 from tolman.networks.preprocessing import Normalizer
 from tolman.settings.schema import Settings, TargetUpdate
 from tolman.stored_names import stored_as
@@ -55,7 +56,7 @@ class Model(Generic[Network]):
         target_update: TargetUpdate | None = None,
     ) -> None:
         self._name, self._build, self._target_update = name, build, target_update
-        self.example = build(np.random.default_rng(0))
+        self.example = in_32_bits(build(np.random.default_rng(0)))
         weights, self._static = eqx.partition(_bare(self.example), eqx.is_inexact_array)
         self.packing: Packing[Any] = Packing(weights)
         self._optimizer = Optimizer(settings)
@@ -67,7 +68,7 @@ class Model(Generic[Network]):
 
     def init(self, rng: np.random.Generator) -> ModelState:
         """In NumPy."""
-        network = self._build(rng)
+        network = in_32_bits(self._build(rng))
         trained = eqx.filter(_bare(network), eqx.is_inexact_array)
         weights = self.packing.pack(jax.tree.map(np.array, trained))
         target = jax.tree.map(np.copy, weights) if self._target_update else None

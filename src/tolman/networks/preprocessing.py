@@ -125,7 +125,7 @@ class Preprocessor:
         return Normalizer(
             None if vector is None else vector.update(stacks.vector[:, -1], share, counts),
             tuple(
-                moments.update(stack[few, -1].astype(np.float32), share, of_few)
+                moments.update(stack[few, -1].astype(np.float32), share, of_few, _PIXEL_POOLING)
                 for moments, stack in zip(images, stacks.images, strict=False)
             ),
         )

@@ -5,7 +5,6 @@ import inspect
 import io
 import json
 import re
-import shlex
 import tomllib
 from contextlib import suppress
 from functools import partial
@@ -18,7 +17,7 @@ from pydantic import Field
 
 from tolman.envs.names import names_code
 from tolman.errors import EnvError, SettingError
-from tolman.paths import user_path
+from tolman.paths import command_line, user_path
 from tolman.presets import check_names, find_preset
 from tolman.settings.schema import Settings
 from tolman.settings.values import NOT_A_LITERAL, Count, Positive, Strict, validate
@@ -103,7 +102,7 @@ class RunConfig(Strict):
         if all(isinstance(value, str) for value in given.values()):
             folder = f"./{path}" if str(path).startswith("-") else str(path)
             options = [word for name, value in given.items() for word in (f"--{name}", str(value))]
-            return shlex.join(["tolman", "resume", folder, *options])
+            return command_line(["tolman", "resume", folder, *options])
         words = (f", {k}={repr(v) if isinstance(v, str) else '...'}" for k, v in given.items())
         return f"tolman.resume({str(path)!r}{''.join(words)})"
 
@@ -182,7 +181,8 @@ def _encode(value: Any) -> Any:
     """
     value = value.item() if isinstance(value, np.generic) else value
     with suppress(TypeError):
-        if repr(tomllib.loads(tomli_w.dumps({"value": value}))["value"]) == repr(value):
+        is_kept = repr(tomllib.loads(tomli_w.dumps({"value": value}))["value"]) == repr(value)
+        if is_kept and not _is_literal(value):
             return value
     with suppress(*NOT_A_LITERAL):
         ast.literal_eval(repr(value))
@@ -190,8 +190,12 @@ def _encode(value: Any) -> Any:
     return _LOST
 
 
+def _is_literal(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"python"}
+
+
 def _decode(value: Any) -> Any:
-    if not (isinstance(value, dict) and value.keys() == {"python"}):
+    if not _is_literal(value):
         return value
     try:
         return ast.literal_eval(value["python"])

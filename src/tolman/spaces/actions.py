@@ -84,9 +84,19 @@ class ContinuousActions(Actions):
             np.float64 if xp is np else np.float32
         )
         actions = self._halves[0] * (1 - place) + self._halves[1] * (1 + place)
-        actions = (actions.round() if self._is_whole else actions).clip(self._low, self._high)
+        bounds = (self._low, self._high) if xp is np else self._bounds_in_float32
+        actions = (actions.round() if self._is_whole else actions).clip(*bounds)
         dtype = self.space.dtype if xp is np else np.int32 if self._is_whole else np.float32
         return actions.astype(dtype).reshape(len(place), *self.space.shape)
+
+    @property
+    def _bounds_in_float32(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rounded inwards."""
+        low, high = self._low.astype(np.float32), self._high.astype(np.float32)
+        return (
+            np.where(low < self._low, np.nextafter(low, high), low),
+            np.where(high > self._high, np.nextafter(high, low), high),
+        )
 
     def from_env(self, actions: Any, count: int) -> Action:
         given = np.asarray(actions)
@@ -158,8 +168,22 @@ class DiscreteActions(Actions):
             raise EnvError(
                 f"The action mask has shape {flat.shape}, but {self.space} needs {(*lead, total)}."
             )
-        legal: AnyArray = flat.reshape(*lead, total)[..., self._mask_entry] != 0
+        if xp is np and flat.dtype != bool:
+            _check_convention(flat.reshape(-1, total))
+        legal: AnyArray = flat.reshape(*lead, total)[..., self._mask_entry] > 0
         return legal & self.all_legal
+
+
+def _check_convention(masks: np.ndarray) -> None:
+    """Of [N, actions]. Elsewhere masks are added to logits, or list the legal actions."""
+    are_counts = masks.dtype.kind in "iuf" and masks.min() >= 0
+    if are_counts and (masks.max() <= 1 or (masks != np.arange(masks.shape[1])).any()):
+        return
+    raise EnvError(
+        "An action mask has 1 or true for each action that is allowed, and 0 or false for the "
+        f"others, but this is {masks[0].tolist()!s:.100}. For one that is added to logits, give "
+        "mask == 0."
+    )
 
 
 def _name(space: spaces.Space[Any]) -> str:

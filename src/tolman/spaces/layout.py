@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from tolman.errors import EnvError, SpaceError
-from tolman.experience import AnyArray, Field, Observation, Percept, all_true
+from tolman.errors import EnvError, SpaceError, Warnings
+from tolman.experience import AnyArray, Field, Observation, Percept, all_true, any_true
 from tolman.spaces.actions import Actions
 
 MASK_KEY = "action_mask"
@@ -41,6 +41,7 @@ class Layout:
         self.team_size = team_size or 1
         """The streams that one environment takes: 1 unless it has a team."""
         self._leaves: list[_Leaf] = []
+        self._warnings = Warnings()
         self._width = 0
         self._images: list[Field] = []
         self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
@@ -97,7 +98,7 @@ class Layout:
                 if value.shape != lead + field.shape:
                     value = _reshape_scalars(value, lead, field)
                 if isinstance(field.place, int):
-                    images[field.place][rows] = value
+                    self._write_image(images[field.place], rows, value, field)
                 else:
                     value = value - start if field.categories else value
                     vector[rows, field.place] = value.reshape(*lead, -1)
@@ -111,6 +112,18 @@ class Layout:
             mask = observation[MASK_KEY]
         legal = self.actions.all_legal if mask is None else self.actions.read_mask(mask, lead)
         percept.mask[rows] = legal
+
+    def _write_image(self, images: Any, rows: int | slice, value: np.ndarray, field: Field) -> None:
+        images[rows] = value
+        # Rounding does no harm, unless the whole picture lies between 0 and 1.
+        is_converted = value.dtype != images.dtype and images.dtype.kind != "f"
+        if is_converted and not np.abs(images[rows] - value).max() < (value.max() > 1 or 1e-6):
+            self._warnings.once(
+                field.name,
+                f"{field.name} is {value.dtype} from {value.min():.3g} to {value.max():.3g}, but "
+                f"its space says {images.dtype}, which cannot hold that, so the agent sees other "
+                "pictures. Make the space's dtype and bounds agree with the values.",
+            )
 
     def trace(self, observation: Any, mask: Any) -> Percept:
         """As `write`, for one observation of a compiled environment, under `jit`."""
@@ -147,7 +160,9 @@ class Layout:
                     f"At step {step:,} {field.name} holds {value[~np.isfinite(value)][0]}. "
                     "The environment must give numbers that are finite in float32."
                 )
-            if field.categories and (outside := (value < 0) | (value >= field.categories)).any():
+            if not field.categories:
+                continue
+            if any_true(outside := (value < 0) | (value >= field.categories) | (value % 1 > 0)):
                 given = (value + np.ravel(start))[outside][0]
                 raise EnvError(f"At step {step:,} {field.name} is {given:g}, outside {self.space}.")
 
@@ -235,6 +250,18 @@ def read_reward(reward: Any) -> float:
         return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
     except (TypeError, ValueError):
         raise EnvError(f"A reward must be one number, not {reward!r}.") from None
+
+
+def read_end(flag: Any) -> bool:
+    """An environment's `terminated` or `truncated`."""
+    if flag is None or isinstance(flag, bool | np.bool_):
+        return bool(flag)
+    if (array := np.asarray(flag)).size == 1 and array.dtype.kind in "biuf":
+        return bool(array.item())
+    raise EnvError(
+        "`step` must return (observation, reward, terminated, truncated, info), but it gave "
+        f"{flag!r:.100} for a flag."
+    )
 
 
 def _is_image(space: spaces.Box) -> bool:

@@ -158,10 +158,16 @@ class TeamLayout:
             if np.ndim(given):
                 raise EnvError(f"A team's flags are a dict by member, or one for all: {given!r}.")
             return np.full(self.size, bool(given))
+        for name in (name for name in self.index_of if isinstance(given.get(name), Mapping)):
+            if given[name]:
+                raise EnvError(f"Member {name!r} has a dict, such as its `info`, for a flag.")
         return self.among(name for name in self.index_of if given.get(name))
 
-    def rewards(self, given: Any, acted: np.ndarray) -> np.ndarray:
-        """float64 [size], for those who `acted` [size]: from a dict, or one number for all."""
+    def rewards(self, given: Any, acted: np.ndarray, joining: Iterable[int] = ()) -> np.ndarray:
+        """float64 [size], for those who `acted` [size]: from a dict, or one number for all.
+
+        A dict may also pay the members that are `joining`.
+        """
         if not isinstance(given, Mapping):
             return np.where(acted, read_reward(given), 0.0)
         rewards = np.zeros(self.size)
@@ -169,6 +175,9 @@ class TeamLayout:
             if name not in given:
                 raise EnvError(f"Member {name!r} has acted, but has no reward among {list(given)}.")
             rewards[index] = read_reward(given[name])
+        names = list(self.index_of)
+        for index in joining:
+            rewards[index] = read_reward(given.get(names[index], 0))
         return rewards
 
     def to_env(self, chosen: Action, alive: AnyArray) -> dict[Name, Any]:

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
@@ -30,6 +31,13 @@ FORMAT_VERSION = 2
 MANIFEST = "tolman.json"
 Kind = Literal["agent", "recording", "predictor"]
 _LARGEST_MANIFEST = 2**26  # bytes
+_DTYPES = {  # safetensors writes more kinds than its own loader for NumPy reads
+    **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
+    **{"F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8", "BOOL": bool},
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+}
 _FILE_NAME = re.compile(r"(?:state|replay|encoder|play)-([0-9a-f]{32})\.safetensors")
 
 
@@ -144,7 +152,10 @@ def read_tensors(folder: Path, name: str) -> dict[str, np.ndarray]:
     if _checksum(data) != match[1]:
         raise DamageError(f"{folder / name} is damaged: its checksum does not match.")
     with restoring(folder / name):
-        return safetensors.numpy.load(data)
+        return {
+            key: np.frombuffer(part["data"], _DTYPES[part["dtype"]]).reshape(part["shape"])
+            for key, part in safetensors.deserialize(data)  # type: ignore[no-untyped-call]
+        }
 
 
 def listed_in(folder: Path) -> set[str]:

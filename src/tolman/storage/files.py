@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import BinaryIO
 from tolman.errors import StorageError
 
 PARTIAL = ".partial"
+_WAITS_FOR_READER = [0.01 * 2**n for n in range(11)]  # seconds
 
 
 @contextmanager
@@ -22,7 +25,7 @@ def explaining(action: str, path: Path) -> Iterator[None]:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Once it returns the file is on the disk, under its name."""
-    with _replacing(path) as file:
+    with replacing(path) as file:
         file.write(data)
 
 
@@ -36,9 +39,9 @@ def duplicate(source: Path, path: Path, *, may_link: bool) -> None:
         if may_link:
             with suppress(OSError):  # not every file system can
                 os.link(source, partial := _partial(path))
-                partial.replace(path)
+                _replace(partial, path)
                 return
-        with source.open("rb") as original, _replacing(path) as file:
+        with source.open("rb") as original, replacing(path) as file:
             shutil.copyfileobj(original, file)
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
@@ -62,7 +65,8 @@ def sync_folder(folder: Path) -> None:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, whole or not at all."""
     with explaining("write", path):
         partial = _partial(path)
         try:
@@ -70,10 +74,20 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows refuses while a reader, such as a report or a virus scanner, has the file open."""
+    for wait in _WAITS_FOR_READER if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(wait)
+    partial.replace(path)
 
 
 def _partial(path: Path) -> Path:

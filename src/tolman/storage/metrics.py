@@ -32,6 +32,7 @@ class MetricsLog:
     def __init__(self, folder: RunFolder, step: int, size: int) -> None:
         """Goes on from `step`, when the log had `size` bytes; what came later is dropped."""
         self._path = folder.metrics
+        self._episodes: list[tuple[int, Any]] = []  # of one step, and not yet in TensorBoard
         with explaining("write", self._path):
             self._lines = self._path.open("a+b", buffering=0)
             self._size = self._end_of_line_before(size)
@@ -59,19 +60,25 @@ class MetricsLog:
                 summary.value.add(tag=f"{kind}/{name}", simple_value=value)
         with explaining("write", self._path):
             self._append(json.dumps(record, allow_nan=False).encode() + b"\n")
-            self._emit(step=record["step"], summary=summary)
-            if kind != "episode":
+            if self._episodes and (kind, record["step"]) != ("episode", self._episodes[0][0]):
+                self._emit_episodes()
+            if kind == "episode":
+                self._episodes.append((record["step"], summary))
+            else:
+                self._emit(step=record["step"], summary=summary)
                 self._events.flush()
 
     def sync(self) -> int:
         """Makes all lines durable, and gives the log's size."""
         with explaining("write", self._path):
+            self._emit_episodes()
             os.fsync(self._lines.fileno())
         return self._size
 
     def close(self) -> None:
         self._lines.close()
         with suppress(OSError):  # a full disk has been reported, and the events are only a copy
+            self._emit_episodes()
             self._events.close()
 
     def _append(self, line: bytes) -> None:
@@ -94,6 +101,12 @@ class MetricsLog:
                 return start + found + 1
             end = start
         return 0
+
+    def _emit_episodes(self) -> None:
+        """TensorBoard keeps one point a step. Those that end together took a step each to do so."""
+        episodes, self._episodes = self._episodes, []
+        for back, (step, summary) in enumerate(episodes, 1 - len(episodes)):
+            self._emit(step=step + back, summary=summary)
 
     def _emit(self, **fields: Any) -> None:
         self._events.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())

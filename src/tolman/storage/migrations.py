@@ -42,8 +42,8 @@ def _from_format_1(old: Arrays, manifest: Mapping[str, Any]) -> Arrays:
         elif name == "finals":  # checksums of final observations, or -1 for none
             name, array = "has_final", array != -1
         elif last == "explored" and manifest.get("algorithm") == "policy_gradient":
-            # Rollouts had no log-probabilities. This flag says that a step's is not known.
-            new[name.removesuffix(last) + "log_probability"] = np.zeros(array.shape, np.float32)
-            array = np.ones_like(array)
+            # Rollouts had no log-probabilities. NaN says that a step's is not known.
+            unknown = np.full(array.shape, np.nan, np.float32)
+            new[name.removesuffix(last) + "log_probability"] = unknown
         new[name] = array
     return new

@@ -1,7 +1,7 @@
 """The layout of a run's folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -18,6 +18,9 @@ from tolman.storage.checkpoint import (
     restoring,
 )
 from tolman.storage.files import explaining, make_folder
+
+_LOCK = ".lock"
+_HELD: set[Path] = set()  # the folders that this process has locked
 
 
 class Progress(Strict):
@@ -130,17 +133,24 @@ class RunFolder:
         for part in (self.metrics, self.last, self.previous, self.best):
             if part.is_symlink():  # in a stranger's run it could lead anywhere
                 raise StorageError(f"{part} is a link. Put a copy in its place.")
-        lock = filelock.FileLock(self.path.absolute() / ".lock", blocking=False)
+        lock = filelock.FileLock(self.path.absolute() / _LOCK, blocking=False)
         make_folder(self.path)
         with explaining("write to", self.path):
             try:
                 lock.acquire()
             except filelock.Timeout:
                 raise StorageError(f"Another process is training in {self.path}.") from None
+        _HELD.add(held := self.path.resolve())
         try:
             yield
         finally:
+            _HELD.discard(held)
             lock.release()
+
+    def unless_in_use(self) -> AbstractContextManager[None]:
+        """For one write. It leaves no lock's file in a folder that has none."""
+        is_anothers = (self.path / _LOCK).exists() and self.path.resolve() not in _HELD
+        return self.locked() if is_anothers else nullcontext()
 
     def _holds_checkpoint(self) -> bool:
         return any((folder / MANIFEST).is_file() for folder in (self.last, self.previous))

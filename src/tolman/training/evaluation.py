@@ -1,5 +1,6 @@
 """Plays whole episodes with a frozen policy."""
 
+import logging
 import math
 import time
 import warnings
@@ -22,6 +23,7 @@ from tolman.training.step_log import env_seeds
 
 _MOST_ENVS = 16
 _ENDLESS = 100_000  # steps after which an episode without a time limit is cut
+_FIRST_WORD, _LATER_WORDS = 5.0, 20.0  # seconds before a long evaluation tells how it stands
 
 
 class OutOfTimeError(Exception):
@@ -69,9 +71,10 @@ def evaluate(
     episodes, seed = read_count("episodes", episodes), read_count("seed", seed, minimum=0)
     with EnvFactory(env, env_args, held_out=True) as factory:
         factory.check_fits(agent._spec.layout, agent._spec.atari)
+        factory.warn_of_statistics()
         score = play(agent._runtime, factory, episodes, (seed, 4), _ENDLESS)
-        if factory.needs_time_limit and (cut := np.count_nonzero(score.lengths == _ENDLESS)):
-            warnings.warn(f"{cut} episodes were cut after {_ENDLESS:,} steps.", stacklevel=2)
+        if cut := np.count_nonzero(score.lengths == (limit := factory.cut_after(_ENDLESS))):
+            warnings.warn(f"{cut} episodes were cut after {limit:,} steps.", stacklevel=2)
     return score
 
 
@@ -95,17 +98,23 @@ def play(
     runtime = runtime.with_team(env.team)
     spec, team_size = runtime.spec, runtime.spec.layout.team_size
     count = math.ceil(episodes / math.ceil(episodes / _MOST_ENVS))
-    limit = limit if env.needs_time_limit else 0
-    processes = spec.settings.env_processes
+    limit, processes = env.cut_after(limit), spec.settings.env_processes
+    if count > 1 and processes < 2 and not env.has_independent_copies(spec.layout):
+        count = 1
     with env.parallel(spec.layout, count, spec.atari, limit, processes=processes) as envs:
         collector = Collector(runtime, envs.streams, entropy)
         envs.reset(env_seeds(envs.streams, *entropy))
         returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
         members, episode = np.zeros(episodes), np.arange(envs.streams) // team_size
-        end = math.inf
+        end, progress = math.inf, _Progress(limit, may_be_endless=not env.episode_limit)
         while (unfinished := episode < episodes).any():
-            if time.monotonic() > end:
+            if (now := time.monotonic()) > end:
                 raise OutOfTimeError
+            if envs.is_disturbed:
+                raise EnvError("Two evaluations share one environment. Give each its own.")
+            progress.tell(now, lengths, episode)
+            # A reset after the last episode might take a case that is not there.
+            envs.restarts = envs.num_envs > 1 or episode[0] < episodes - 1
             active = envs.ready & unfinished
             chosen = collector.choose(envs.percept, active)
             reward, ended = step_frozen(collector, envs, chosen, active)
@@ -117,6 +126,29 @@ def play(
                 np.add.at(members, playing, collector.joined[active])
             episode += envs.streams // team_size * ended
     return Score(returns / np.maximum(members, 1), lengths, env.baselines)
+
+
+class _Progress:
+    def __init__(self, limit: int, *, may_be_endless: bool) -> None:
+        self._limit, self._began = limit, time.monotonic()
+        self._owes_advice, self._due = may_be_endless and limit >= _ENDLESS, _LATER_WORDS
+
+    def tell(self, now: float, lengths: np.ndarray, playing: np.ndarray) -> None:
+        """`lengths` are each episode's steps so far, and `playing` each stream's episode."""
+        if (seconds := now - self._began) < (_FIRST_WORD if self._owes_advice else self._due):
+            return
+        begun = np.flatnonzero(lengths)
+        ended, log = len(np.setdiff1d(begun, playing)), logging.getLogger("tolman")
+        if self._owes_advice and not ended:
+            log.warning(
+                f"No episode has ended in {lengths.max():,} steps, and the environment declares no "
+                f"time limit, so each may last for {self._limit:,}. To set one, wrap it in "
+                "gymnasium.wrappers.TimeLimit; for an id, use --env-arg max_episode_steps=N."
+            )
+        if seconds >= self._due:
+            log.warning(f"Evaluating: {ended} of {len(lengths)} episodes, {lengths.sum():,} steps.")
+            self._due = seconds + _LATER_WORDS
+        self._owes_advice = False
 
 
 def step_frozen(

@@ -26,6 +26,7 @@ class HostLoop(Loop):
         self._envs = owned.enter_context(
             env.parallel(spec.layout, settings.num_envs, spec.atari, *options)
         )
+        self._envs.is_learnt_from = True
         super().__init__(collectors.runtime, env, self._envs.num_envs, total)
         self.collector = collectors.start_recording(self._envs.streams)
         self._metrics: AnyArray = self.runtime.core.no_metrics
@@ -38,11 +39,20 @@ class HostLoop(Loop):
     def start(self, seed: int) -> None:
         if self._learns:
             (self._pipeline or self.runtime).compile_learning()
-        self._envs.reset(env_seeds(self._envs.streams, seed, 3, self.runtime.clock.steps))
+        self._seed = seed
+        self._start_episodes()
+
+    def _start_episodes(self) -> None:
+        seeds = env_seeds(self._envs.streams, self._seed, 3, self.runtime.clock.steps)
+        self._envs.start_over(seeds)
 
     def advance(self, until: int) -> StepLog:
         envs, collector, clock = self._envs, self.collector, self.runtime.clock
         deadline, steps = time.monotonic() + _LONGEST_STRETCH, []
+        abandoned = np.ones(envs.streams, bool) if envs.is_disturbed else None
+        if abandoned is not None:  # as by an evaluation that a callback has made on them
+            collector.end_episodes(abandoned)
+            self._start_episodes()
         percept = envs.percept
         while True:
             active = within_budget(envs.ready, self.total - clock.steps, envs.layout.team_size)
@@ -58,6 +68,7 @@ class HostLoop(Loop):
             steps.append((clock.steps, epsilon, self._metrics, active, value, reward, ended, *team))
             if clock.steps >= until or any_true(ended) or time.monotonic() > deadline:
                 log = StepLog(*(np.array(column) for column in zip(*steps, strict=True)))
+                log = log._replace(abandoned=abandoned)
                 if collector.bonus_return is None:
                     return log
                 return log._replace(bonus_return=log.ended * np.array(collector.bonus_return))

@@ -18,7 +18,9 @@ class StepLog(NamedTuple):
     alive: np.ndarray | None = None  # bool [T, B]: the members of a team that acted
     joined: np.ndarray | None = None  # [T, B]: those that did for the first time
     bonus_return: np.ndarray | None = None  # [T, B]: an ended episode's rewards from a predictor
-    abandoned: np.ndarray | None = None  # bool [B]: the open episodes were lost with their worker
+    abandoned: np.ndarray | None = (
+        None  # bool [B]: the open episodes were lost, as with their worker
+    )
 
     @staticmethod
     def concatenate(logs: list["StepLog"]) -> "StepLog":
@@ -40,7 +42,8 @@ class StepLog(NamedTuple):
         )
         value = (value * alive).sum(2) / np.maximum(alive.sum(2), 1)
         columns = active[..., 0], value, reward.sum(2), ended[..., 0], None, joined.sum(2)
-        return StepLog._make([*self[:3], *columns, None, None])
+        abandoned = None if self.abandoned is None else self.abandoned[::team_size]
+        return StepLog._make([*self[:3], *columns, None, abandoned])
 
 
 def env_seeds(count: int, *entropy: int) -> list[int]:

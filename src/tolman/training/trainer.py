@@ -8,10 +8,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from tolman import envs
 from tolman.agent.agent import Agent
 from tolman.agent.collectors import Collectors
 from tolman.cluster.connection import Placement
-from tolman.envs.factory import EnvFactory
+from tolman.envs.factory import EnvFactory, OneCopyError
 from tolman.errors import ClusterError, EnvError, TolmanError
 from tolman.presets import is_asynchronous
 from tolman.signals import Insisted, Interrupted, Signals
@@ -77,6 +78,7 @@ class Trainer:
         self._checkpointer, self._callback = checkpointer, callback
         # A user's callback may reach into the environments, or change what they read.
         env.may_spread = callback is None or hasattr(callback, "only_watches")
+        env.warn_of_statistics()
         progress = progress or Progress()
         self._episodes, self._started = progress.episodes, time.monotonic() - progress.seconds
         self._signals, self._stopping, self._is_time_up = Signals(), False, False
@@ -112,7 +114,9 @@ class Trainer:
             if checkpointer is not None:
                 stack.callback(checkpointer.close)
             # Without a folder there is nothing to save, but the caller may hold the agent.
-            stack.enter_context(self._signals.deferred(only_ctrl_c=checkpointer is None))
+            stack.enter_context(
+                self._signals.deferred(only_ctrl_c=checkpointer is None, may_hang=envs.__name__)
+            )
             try:
                 open_checkpointer()
                 self._train(loop)
@@ -138,10 +142,12 @@ class Trainer:
         self._finish()
 
     def _is_sound_after(self, error: BaseException, loop: Loop) -> bool:
-        """Not after bad numbers or a failed write."""
+        """Not after a divergence or a failed write. Bad data is refused before it is stored."""
         if isinstance(error, Insisted):
             return False
-        is_from_outside = isinstance(error, ClusterError) or not isinstance(error, TolmanError)
+        is_from_outside = isinstance(error, ClusterError | EnvError) or not isinstance(
+            error, TolmanError
+        )
         return self._is_calling_back or (is_from_outside and loop.survives_errors)
 
     def _step_and_log(self, loop: Loop) -> None:
@@ -241,6 +247,10 @@ class Trainer:
                 logging.getLogger("tolman").warning(
                     "One episode takes too much of the time, so this run has no more evaluations."
                 )
+        except OneCopyError as error:
+            self._eval_episodes, self._owes_evaluation = 0, False
+            cause = str(error).rpartition(" To train")[0]
+            logging.getLogger("tolman").warning(f"This run has no evaluations. {cause}")
         if self._deadline is not None:
             self._deadline.evaluation_seconds = time.monotonic() - started
 
@@ -257,7 +267,7 @@ class Trainer:
     def _report(self, score: Score) -> None:
         if self._checkpointer is not None:
             self._checkpointer.save_if_best(self._agent._collectors, score.mean)
-        self._owes_evaluation, limit = False, self._episode_limit
+        self._owes_evaluation, limit = False, self._env.cut_after(self._episode_limit)
         self._emit(
             {
                 "kind": "evaluation",
@@ -267,7 +277,9 @@ class Trainer:
                 "min": float(score.returns.min()),
                 "max": float(score.returns.max()),
                 "length": float(score.lengths.mean()),
-                "cut": int((score.lengths == limit).sum()) if self._env.needs_time_limit else 0,
+                "cut": int((score.lengths == limit).sum())
+                if limit != self._env.episode_limit
+                else 0,
             }
         )
 

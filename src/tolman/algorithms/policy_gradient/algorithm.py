@@ -80,6 +80,7 @@ class PolicyGradient(Algorithm):
 
     def prepare(self, state: TrainState, batch: Batch) -> tuple[TrainState, Batch]:
         """Rewards stay in their own units: those of the values follow the returns, in `update`."""
+        batch = self._without_outliers(state, batch)
         return _if_any(batch, self._follow_observations(state, batch), state), batch
 
     def update(self, state: TrainState, batch: Rollout, learning_rate: Array, key: Array) -> Update:
@@ -158,7 +159,7 @@ class PolicyGradient(Algorithm):
             advantage = (advantage - offset * (settings.critic == "none")) / unit
         old = now.policy.log_probability(action).reshape(shape)
         if settings.clip:  # PPO stays near the policy that acted, whose normaliser has since moved
-            old = jnp.where(rollout.explored, old, rollout.log_probability)
+            old = jnp.where(jnp.isnan(rollout.log_probability), old, rollout.log_probability)
         return state, Estimates(rollout, old, advantage, (returns - offset) / unit)
 
     def _loss(
@@ -169,6 +170,7 @@ class PolicyGradient(Algorithm):
         steps, old, advantage, target = merge_axes(minibatch, minibatch.target.ndim)
         policy, value, _, _ = network(self.preprocess(state, obs), mask, context)
         log_ratio, entropy = policy.log_probability(steps.action) - old, policy.entropy()
+        log_ratio = jnp.where(steps.explored, 0, log_ratio)  # the policy did not choose that action
         each = policy_loss(log_ratio, advantage, settings.clip) - settings.entropy_weight * entropy
         if settings.critic != "none":
             each += settings.value_weight * jnp.square(value - target)

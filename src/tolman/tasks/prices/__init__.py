@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from tolman.errors import EnvError
 from tolman.paths import user_path
-from tolman.tasks.prices.amounts import read_amounts
-from tolman.tasks.prices.dates import read_times
-from tolman.tasks.prices.table import Table, read_table
+from tolman.tasks.prices.table import read_table
+from tolman.tasks.prices.values import read_amounts, read_times
+
+_WILDEST_MOVE = 500  # a factor, as when a mark for thousands has been misread
 
 
 class Prices(NamedTuple):
@@ -21,17 +22,10 @@ class Prices(NamedTuple):
     bars: NDArray[np.float64]  # [N, 4]: open, high, low, close
 
 
-def read_prices(
-    path: Path,
-    *,
-    column: str | None = None,
-    ticker: str | None = None,
-    date_order: str | None = None,
-    decimal: str | None = None,
-) -> Prices:
-    """The keywords settle what the file leaves open; an error names the one that is needed."""
+def read_prices(path: Path, **options: str | None) -> Prices:
+    """The options of `_parse` settle what the file leaves open; an error names the one needed."""
     try:
-        return _parse(user_path(path).read_bytes(), column, ticker, date_order, decimal)
+        return _parse(user_path(path).read_bytes(), **options)
     except OSError as error:
         raise EnvError(f"Cannot read the prices in {path}: {error.strerror}.") from None
     except EnvError as error:
@@ -40,38 +34,33 @@ def read_prices(
 
 @lru_cache(maxsize=1)  # each of the parallel environments reads the same file
 def _parse(
-    data: bytes, column: str | None, ticker: str | None, date_order: str | None, decimal: str | None
+    data: bytes,
+    column: str | None = None,
+    ticker: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
 ) -> Prices:
-    table = read_table(data, column, ticker)
-    times = read_times(table.lines, table.dates, table.clocks, date_order)
-    bars = _bars(table, decimal)
-    order = np.argsort(times, kind="stable")
-    is_repeat = times[order[1:]] == times[order[:-1]]
-    for first, again in zip(order[:-1][is_repeat], order[1:][is_repeat], strict=True):
-        if (bars[first] != bars[again]).any():
-            raise EnvError(
-                f"line {table.lines[again]} repeats the date '{table.dates[again]}' of line "
-                f"{table.lines[first]} with other prices. Keep one row for each date and time."
-            )
-    kept = order[np.append(True, ~is_repeat)]
-    prices = Prices(times[kept], bars[kept])
-    for shared in prices:
-        shared.flags.writeable = False
-    return prices
-
-
-def _bars(table: Table, decimal: str | None) -> NDArray[np.float64]:
-    amounts = read_amounts(table.lines, table.prices, decimal)
-    for role, values in amounts.items():
-        # Zero is how some sources write an open, high or low that they do not know.
-        is_wrong = values <= 0 if role in ("close", "adjusted") else values < 0
-        for row in np.flatnonzero(is_wrong | np.isinf(values)):
-            raise EnvError(
-                f"line {table.lines[row]} has the price '{table.prices[role][row]}', but a price "
-                "must be a positive number. Correct the row, or delete it."
-            )
+    lines, texts = read_table(data, column, ticker)
+    dates = texts.pop("date")
+    times = read_times(lines, dates, texts.pop("clock", []), date_order)
+    amounts, order = read_amounts(lines, texts, decimal), np.argsort(times, kind="stable")
     close = amounts["close"]
     bars = np.column_stack([amounts.get(role, close) for role in ("open", "high", "low", "close")])
-    bars = np.where(bars > 0, bars, close[:, None])
-    adjusted: NDArray[np.float64] = bars * (amounts.get("adjusted", close) / close)[:, None]
-    return adjusted
+    bars = np.where(bars > 0, bars, close[:, None])[order]  # some sources write 0 for unknown
+    factor = (amounts.get("adjusted", close) / close)[order]
+    known = np.flatnonzero(~np.isnan(factor))  # the other rows take after their neighbours
+    bars *= np.interp(range(len(bars)), known, factor[known])[:, None] if known.size else 1
+    is_repeat = times[order[1:]] == times[order[:-1]]
+    for at in np.flatnonzero(is_repeat & (bars[1:] != bars[:-1]).any(1)):
+        first, again = order[at : at + 2]
+        raise EnvError(
+            f"line {lines[again]} repeats the date '{dates[again]}' of line {lines[first]} with "
+            "other prices. Keep one row for each date and time."
+        )
+    for at in np.flatnonzero(np.abs(np.diff(np.log(bars[:, 3]))) > np.log(_WILDEST_MOVE)):
+        a, b = (f"'{texts['close'][row]}' in line {lines[row]}" for row in order[at : at + 2])
+        raise EnvError(f"the price goes from {a} to {b}. Look for a comma in an unquoted number.")
+    is_kept = np.append(True, ~is_repeat)
+    prices = Prices(times[order][is_kept], bars[is_kept])
+    prices.times.flags.writeable = prices.bars.flags.writeable = False
+    return prices

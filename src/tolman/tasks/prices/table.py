@@ -2,35 +2,41 @@
 
 import csv
 import io
+import json
+import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from statistics import mode
 from typing import NamedTuple
 
-import charset_normalizer
-
 from tolman.errors import EnvError
-from tolman.tasks.prices.amounts import is_amount, is_missing
-from tolman.tasks.prices.dates import looks_like_date
-from tolman.tasks.prices.headings import find_column, plain, roles_of
+from tolman.tasks.prices.values import is_amount, is_missing, looks_like_date, unaccented
 
-_DELIMITERS = "\t;|,"  # a comma last, since it is also found in titles
-_ENCODINGS = [
-    "ascii",
-    "utf_8",
-    "utf_16",
-    "cp1252",
-]  # digits give a wider search too little to go on
+# For each role, its headings. The earlier wins where a file has several.
+_CLOCKS = "time uhrzeit zeit heure hora ora"
+_ROLES = {
+    "date": "datetime date tradedate tradingdate observationdate datum fecha data dtyyyymmdd "
+    f"timestamp opentime timeopen gmttime localtime unix day tag jour {_CLOCKS}",
+    "clock": _CLOCKS,
+    "ticker": "ticker tickers symbol symbols isin instrument",
+    "adjusted": "adjclose adjustedclose closeadj adjusted",
+    "close": "close closing closelast schluss schlusskurs clôture fermeture cierre chiusura "
+    "fechamento slot slotkoers zamknięcie last zuletzt letzter dernier último settle settlement "
+    "nav price kurs cours precio prezzo c",
+    "open": "open opening eröffnung eroeffnung eröffnungskurs eröffn erster ouverture ouv apertura "
+    "abertura otwarcie o",
+    "high": "high hoch tageshoch höchst höchstkurs haut plushaut máximo massimo máxima najwyższy "
+    "máx h",
+    "low": "low tief tagestief tiefst tiefstkurs bas plusbas mínimo mínima najniższy mín l",
+    "volume": "volume vol volumen",
+}
+_HEADINGS = {role: unaccented(headings) for role, headings in _ROLES.items()}
+_UNITS = re.compile(
+    r"\(.*\)|\[.*\]|^[A-Z]+\.(?=[A-Z][a-z])|(?i:\b(in|de|usd|eur|gbp|chf|jpy|utc)\b)"
+)
+_METATRADER = ["Date", "Time", "Open", "High", "Low", "Close", "Volume", "Spread", "Other"]
+_SPLIT_NUMBER = re.compile(r"\D*\d{1,3},(0\d\d|\d{3}\.\d+)")
 _HEADER_WITHIN = 100  # rows
-
-
-class Table(NamedTuple):
-    """Text, with one entry in each list for each row that has a price."""
-
-    lines: list[int]
-    dates: list[str]
-    clocks: list[str]  # empty unless the times have a column of their own
-    prices: dict[str, list[str]]  # "close", and any of "open", "high", "low" and "adjusted"
 
 
 class _Row(NamedTuple):
@@ -41,87 +47,89 @@ class _Row(NamedTuple):
         return self.cells[index] if index < len(self.cells) else ""
 
 
-def read_table(data: bytes, column: str | None, ticker: str | None) -> Table:
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
-    if decoded is None:
-        raise EnvError("this is not text in a known encoding. Save the prices as CSV, in UTF-8.")
-    text = str(decoded)
+def read_table(
+    data: bytes, column: str | None, ticker: str | None
+) -> tuple[list[int], dict[str, list[str]]]:
+    """The line of each row that has a price, and by role its cells."""
+    # Numbers are ASCII in every encoding of one byte, and words are known without their accents.
+    if "\0" in (text := data.decode(json.detect_encoding(data), "replace")):
+        raise EnvError("this is not text. Save the prices as CSV, in UTF-8.")
     delimiter, header = _find_header(text, column)
     rows = list(_rows(text, delimiter, header.line))
-    body = [row for row in rows if row.line > header.line]
-    if not body:
+    if not (body := [row for row in rows if row.line > header.line]):
         raise EnvError(f"there are no prices below the header in line {header.line}.")
-    headings = [
-        heading if any(not is_missing(row.cell(index)) for row in body) else ""
-        for index, heading in enumerate(header.cells)
-    ]
-    if tickers := _tickers_of_columns(header, rows):
-        chosen = _choose_ticker(dict.fromkeys(tickers.cells[1:], tickers.line), ticker)
-        headings = [h if tickers.cell(i) == chosen else "" for i, h in enumerate(headings)]
-    date, others = _find_columns(_Row(header.line, headings), body, column)
-    clock, symbol = others.pop("clock", None), others.pop("ticker", None)
-    body = _priced_rows(body, date, others["close"], header)
-    if symbol is not None:
+    unused = (all(is_missing(row.cell(i)) for row in body) for i in range(len(header.cells)))
+    headings = ["" if drop else heading for heading, drop in zip(header.cells, unused, strict=True)]
+    beside = (row for row in rows if abs(row.line - header.line) == 1)
+    symbols = next((row for row in beside if _plain(row.cells[0]) in _HEADINGS["ticker"]), None)
+    if symbols := symbols if _plain(header.cells[0]) in ("price", "attributes") else None:
+        chosen = _choose_ticker(dict.fromkeys(symbols.cells[1:], symbols.line), ticker)  # yfinance
+        headings = [h if symbols.cell(i) == chosen else "" for i, h in enumerate(headings)]
+    places = _find_columns(header.line, headings, body, column)
+    body = _priced_rows(body, places["date"], places["close"], header)
+    if (symbol := places.pop("ticker", None)) is not None:
         chosen = _choose_ticker({row.cell(symbol): row.line for row in reversed(body)}, ticker)
         body = [row for row in body if row.cell(symbol) in (chosen, "")]
-    elif ticker is not None and not tickers:
+    elif ticker is not None and not symbols:
         raise EnvError(f"line {header.line} has no ticker column. Try --env-arg column={ticker}.")
-    if "adjusted" in others:
-        body = _priced_rows(body, date, others["adjusted"], header)
-    return Table(
-        [row.line for row in body],
-        [row.cell(date) for row in body],
-        [] if clock is None else [row.cell(clock) for row in body],
-        {role: [row.cell(index) for row in body] for role, index in others.items()},
-    )
+    return [row.line for row in body], {r: [row.cell(i) for row in body] for r, i in places.items()}
 
 
-def _rows(text: str, delimiter: str, strict_after: int | None = None) -> Iterator[_Row]:
+def _rows(text: str, delimiter: str, strict_after: float = float("inf")) -> Iterator[_Row]:
     """Those that are not empty. A quote left open among the prices would swallow the rest."""
     source, line = io.StringIO(text, newline=None), 0
     while True:
-        strict = strict_after is not None and line >= strict_after
+        strict = line >= strict_after
         reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=strict)
         try:
             cells = [cell.strip() for cell in next(reader)]
-        except StopIteration:
+        except (StopIteration, csv.Error) as error:
+            if strict and isinstance(error, csv.Error):
+                raise EnvError(f"line {line + 1} is not valid CSV: {error}.") from None
             return
-        except csv.Error as error:
-            if strict_after is None:
-                return  # under the wrong delimiter, perhaps
-            raise EnvError(
-                f"line {line + 1} is not valid CSV: {error}. Check its quotes."
-            ) from None
         if any(cells):
             yield _Row(line + 1, cells)
         line += reader.line_num
 
 
+def _plain(heading: str) -> str:
+    name = re.sub("[^a-z]", "", _UNITS.sub("", heading.replace("_", " ")).lower())
+    return name.removesuffix("price") or name
+
+
+def _is_known(heading: str, but: str = "") -> bool:
+    return any(_plain(heading) in names for role, names in _HEADINGS.items() if role != but)
+
+
 def _find_header(text: str, column: str | None) -> tuple[str, _Row]:
-    """The row, and the delimiter, that give the most known headings."""
+    """The one over the most rows, since a summary with headings of its own may come first."""
 
-    def rank(row: _Row) -> tuple[int, int]:
-        known = sum(cell == column or bool(roles_of(cell) - {"ticker"}) for cell in row.cells)
-        return known, sum(bool(plain(cell)) for cell in row.cells)
+    def known(row: _Row) -> int:
+        return sum(cell == column or _is_known(cell, but="ticker") for cell in row.cells)
 
-    candidates = [(d, row) for d in _DELIMITERS for row in islice(_rows(text, d), _HEADER_WITHIN)]
-    if not candidates:
+    def is_data(row: _Row) -> bool:
+        return known(row) < 2
+
+    found, first = [], None
+    for delimiter in "\t;|,":  # a comma last, since it is also found in titles
+        rows = list(islice(_rows(text, delimiter), _HEADER_WITHIN))
+        first = rows[0] if rows else first
+        if rows and len(cells := rows[0].cells) > 4 and re.match(r"\d{4}\.\d\d\.\d\d", cells[0]):
+            return delimiter, _Row(0, [h for h in _METATRADER if h != "Time" or ":" in cells[1]])
+        for index, row in enumerate(rows):
+            if count := known(row):
+                below = takewhile(is_data, rows[index + 1 :])
+                size = sum(any(map(looks_like_date, each.cells)) for each in below)
+                named = sum(bool(_plain(cell)) for cell in row.cells)
+                found.append(((min(size, 2) * (named > 1), count, named), delimiter, row))
+    if first is None:
         raise EnvError("the file is empty.")
-    delimiter, header = max(candidates, key=lambda candidate: rank(candidate[1]))
-    if not rank(header)[0]:
+    if not found:
         raise EnvError(
-            f"neither line {candidates[0][1].line} nor a later one is a header. The file must be "
-            "CSV, with a row that names its columns, such as Date,Open,High,Low,Close."
+            f"neither line {first.line} nor a later one is a header. The file must be CSV, with a "
+            "row that names its columns, such as Date,Open,High,Low,Close."
         )
-    return delimiter, header
-
-
-def _tickers_of_columns(header: _Row, rows: list[_Row]) -> _Row | None:
-    """yfinance writes them in a row of their own, next to the headings."""
-    beside = (row for row in rows if abs(row.line - header.line) == 1)
-    if plain(header.cells[0]) not in ("price", "attributes"):
-        return None
-    return next((row for row in beside if "ticker" in roles_of(row.cells[0])), None)
+    return max(found, key=lambda each: each[0])[1:]
 
 
 def _choose_ticker(first_lines: dict[str, int], wanted: str | None) -> str:
@@ -138,37 +146,38 @@ def _choose_ticker(first_lines: dict[str, int], wanted: str | None) -> str:
     return "".join(names)
 
 
-def _find_columns(header: _Row, body: list[_Row], column: str | None) -> tuple[int, dict[str, int]]:
-    """The column of the dates, and the others by their roles."""
-    line, headings = header.line, list(header.cells)
-    date = find_column("date", headings, line)
-    if date is None:
-        if not any(looks_like_date(row.cell(0)) and not is_amount(row.cell(0)) for row in body):
-            raise EnvError(
-                f"line {line} names no date column, only {_listed(headings)}. Head the dates "
-                "'Date': without them, the order in time is unknown."
-            )
-        date = 0
-    headings[date] = ""
+def _find_columns(
+    line: int, headings: list[str], body: list[_Row], column: str | None
+) -> dict[str, int]:
+    """By their roles."""
 
     def find(*roles: str) -> dict[str, int]:
-        found = {role: find_column(role, headings, line) for role in roles}
-        return {role: index for role, index in found.items() if index is not None}
+        names, places = list(map(_plain, headings)), dict[str, int]()
+        for role, name in ((r, n) for r in roles for n in _HEADINGS[r] if n in names):
+            if role not in places and names.count(name) > 1:
+                raise EnvError(f"line {line} has more than one {role} column, {name}. Keep one.")
+            places.setdefault(role, names.index(name))
+        return places
 
-    labels = find("clock", "ticker")
+    has_dates = (looks_like_date(row.cell(0)) and not is_amount(row.cell(0)) for row in body)
+    if not (labels := find("date") or ({"date": 0} if any(has_dates) else {})):
+        raise EnvError(f"line {line} names no date column, only {_listed(headings)}. Add one.")
+    headings[labels["date"]] = ""
+    labels |= find("clock", "ticker")
+    others = [i for i, heading in enumerate(headings) if heading and i not in labels.values()]
     if column is not None:
-        for index in (i for i, heading in enumerate(headings) if heading.lower() == column.lower()):
-            rest = find("open", "high", "low") if "close" in roles_of(column) else {}
-            return date, labels | rest | {"close": index}
+        for index in (
+            i
+            for i in others
+            if re.fullmatch(re.escape(headings[i]).replace("\ufffd", "."), column, re.I)
+        ):
+            rest = find("open", "high", "low") if _plain(column) in _HEADINGS["close"] else {}
+            return labels | rest | {"close": index}
         raise EnvError(f"line {line} has no column '{column}' of prices, only {_listed(headings)}.")
-    prices = find("close", "adjusted", "open", "high", "low")
-    if "close" in prices:
-        return date, labels | prices
-    if "adjusted" in prices:
-        return date, labels | {"close": prices["adjusted"]}
-    rest_of_them = [i for i, heading in enumerate(headings) if heading and i not in labels.values()]
-    if len(rest_of_them) == 1 and not roles_of(headings[rest_of_them[0]]):
-        return date, labels | {"close": rest_of_them[0]}
+    if "close" in (prices := find("close", "adjusted", "open", "high", "low")):
+        return labels | prices
+    if "adjusted" in prices or (len(others) == 1 and not _is_known(headings[others[0]])):
+        return labels | {"close": prices.get("adjusted", others[0])}
     raise EnvError(
         f"line {line} names no Close column with prices in it. Beside the dates there is "
         f"{_listed(headings)}. Choose the closing prices with --env-arg column=NAME."
@@ -183,17 +192,20 @@ def _priced_rows(body: list[_Row], date: int, close: int, header: _Row) -> list[
         example = f" Line {body[0].line} has '{body[0].cell(date)}' for a date." if body else ""
         raise EnvError(f"no row below line {header.line} has both a date and a price.{example}")
     body = [
-        row
-        for row in body
-        if row.line <= last and (looks_like_date(row.cell(date)) or is_amount(row.cell(close)))
+        r
+        for r in body
+        if r.line <= last and (looks_like_date(r.cell(date)) or is_amount(r.cell(close)))
     ]
     width = len(header.cells)
     fewest = min(width, mode(len(row.cells) for row in body))
-    for row in (row for row in body if len(row.cells) < fewest or any(row.cells[width:])):
-        raise EnvError(
-            f"line {row.line} has {len(row.cells)} cells, but the header has {width}, so its "
-            "columns are unclear. Look for a lost cell, or for a comma in an unquoted number."
-        )
+    for row in body:
+        is_split = _SPLIT_NUMBER.fullmatch(",".join(row.cells[close : close + 2]))
+        has_extra = len(row.cells) > width and (any(row.cells[width:]) or is_split)
+        if len(row.cells) < fewest or has_extra:
+            raise EnvError(
+                f"line {row.line} has {len(row.cells)} cells, but the header has {width}, so its "
+                "columns are unclear. Look for a lost cell, or for a comma in an unquoted number."
+            )
     return body
 
 

@@ -48,8 +48,8 @@ class Policy:
             given: Any = layout.space[MASK_KEY].dtype if layout.has_mask else None  # type: ignore[index]
             self.inputs.append(Port(MASK_KEY, (layout.actions.mask_size,), np.dtype(given or bool)))
         row = self._core.blank_row(layout.empty(1))
-        own = jax.eval_shape(
-            runtime.jitted.greedy, runtime.state, runtime.encoder_weights, self._actor, row
+        own = runtime.jitted.greedy.eval_shape(
+            runtime.state, runtime.encoder_weights, self._actor, row
         )
         if own.scores is not None:
             self.outputs.append(Port("scores", (sum(branches),), float32))

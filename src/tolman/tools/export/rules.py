@@ -6,6 +6,7 @@ from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from tolman.tools.export.graph import Graph, Operand, Value, shifted
 
@@ -72,6 +73,10 @@ def _select(node: Callable[..., str], which: Any, *cases: Any) -> str:
         raise NoRuleError("select_n among more than two cases")
     if cases[0].dtype == bool:  # onnxruntime has no Where for flags
         return node("Or", node("And", which, cases[1]), node("And", node("Not", which), cases[0]))
+    if cases[0].dtype.name in ("int8", "int16", "uint16", "uint32"):  # nor for these
+        wide = [node("Cast", case, to=TensorProto.INT64) for case in cases]
+        own = helper.np_dtype_to_tensor_dtype(cases[0].dtype)
+        return node("Cast", node("Where", which, wide[1], wide[0]), to=own)
     return node("Where", which, cases[1], cases[0])
 
 

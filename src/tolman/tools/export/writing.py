@@ -38,11 +38,12 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
         from tolman.tools.export.rules import NoRuleError
     except ImportError as error:
         raise ExportError(f"Export needs ONNX: pip install 'tolman[onnx]' ({error}).") from None
-    policy = Policy(agent._runtime, mask)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     try:
-        model = convert(policy, policy.inputs, policy.outputs)
+        with jax.enable_x64(False):
+            policy = Policy(agent._runtime, mask)
+            model = convert(policy, policy.inputs, policy.outputs)
     except NoRuleError as error:
         raise ExportError(f"The network uses JAX's {error}, which cannot be exported.") from None
     model.producer_name, model.producer_version = "tolman", tolman.__version__

@@ -12,6 +12,7 @@ import threading
 import tolman
 from tolman.envs.names import anchored
 from tolman.errors import TolmanError
+from tolman.process import OUT_OF_CTRL_C
 from tolman.storage.files import explaining, write_atomically
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep.plan import Trial
@@ -27,8 +28,8 @@ def run(trial: Trial, stop: threading.Event, threads: int | None = None) -> str 
         log = trial.log_file.open("ab")
     command = [sys.executable, "-P", "-m", __name__]
     pipes = {"stdin": subprocess.PIPE, "stdout": log.fileno(), "stderr": log.fileno()}
-    # In a session of its own, a terminal's Ctrl-C reaches it once, not twice.
-    with log, subprocess.Popen(command, env=variables, start_new_session=True, **pipes) as child:  # type: ignore[call-overload]
+    # A terminal's Ctrl-C is to reach it once, from here, not twice.
+    with log, subprocess.Popen(command, env=variables, **OUT_OF_CTRL_C, **pipes) as child:  # type: ignore[call-overload]
         pickle.dump(trial, child.stdin)
         child.stdin.flush()
         while child.poll() is None and not stop.wait(0.1):
@@ -66,7 +67,10 @@ def _interrupt_at_end_of_input(pipe: int) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
     given = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_interrupt_at_end_of_input, args=[os.dup(0)], daemon=True).start()
+    # On Windows, loading a library may query standard input, and wait behind a thread's read.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_interrupt_at_end_of_input, args=[pipe], daemon=True).start()
     try:
         _train_and_score(given)
     except TolmanError as error:

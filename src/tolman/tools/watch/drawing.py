@@ -1,14 +1,17 @@
 """Draws moments as the frames of a GIF."""
 
-import io
-from collections.abc import Iterable
+import gzip
+import math
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import GifImagePlugin, Image, ImageChops, ImageDraw, ImageFont
 
-from tolman.storage.files import write_atomically
+from tolman.storage.files import replacing
 from tolman.tools.watch.playing import Bar, Moment
 
 _HEIGHT, _WIDEST, _PANEL, _MARGIN = 300, 480, 240, 14
@@ -18,32 +21,48 @@ _PAPER, _INK, _FAINT, _CHOSEN = "#f6f7f9", "#1d2330", "#b4bcc9", "#1f77b4"
 
 
 def write_gif(moments: Iterable[Moment], title: str, fps: float, out: Path) -> int:
-    """Gives the number of steps that it shows."""
-    kept = [moment._replace(picture=_fitted(moment.picture)) for moment in moments]
-    sizes = [bar.size for moment in kept for bar in moment.bars]
-    # Q-values lie close together, so their bars start just below the lowest of the whole film.
-    low, high = {"probability": (0, 1), "action": (-1, 1)}.get(title) or (min(sizes), max(sizes))
-    low -= 0.1 * ((high - low) or 1) * (title == "Q-value")
-    font = ImageFont.load_default(13)
-    width = max(moment.picture.width if moment.picture else 0 for moment in kept)
+    """Gives the number of steps that it shows. The film waits on disk until its scale is known."""
+    with tempfile.TemporaryFile() as scratch:
+        count, width, low, high = 0, 0, math.inf, -math.inf
+        with gzip.open(scratch, "wb", compresslevel=1) as spool:
+            for moment in moments:
+                picture, sizes = _fitted(moment.picture), [bar.size for bar in moment.bars]
+                pickle.dump(moment._replace(picture=picture), spool)
+                count, width = count + 1, max(width, picture.width if picture else 0)
+                low, high = min([low, *sizes]), max([high, *sizes])
+        # Q-values lie close together, so their bars start just below the lowest of the whole film.
+        low, high = {"probability": (0, 1), "action": (-1, 1)}.get(title) or (low, high)
+        low -= 0.1 * ((high - low) or 1) * (title == "Q-value")
+        scratch.seek(0)
+        with gzip.open(scratch) as spool, replacing(out) as file:
+            frames = (_frame(pickle.load(spool), title, width, (low, high)) for _ in range(count))
+            file.writelines(_encoded(frames, max(round(100 / fps) * 10, _SHORTEST_FRAME)))
+    return count
 
-    def frame(moment: Moment) -> Image.Image:
-        image = Image.new("RGB", (width + _PANEL, _HEIGHT), _PAPER)
-        if moment.picture is not None:
-            image.paste(moment.picture, (0, (_HEIGHT - moment.picture.height) // 2))
-        pen, left = ImageDraw.Draw(image), width + _MARGIN
-        pen.text((left, 10), title, _INK, font)
-        pen.text((left, _HEIGHT - 24), moment.caption, _INK, font)
-        _draw_bars(pen, left, moment.bars, (low, high), 0 if title == "action" else low)
-        return image.quantize(128, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
 
-    first, *rest = map(frame, kept)
-    pause = max(round(100 / fps) * 10, _SHORTEST_FRAME)
-    first.save(
-        gif := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=pause, loop=0
-    )
-    write_atomically(out, gif.getvalue())
-    return len(kept)
+def _frame(moment: Moment, title: str, width: int, ends: tuple[float, float]) -> Image.Image:
+    image, font = Image.new("RGB", (width + _PANEL, _HEIGHT), _PAPER), ImageFont.load_default(13)
+    if moment.picture is not None:
+        image.paste(moment.picture, (0, (_HEIGHT - moment.picture.height) // 2))
+    pen, left = ImageDraw.Draw(image), width + _MARGIN
+    pen.text((left, 10), title, _INK, font)
+    pen.text((left, _HEIGHT - 24), moment.caption, _INK, font)
+    _draw_bars(pen, left, moment.bars, ends, 0 if title == "action" else ends[0])
+    return image
+
+
+def _encoded(frames: Iterable[Image.Image], pause: int) -> Iterator[bytes]:
+    """The part of each that has changed. Pillow's `save` would hold them all in memory."""
+    before = None
+    for frame in frames:
+        changed = before and (ImageChops.difference(before, frame).getbbox() or (0, 0, 1, 1))
+        box = changed or (0, 0, *frame.size)
+        part = frame.crop(box).quantize(128, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
+        if before is None:
+            yield from GifImagePlugin.getheader(part, info={"loop": 0})[0]
+        yield from GifImagePlugin.getdata(part, box[:2], duration=pause, include_color_table=True)
+        before = frame
+    yield b";"
 
 
 def _fitted(picture: Any) -> Image.Image | None:
