@@ -48,11 +48,13 @@ def test_an_input_that_comes_to_life_is_followed(at_rest):
 @pytest.mark.parametrize(
     ("rewards", "unit", "kept"),
     [
-        ([0, 0, 1e9], 1, 1e9),
-        ([-0.1, -0.1, 100], 0.1, 100),
-        ([1, 1, -1e9], 1, -1000),
-        ([1, 5e8, 1e9], 1, 1000),
-        ([1, 1, 1e6], 4e4, 1e6),
+        ([0] * 9 + [1e9], 1, 1e9),
+        ([-0.1] * 9 + [100], 0.1, 100),
+        ([1] * 9 + [-1e9], 1, -1000),
+        ([1] * 9 + [5e8, 1e9], 1, 1000),
+        ([1] * 9 + [1e6], 4e4, 1e6),
+        ([0.9, 0.8, 0.5, 1e-6, 1], 0, 1),
+        ([-1] * 9 + [1e-4, 100], 1.3, 100),
     ],
 )
 def test_only_a_reward_that_dwarfs_all_else_is_clipped(rewards, unit, kept):

@@ -48,6 +48,18 @@ class Drawing(Cases):
         self.cases, self.take = cases, lambda: next(self.cases)
 
 
+def from_outside(cursor_not_list):
+    cases, cursor = list(range(100)), SimpleNamespace(place=0)
+
+    class Outside(Cases):
+        def reset(self, *, seed=None, options=None):
+            self.case = cases[cursor.place] if cursor_not_list else cases.pop()
+            cursor.place += 1
+            return np.float32([0]), {}
+
+    return Outside
+
+
 class OnSimulator(Cases):
     """Ten steps, counted by an object from outside."""
 
@@ -67,6 +79,8 @@ class OnSimulator(Cases):
     "make",
     [
         lambda: Cases,
+        lambda: from_outside(True),
+        lambda: from_outside(False),
         lambda: partial(Popping, list(range(100))),
         lambda: lambda: Popping(list(range(100))),
         lambda: partial(Drawing, (case for case in range(100))),
@@ -87,6 +101,8 @@ def test_a_shared_inner_environment_is_scored_alone_and_refused_in_training(agen
     assert tolman.evaluate(agent, lambda: TimeLimit(inner, 100)).mean == 10
     with pytest.raises(tolman.EnvError, match=r"would share it.*num_envs=1"):
         tolman.train(lambda: TimeLimit(inner, 100), **plain())
+    with pytest.raises(tolman.EnvError, match="copies share one"):
+        tolman.evaluate(agent, SyncVectorEnv([lambda: TimeLimit(inner, 100)] * 2))
 
 
 def test_a_shared_simulator_is_scored_alone_and_named_in_training(agent, caplog):
@@ -149,6 +165,7 @@ def test_an_environment_that_can_exist_only_once(agent, tmp_path, caplog):
 
 
 class Endless(Counter):
+    envs = {"easy": 1}  # noqa: RUF012
     _max_episode_steps = 7  # which nothing enforces
 
     def __init__(self):

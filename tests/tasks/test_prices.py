@@ -301,7 +301,9 @@ def test_rows_in_sequence_keep_their_order(read, dates, encoding):
         (["Date,Close", "1/11/2023,1", "1/12/2023,2", "13/01/2023,3"], "were swapped"),
         (["Date,Close,Note", "2024-01-02,998.5,", "2024-01-03,1,002.5,"], "line 3 has 4 cells"),
         (["Date,Close,Note", "2024-01-02,1,001.5,", "2024-01-03,1,102.5,"], "line 2 has 4 cells"),
-        (["Date,Close,Note", "2024-01-02,998.5,", "2024-01-03,1,002.5"], "to '1' in line 3"),
+        (["Date,Close,Note", "2024-01-02,998.5,", "2024-01-03,1,002.5"], "line 3 .* far below"),
+        (["Date,Close,Note", "2024-01-02,1,250,", "2024-01-03,1,310,"], "line 2 has 4 cells"),
+        ([f"{HEADER},Note", "2024-01-03,995.5,1,002.5,990.5,998.5,"], "line 2 .* far below"),
     ],
 )
 def test_a_reading_that_makes_no_sense_is_refused(read, lines, message):
@@ -326,3 +328,17 @@ def test_rows_without_an_adjusted_close_are_kept(read):
 )
 def test_the_table_is_found(read, lines):
     assert_allclose(read(lines).bars, BARS)
+
+
+@pytest.mark.parametrize(
+    ("lines", "warning"),
+    [
+        (["Date,Close", "2022-04-30,78.3", "2022-05-31,0.00012"], None),
+        (["Time,Close", "0,1", "140400,2", "280800,3"], None),
+        (["Date,Time,Close", *(f"2024-01-02,{h}:00,1" for h in (11, 12, 1, 2))], "both ways"),
+        (["Date,Close,Last", "2024-01-02,1,1", "2024-01-03,,2", "2024-01-04,,3"], "Only 1 of 3"),
+    ],
+)
+def test_what_may_be_right_is_read_and_what_is_doubtful_told_of(read, lines, warning, caplog):
+    read(lines)
+    assert [warning in text for text in caplog.messages] == [True] * bool(warning)

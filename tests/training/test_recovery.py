@@ -640,6 +640,9 @@ def test_a_signal_does_not_wait_for_a_hung_environment(
                 pytest.fail("It waited.")
             return super().step(action)
 
+        def close(self):
+            assert threading.current_thread().daemon
+
     monkeypatch.setattr("tolman.signals._HUNG_SECONDS", 0.05)
     with pytest.raises(ending):
         tolman.train(Hanging, out=tmp_path, **plain())

@@ -51,6 +51,9 @@ def read_flags(name: str, given: Any, warnings: Warnings) -> np.ndarray:
         flags = np.asarray(False if given is None else given)
         if flags.dtype == bool or ((flags == 0) | (flags == 1)).all():
             return flags.astype(bool, copy=False)
+        if flags.dtype.kind in "iu" and flags.min() >= 0:  # perhaps a sum of flags
+            warnings.once("count", f"`{name}` is {given!r:.100}, which counts as true. {_ORDER}")
+            return flags.astype(bool)
     except ValueError:  # it is ragged
         pass
     raise UsageError(f"`{name}` must be true or false, not {given!r:.100}. {_ORDER}")

@@ -2,15 +2,16 @@
 
 import copy
 import hashlib
+import inspect
 import logging
 import random
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from enum import Enum
 from itertools import islice
 from pathlib import PurePath
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -38,7 +39,8 @@ class Sharing:
         self._shared = {
             name: held
             for key, (name, held) in _held_by(first).items()
-            if key in theirs and not isinstance(held, tuple | FunctionType | MethodType)
+            if key in theirs
+            and not isinstance(held, tuple | FunctionType | MethodType | BuiltinFunctionType)
         }
 
     def is_harmless(self, glimpse: Callable[[], object]) -> bool:
@@ -49,7 +51,8 @@ class Sharing:
         shared = list(self._shared.values())
         if any(isinstance(held, Iterator | gymnasium.Env | ParallelEnv) for held in shared):
             return False
-        stores: list[Any] = [each for each in shared if isinstance(each, list | deque | set | dict)]
+        stores: list[Any] = [getattr(held, "__dict__", held) for held in shared]
+        stores = [store for store in stores if isinstance(store, list | deque | set | dict)]
         before, contents = fingerprint(shared), [copy.copy(store) for store in stores]
         first, second = fingerprint(glimpse()), fingerprint(glimpse())
         if fingerprint(shared) == before:
@@ -110,9 +113,20 @@ def _parts_of(held: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(held, MethodType):
         yield ".__self__", held.__self__
     elif not isinstance(held, FunctionType):
-        of_class = vars(type(held)) if isinstance(held, gymnasium.Env | ParallelEnv) else {}
+        of_class = {}
+        if isinstance(held, gymnasium.Env | ParallelEnv):
+            of_class = dict(vars(type(held)))
+            for method in (type(held).reset, type(held).step):
+                yield from ((f"'s variable {name}", v) for name, v in _outer_variables(method))
         for name, value in {**of_class, **getattr(held, "__dict__", {})}.items():
             if not (
                 name.startswith("__") or isinstance(value, property | classmethod | staticmethod)
             ):
                 yield f".{name}", value
+
+
+def _outer_variables(method: Any) -> Iterable[tuple[str, Any]]:
+    with suppress(TypeError, ValueError):  # it is no Python function, or has an empty cell
+        found = inspect.getclosurevars(method)
+        return {**found.globals, **found.nonlocals}.items()
+    return ()

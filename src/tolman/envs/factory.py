@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
+from threading import Thread
 from typing import Any, Self
 
 import gymnasium
@@ -29,6 +31,7 @@ from tolman.spaces.team import Team
 
 _INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv, ParallelEnv, AECEnv)
 _EXTRAS = {"mujoco": "mujoco", "Box2D": "box2d"}  # by the module that is missing
+_CLOSING_SECONDS = 3.0  # for all the copies of an environment that has hung
 _IN_USE: dict[int, VectorEnvs] = {}  # by the identity of each innermost environment
 
 
@@ -66,6 +69,9 @@ class EnvFactory:
         """What another process can make the environment from."""
         where = anchored(env) if isinstance(env, str) and names_code(env) else self.portable
         self._recipe = partial(EnvFactory, where, self.env_args, held_out=held_out)
+        self.has_hung = False
+        """Then closing may hang too, and is not waited for long."""
+        self._closing_seconds = _CLOSING_SECONDS
         self.may_spread = True
         """Whether copies may move to other processes without being asked to."""
         if isinstance(found, EnvSpec):
@@ -198,7 +204,11 @@ class EnvFactory:
                         "max_episode_steps=0, and wrap its sub-environments in TimeLimit."
                     )
                 copies = [self._another(owned)]
-                envs = GymnasiumVectorEnvs(layout, copies[0], limit)
+                envs, members = GymnasiumVectorEnvs(layout, copies[0], limit), _members(copies[0])
+                if len({id(_innermost(env)) for env in members}) < len(members):
+                    raise EnvError("The vector environment's copies share one. Make each anew.")
+                if len(members) > 1:
+                    envs.sharing = Sharing(members[0], members[1], self._warnings)
             else:
                 count = self.fixed_count or num_envs
                 most = processes or (own_cores() if self.may_spread else 1)
@@ -246,8 +256,7 @@ class EnvFactory:
         return self._is_independent
 
     def warn_of_statistics(self) -> None:
-        inner = getattr(_innermost(self.example), "envs", [None])[0]  # of a SyncVectorEnv
-        for layer in (*_layers(self.example), *_layers(inner)):
+        for layer in chain(*map(_layers, [self.example, *_members(self.example)[:1]])):
             for name in vars(layer).keys() & {"obs_rms", "return_rms"}:
                 self._warnings.once(
                     name,
@@ -280,7 +289,20 @@ class EnvFactory:
     def __exit__(self, *ending: object) -> None:
         with self._spares:
             if self._owns_example and self.example is not None:
-                _close(self.example, *ending)
+                self._close(self.example, *ending)
+
+    def _close(self, env: Any, error_type: object = None, *_: object) -> None:
+        """What has ended a run may have broken the environment too, and is the better news."""
+        if self.has_hung:
+            (closing := Thread(target=env.close, daemon=True)).start()
+            closing.join(self._closing_seconds)
+            self._closing_seconds *= not closing.is_alive()
+            return
+        try:
+            env.close()
+        except Exception:
+            if error_type is None:
+                raise
 
     def _in_turn(self, layout: Layout, copies: list[Any], limit: int) -> VectorEnvs:
         if self.team is None:
@@ -309,7 +331,7 @@ class EnvFactory:
                 "The factory returned the same environment twice, bare or in new wrappers, so the "
                 f"copies would share it. Make a new one at each call. {advice}"
             )
-        owned.push(partial(_close, env))
+        owned.push(partial(self._close, env))
         return env
 
     def _call(self, factory: Callable[..., Any]) -> Any:
@@ -359,15 +381,6 @@ def _gym_hint(env: Any) -> str:
     return " It is of the old Gym: subclass gymnasium.Env, or wrap it by Shimmy." * is_old
 
 
-def _close(env: Any, error_type: object, *_: object) -> None:
-    """What has ended a run may have broken the environment too, and is the better news."""
-    try:
-        env.close()
-    except Exception:
-        if error_type is None:
-            raise
-
-
 def _portable(env: Any, found: Any) -> Any:
     """An id may have been registered by code that only this process has run."""
     if not isinstance(env, str) or names_code(env):
@@ -383,6 +396,11 @@ def _layers(env: Any) -> Iterator[Any]:
     while env is not None:
         yield env
         env = vars(env).get("env") if env is not getattr(env, "unwrapped", env) else None
+
+
+def _members(env: Any) -> list[Any]:
+    """Those of a vector environment that are in this process."""
+    return list(inner.envs) if isinstance(inner := _innermost(env), SyncVectorEnv) else []
 
 
 def _innermost(env: Any) -> Any:

@@ -10,7 +10,7 @@ from jax import Array
 from tolman.experience import AnyArray
 
 FEW_ACTIONS = 256
-WIDEST_REWARD_GAP, _MOST_UNITS = 1000, 30
+WIDEST_REWARD_GAP, _MOST_UNITS, _OTHERS_TO_AN_OUTLIER = 1000, 30, 4
 Rewards = TypeVar("Rewards", Array, np.ndarray)
 
 
@@ -61,15 +61,17 @@ def clip_rewards(rewards: Rewards, kind: Literal["none", "sign", "clamp"]) -> Re
 
 
 def without_outliers(rewards: Array, unit: Array | float) -> Array:
-    """Clips rewards that dwarf all the others of a batch, and the `unit` of the rewards so far.
+    """Clips a few rewards that dwarf the many others of a batch, and the `unit` of those so far.
 
     A goal may pay very much more than a step costs, so the gap that is allowed is wide. If more
     than one step in 30² pays beyond it, the unit grows until nothing is clipped.
     """
     size = jnp.abs(rewards)
-    ordinary = jnp.where(WIDEST_REWARD_GAP * size < size.max(), size, 0).max()
-    limit = jnp.maximum(WIDEST_REWARD_GAP * ordinary, _MOST_UNITS * unit)
-    return jnp.where(ordinary > 0, rewards.clip(-limit, limit), rewards)
+    is_top = _MOST_UNITS * size >= size.max()
+    others = jnp.where(is_top, 0, size)
+    limit = jnp.maximum(WIDEST_REWARD_GAP * others.max(), _MOST_UNITS * unit)
+    are_few = _OTHERS_TO_AN_OUTLIER * is_top.sum() <= (others > 0).sum()
+    return jnp.where(are_few, rewards.clip(-limit, limit), rewards)
 
 
 def best_action(values: Array, mask: AnyArray) -> Array:

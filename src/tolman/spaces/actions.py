@@ -169,6 +169,7 @@ class DiscreteActions(Actions):
                 f"The action mask has shape {flat.shape}, but {self.space} needs {(*lead, total)}."
             )
         if xp is np and flat.dtype != bool:
+            flat = np.array(flat.tolist()) if flat.dtype == object else flat
             _check_convention(flat.reshape(-1, total))
         legal: AnyArray = flat.reshape(*lead, total)[..., self._mask_entry] > 0
         return legal & self.all_legal
@@ -176,7 +177,7 @@ class DiscreteActions(Actions):
 
 def _check_convention(masks: np.ndarray) -> None:
     """Of [N, actions]. Elsewhere masks are added to logits, or list the legal actions."""
-    are_counts = masks.dtype.kind in "iuf" and masks.min() >= 0
+    are_counts = masks.dtype.kind in "biuf" and masks.min() >= 0
     if are_counts and (masks.max() <= 1 or (masks != np.arange(masks.shape[1])).any()):
         return
     raise EnvError(

@@ -133,6 +133,7 @@ class Trainer:
         try:
             self._step_and_log(loop)
         except (Exception, KeyboardInterrupt, SystemExit) as error:
+            self._env.has_hung = isinstance(error, Interrupted)  # nothing else lets that out
             if not self._is_sound_after(error, loop):
                 raise
             if not self._signals.received:  # else that has probably ended a simulator too

@@ -12,6 +12,7 @@ from tolman.paths import user_path
 from tolman.tasks.prices.table import read_table
 from tolman.tasks.prices.values import read_amounts, read_times
 
+_ROLES = "open", "high", "low", "close"
 _WILDEST_MOVE = 500  # a factor, as when a mark for thousands has been misread
 
 
@@ -45,7 +46,7 @@ def _parse(
     times = read_times(lines, dates, texts.pop("clock", []), date_order)
     amounts, order = read_amounts(lines, texts, decimal), np.argsort(times, kind="stable")
     close = amounts["close"]
-    bars = np.column_stack([amounts.get(role, close) for role in ("open", "high", "low", "close")])
+    bars = np.column_stack([amounts.get(role, close) for role in _ROLES])
     bars = np.where(bars > 0, bars, close[:, None])[order]  # some sources write 0 for unknown
     factor = (amounts.get("adjusted", close) / close)[order]
     known = np.flatnonzero(~np.isnan(factor))  # the other rows take after their neighbours
@@ -57,10 +58,20 @@ def _parse(
             f"line {lines[again]} repeats the date '{dates[again]}' of line {lines[first]} with "
             "other prices. Keep one row for each date and time."
         )
-    for at in np.flatnonzero(np.abs(np.diff(np.log(bars[:, 3]))) > np.log(_WILDEST_MOVE)):
-        a, b = (f"'{texts['close'][row]}' in line {lines[row]}" for row in order[at : at + 2])
-        raise EnvError(f"the price goes from {a} to {b}. Look for a comma in an unquoted number.")
+    for at, part in np.argwhere(_WILDEST_MOVE * bars < _largest_nearby(bars)):
+        role, row = _ROLES[part], order[at]
+        if (text := texts.get(role, texts["close"])[row]).isdigit():
+            raise EnvError(
+                f"line {lines[row]} has the price '{text}', far below those around it. Look for a "
+                "comma in an unquoted number."
+            )
     is_kept = np.append(True, ~is_repeat)
     prices = Prices(times[order][is_kept], bars[is_kept])
     prices.times.flags.writeable = prices.bars.flags.writeable = False
     return prices
+
+
+def _largest_nearby(bars: NDArray[np.float64]) -> NDArray[np.float64]:
+    """[N, 1]: in each bar, and the one on either side."""
+    highs = np.pad(bars.max(1), 1)
+    return np.asarray(np.max([highs[:-2], highs[1:-1], highs[2:]], 0)[:, None])

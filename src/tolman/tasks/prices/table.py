@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
@@ -35,7 +36,8 @@ _UNITS = re.compile(
     r"\(.*\)|\[.*\]|^[A-Z]+\.(?=[A-Z][a-z])|(?i:\b(in|de|usd|eur|gbp|chf|jpy|utc)\b)"
 )
 _METATRADER = ["Date", "Time", "Open", "High", "Low", "Close", "Volume", "Spread", "Other"]
-_SPLIT_NUMBER = re.compile(r"\D*\d{1,3},(0\d\d|\d{3}\.\d+)")
+_SPLIT_NUMBER = re.compile(r"\D*\d{1,3},\d{3}(\.\d+)?")
+_LEAST_PRICED = 0.6  # of the rows: fewer than weekdays leave
 _HEADER_WITHIN = 100  # rows
 
 
@@ -186,7 +188,13 @@ def _find_columns(
 
 def _priced_rows(body: list[_Row], date: int, close: int, header: _Row) -> list[_Row]:
     """Leaves out days without a price, repeated headers, and notes and totals at the end."""
+    dated = sum(looks_like_date(row.cell(date)) for row in body)
     body = [row for row in body if not is_missing(row.cell(close))]
+    if 0 < len(body) < _LEAST_PRICED * dated:
+        logging.getLogger("tolman").warning(
+            f"Only {len(body):,} of {dated:,} rows have a price under '{header.cell(close)}'. "
+            "To read another column: --env-arg column=NAME."
+        )
     last = next((row.line for row in reversed(body) if looks_like_date(row.cell(date))), None)
     if last is None:
         example = f" Line {body[0].line} has '{body[0].cell(date)}' for a date." if body else ""
@@ -198,10 +206,11 @@ def _priced_rows(body: list[_Row], date: int, close: int, header: _Row) -> list[
     ]
     width = len(header.cells)
     fewest = min(width, mode(len(row.cells) for row in body))
+    is_flat = len({row.cell(close) for row in body}) == 1 < len(body)
     for row in body:
         is_split = _SPLIT_NUMBER.fullmatch(",".join(row.cells[close : close + 2]))
-        has_extra = len(row.cells) > width and (any(row.cells[width:]) or is_split)
-        if len(row.cells) < fewest or has_extra:
+        is_odd = is_flat or (len(row.cells) > width and not row.cell(close + 1).isdigit())
+        if len(row.cells) < fewest or any(row.cells[width:]) or (is_split and is_odd):
             raise EnvError(
                 f"line {row.line} has {len(row.cells)} cells, but the header has {width}, so its "
                 "columns are unclear. Look for a lost cell, or for a comma in an unquoted number."

@@ -1,5 +1,6 @@
 """Reads a column in each way that it might be written, and keeps the one that makes sense."""
 
+import logging
 import re
 import unicodedata
 from contextlib import suppress
@@ -149,6 +150,8 @@ def read_times(
             "the rows would be in sequence if day and month were swapped in some dates, as a "
             f"spreadsheet may have done. Export them again, or sort them as they are: {options}."
         )
+    if not in_sequence:
+        logging.getLogger("tolman").warning("The prices' dates run both ways, so they are sorted.")
     return times
 
 
@@ -177,9 +180,9 @@ def _from_counts(texts: list[str]) -> Any:
     largest = np.abs(counts := np.array([float(text.replace(",", ".")) for text in texts])).max()
     if largest < 1e5:
         return np.datetime64("1899-12-30") + (counts * 86_400e6).round(-3).astype("m8[us]")
-    if largest < 1e8 or (_THREE_NUMBERS.fullmatch(texts[0]) and len(texts[0]) == 14):
+    if counts.min() >= 1e4 and _THREE_NUMBERS.fullmatch(texts[len(texts) // 2]):
         return None
-    per_second = 1000.0 ** ((np.log10(largest) - 8) // 3)
+    per_second = 1000.0 ** max((np.log10(largest) - 8) // 3, 0)
     return np.datetime64("1970-01-01") + (counts * (1e6 / per_second)).round().astype("m8[us]")
 
 
