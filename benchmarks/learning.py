@@ -19,7 +19,7 @@ PUBLISHED_SAC = {"HalfCheetah-v5": 6156, "Hopper-v5": 1103, "Walker2d-v5": 690}
 PUBLISHED_SAC |= {"Ant-v5": 747, "Humanoid-v5": 632}
 ABLATIONS: dict[tuple[str, int, str], list[dict[str, Any]]] = {
     ("HalfCheetah-v5", 25_000, "sac"): [
-        {"batch_norm": False, "unit_weights": False},
+        {"batch_norm": False},
         {"unit_weights": False},
         {"n_step": 3},
         {"hidden": 2 * [64], "actor_hidden": 2 * [64]},
