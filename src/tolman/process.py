@@ -41,11 +41,12 @@ def loading() -> Iterator[None]:
     """To the user, the imports that lead straight to a call are part of that call."""
     global _loading
     began, was_collecting = start_of_call(), gc.isenabled()
+    is_first = "tolman.agent.agent" not in sys.modules
     gc.disable()  # an import makes very many objects, and hardly any garbage
     try:
         yield
     finally:
-        if gc.get_threshold()[0] == _OBJECTS_PER_COLLECTION:  # the process is tuned
+        if is_first and gc.get_threshold()[0] == _OBJECTS_PER_COLLECTION:  # it is tuned
             gc.freeze()  # which spares every later collection, and the exit
         if was_collecting:
             gc.enable()
