@@ -143,7 +143,7 @@ def test_every_setting_changes_the_computation_or_is_refused_or_named(
     usual, silent = make(), []
     before = list(computation(usual))
     for name, field in type(usual.settings).model_fields.items():
-        if HOST_ONLY in field.metadata or name in ON_HOST_TOO:
+        if HOST_ONLY in field.metadata or name in ON_HOST_TOO | {"embed_above"}:  # see below
             continue
         caplog.clear()
         try:
@@ -153,3 +153,8 @@ def test_every_setting_changes_the_computation_or_is_refused_or_named(
         if name not in caplog.text and all(map(operator.eq, computation(agent), before)):
             silent.append(name)
     assert silent == []
+
+
+def test_embed_above_is_a_threshold_that_only_a_larger_category_meets():
+    agents = [tolman.Agent(spaces.Discrete(9), TWO, hidden=4, embed_above=n) for n in (0, 9, 8)]
+    assert [bool(a._runtime.core.preprocessor.embedded) for a in agents] == [False, False, True]
