@@ -1,9 +1,11 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -62,6 +64,15 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def no_waiting_for_the_disk(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+@pytest.fixture(autouse=True)
+def room_for_compiled_code():
+    """Each kernel maps memory, and XLA crashes at Linux's limit of 65,530 maps in a process."""
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 40_000:
+        sys.modules["tolman.agent.jitted"]._recent.clear()
+        sys.modules["jax"].clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
