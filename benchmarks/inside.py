@@ -1,5 +1,6 @@
 """Measurements from inside one process. `python -m benchmarks.inside NAME` prints JSON."""
 
+import itertools
 import json
 import resource
 import sys
@@ -7,14 +8,18 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
 from typing import Any
 
+import ale_py
 import gymnasium
 import jax
 import numpy as np
 
 import tolman
+
+_RECORDED = 5_000
 
 
 def seconds(call: Callable[[], object], number: int) -> float:
@@ -33,38 +38,34 @@ def act() -> dict[str, float]:
     return {"act_seconds": seconds(lambda: agent.act(obs), 500)}
 
 
-def memory() -> dict[str, float]:
-    """Fills replay buffers of 84×84 frames through the public calls, then times batches of 32."""
-    result, num_envs = {}, 250
-    space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
-    frames = np.random.default_rng(0).integers(256, size=(num_envs, 84, 84), dtype=np.uint8)
-    draws = {}
-    for size in (10_000, 1_000_000):
-        settings = {
-            "replay_size": size,
-            "warmup": size,
-            "num_envs": num_envs,
-            "train_every": num_envs,
-        }
-        agent = tolman.Agent(space, gymnasium.spaces.Discrete(6), preset="dqn-nature", **settings)
-        while agent.steps < size + 5 * num_envs:
-            agent.batch.act(frames)
-            frames += 1
-            agent.batch.observe(frames, 0.0)
-        keys = iter(np.random.default_rng(0).integers(2**32, size=(10_000, 2), dtype=np.uint32))
-        draws[size] = lambda own=agent._runtime, keys=keys: jax.block_until_ready(
-            own.jitted.sample(own.buffer, next(keys), np.float32(1))
-        )
-    for size, draw in draws.items():
-        result[f"sample_seconds_{size}"] = seconds(draw, 200)
+def memory(game: str) -> dict[str, float]:
+    """Fills a replay buffer of 1M frames through the public calls, with a game's, over and over."""
+    num_envs, size = 250, 1_000_000
+    games = ale_py.AtariVectorEnv(game, num_envs=1, stack_num=1)
+    games.reset(seed=0)
+    actions = np.random.default_rng(0).integers(games.single_action_space.n, size=(_RECORDED, 1))
+    frames = np.reshape([games.step(action)[0] for action in actions], (-1, num_envs, 84, 84))
+    spaces = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8), games.single_action_space
+    settings = {"warmup": 2 * size, "num_envs": num_envs, "train_every": num_envs}
+    agent = tolman.Agent(*spaces, preset="dqn-nature", **settings)
+    recorded = itertools.cycle(frames)
+
+    def step() -> None:
+        agent.batch.act(obs := next(recorded))
+        agent.batch.observe(obs, 0.0)
+
+    step()
+    result: dict[str, float] = {"empty_bytes": peak_bytes()}
+    while agent.steps < size + 5 * num_envs:
+        step()
     result["full_bytes"] = peak_bytes()
     with tempfile.TemporaryDirectory() as folder:
         for name in ("first_save_seconds", "next_save_seconds"):
             started = time.perf_counter()
             agent.save(folder)
             result[name] = time.perf_counter() - started
-            agent.batch.act(frames)
-            agent.batch.observe(frames, 0.0)
+            result.setdefault("file_bytes", sum(f.stat().st_size for f in Path(folder).iterdir()))
+            step()
     return result | {"peak_bytes": peak_bytes()}
 
 
@@ -115,4 +116,4 @@ def compiled() -> dict[str, Any]:
 
 if __name__ == "__main__":
     tolman.tune_process(cache=False)
-    print(json.dumps(globals()[sys.argv[1]]()))
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -253,17 +253,21 @@ def compiled(results: Result) -> Iterator[Row]:
 
 
 def memory(results: Result) -> Iterator[Row]:
-    result = results["memory"]
-    yield "Measure", "Result"
-    for when, key in {"before saving": "full_bytes", "saves included": "peak_bytes"}.items():
-        yield f"Peak resident memory, 1M frames, {when}", f"{result[key] / 1e9:.2f} GB"
-    for size in (10_000, 1_000_000):
-        yield (
-            f"Drawing 32 sequences from {size:,} frames",
-            f"{result[f'sample_seconds_{size}'] * 1e6:.0f} µs",
-        )
-    yield "First save of the full replay", f"{result['first_save_seconds']:.1f} s"
-    yield "Next save, 250 steps later", f"{result['next_save_seconds']:.2f} s"
+    games, rates = results["memory"]["games"], results["memory"]["rates"]
+    yield "Measure", *map(str.capitalize, games)
+    sizes = {
+        "Resident memory after the first step": "empty_bytes",
+        "With 1M frames": "full_bytes",
+        "Its peak, saves included": "peak_bytes",
+        "The checkpoint": "file_bytes",
+    }
+    for name, key in sizes.items():
+        yield name, *(f"{game[key] / 1e9:.2f} GB" for game in games.values())
+    for name, key in {"The first save": "first", "The next, 250 steps later": "next"}.items():
+        yield name, *(f"{game[f'{key}_save_seconds']:.1f} s" for game in games.values())
+    for preset, by_choice in rates.items():
+        on, off = (median(by_choice[choice]) for choice in ("always", "never"))
+        yield f"Steps/s of `{preset}`, compressed and not", "", f"{on:,.0f} and {off:,.0f}"
 
 
 def write() -> None:

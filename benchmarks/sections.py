@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import product
 
 from benchmarks import loop, suite
 from benchmarks.cases import tolman_arguments
@@ -27,10 +28,25 @@ NO_STICKY = ["--env-arg", "repeat_action_probability=0"]
 _TURNS = int(os.environ.get("TURNS", 3))  # of each side of a comparison
 
 
-def inside(name: str) -> Result:
-    result: Result = json.loads(output_of(sys.executable, "-m", "benchmarks.inside", name))
-    print(name, result, flush=True)
+def inside(*call: str) -> Result:
+    result: Result = json.loads(output_of(sys.executable, "-m", "benchmarks.inside", *call))
+    print(*call, result, flush=True)
     return result
+
+
+def memory(_: str) -> Result:
+    """Also the steps a second in training, as compressed and plain runs take turns."""
+    rates: Result = defaultdict(lambda: defaultdict(list))
+    runs = {"atari-fast": 12_000, "dqn-nature": 2_000}
+    for (preset, steps), seed, choice in product(runs.items(), range(2), ("never", "always")):
+        settings = f"compress_images={choice}", "warmup=500", "eval_every=0", "log_every=500"
+        options = [f"--set={setting}" for setting in (*settings, "replay_size=20k")]
+        command = ["ALE/Breakout-v5", "--preset", preset, "--steps", str(steps), *options]
+        rates[preset][choice].append(run_tolman(command, seed)["rate"])
+    return {
+        "games": {game: inside("memory", game) for game in ("pong", "breakout")},
+        "rates": rates,
+    }
 
 
 def same_settings(peers: str, case: str, libraries: list[str], **more: list[str]) -> Result:
@@ -115,7 +131,7 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     "workers": on_ray("workers"),
     "scaling": on_ray("scaling"),
     "compiled": lambda _: inside("compiled"),
-    "memory": lambda _: inside("memory"),
+    "memory": memory,
     "faults": apart("faults"),
     "endurance": apart("endurance"),
     "pong": atari(["ALE/Pong-v5", *NO_STICKY], 3),

@@ -252,7 +252,8 @@ def stored_rows(agent):
     runtime = runtime_of(agent)
     cursor, laps = np.array(runtime.buffer.status.cursors)
     assert not laps.any()
-    rows = pieces.read(runtime.core.buffer(len(cursor)), runtime.buffer, range(cursor.max()))
+    buffer = runtime.core.buffer(len(cursor))
+    rows = pieces.read(buffer, runtime.buffer, range(cursor.max()), runtime.images)
     return [jax.tree.map(lambda a, i=i, n=n: a[:n, i], rows) for i, n in enumerate(cursor)]
 
 

@@ -70,6 +70,9 @@ class Row(NamedTuple):
     alive: AnyArray | None = None  # bool [...]: this member acts here
     log_probability: AnyArray | None = None  # float32 [...], on-policy: of the action, when taken
 
+    def with_images(self, images: tuple[AnyArray, ...]) -> "Row":
+        return self._replace(observation=self.observation._replace(images=images))
+
 
 class Context(NamedTuple):
     """What a network needs beside N sequences of T observations, joined as [T × N, ...].

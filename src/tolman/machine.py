@@ -10,12 +10,17 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
-def free_memory() -> int:
+def total_memory() -> int:
     """In bytes. Inside a container psutil sees the host, so the container's limit counts too."""
-    free: int = psutil.virtual_memory().available
+    total: int = psutil.virtual_memory().total
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        return min(free, int(limit) - int(psutil.Process().memory_info().rss))
-    return free
+        return min(total, int(limit))
+    return total
+
+
+def free_memory() -> int:
+    free: int = psutil.virtual_memory().available
+    return min(free, total_memory() - int(psutil.Process().memory_info().rss))
 
 
 def usable_cores() -> int:

@@ -19,6 +19,7 @@ from tolman.agent.runtime import Runtime
 from tolman.agent.spec import AgentSpec, check_algorithm
 from tolman.algorithms import built_in, name_of
 from tolman.buffers import pieces
+from tolman.buffers.compression import CompressedImages
 from tolman.buffers.ring import BufferState
 from tolman.envs.atari import Preprocessing
 from tolman.errors import SettingError, SpaceError, StorageError, diverged
@@ -29,6 +30,7 @@ from tolman.settings.values import validate
 from tolman.spaces.descriptions import describe_spaces, describe_team, rebuild_spaces, rebuild_team
 from tolman.storage import checkpoint
 from tolman.storage.checkpoint import CheckpointWriter, DamageError, StoredFile, restoring
+from tolman.storage.compressed import compressed, expanded
 from tolman.storage.manifest import CUSTOM, AgentManifest, Piece, SavedReplay
 from tolman.storage.migrations import read_arrays, upgraded
 from tolman.storage.run_folder import Progress
@@ -128,8 +130,13 @@ def _save_buffer(
     if (state := runtime.buffer) is None:
         return None
     buffer, saved = runtime.core.buffer(state.status.streams), []
+
+    def arrays_of(slots: range) -> dict[str, np.ndarray]:
+        arrays = by_name(pieces.read(buffer, state, slots, runtime.images))
+        return compressed(arrays, "observation.images.") if buffer.compresses else arrays
+
     for slots, writes in pieces.spans(buffer, state.status):
-        file = write("replay", (slots, writes), partial(pieces.read, buffer, state, slots))
+        file = write("replay", (slots, writes), partial(arrays_of, slots))
         saved.append(Piece(start=slots.start, stop=slots.stop, writes=writes, file=file))
     status = writer.add("replay", by_name(jax.tree.map(np.array, state.status))).name
     return SavedReplay(streams=buffer.streams, status=status, pieces=saved)
@@ -250,12 +257,13 @@ def _load_buffer(
                 raise ValueError("the pieces of its replay buffer do not follow each other")
             slots = range(piece.start, piece.stop)
             blank = buffer.packing.unpack(buffer.packing.zeros(len(slots), buffer.streams))
-            yield slots.start, from_names(blank, read_arrays(folder, manifest, piece.file))
+            arrays = expanded(read_arrays(folder, manifest, piece.file), by_name(blank))
+            yield slots.start, from_names(blank, arrays)
             files[slots, piece.writes] = StoredFile.of(folder, piece.file)
 
-    def make() -> BufferState:
+    def make(images: CompressedImages | None) -> BufferState:
         status = from_names(buffer.empty_status(), read_arrays(folder, manifest, saved.status))
-        return pieces.assemble(buffer, status, read())
+        return pieces.assemble(buffer, status, read(), images)
 
     way_out = "The agent opens without its replay buffer, by tolman.load(path, replay=False)."
     try:

@@ -140,9 +140,11 @@ class Core:
         self, buffer: BufferState, actor: ActorState, row: Row, present: AnyArray
     ) -> BufferState:
         """`actor` has not yet acted on `row`."""
+        return self.buffer(buffer.status.streams).add(buffer, self.stored(actor, row), present)
+
+    def stored(self, actor: ActorState, row: Row) -> Row:
         newest = take(self.preprocessor.prepare(row), np.s_[:, -1])
-        row = row._replace(observation=newest, carry=actor.carry)
-        return self.buffer(buffer.status.streams).add(buffer, row, present)
+        return row._replace(observation=newest, carry=actor.carry)
 
     def sample(self, buffer: BufferState, key: AnyArray, exponent: AnyArray) -> tuple[Batch, Array]:
         return self.buffer(buffer.status.streams).sample(buffer, randomness.fold(key, 2), exponent)

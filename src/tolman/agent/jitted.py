@@ -17,6 +17,7 @@ from jax import Array
 from tolman.agent.core import ActorState, Core
 from tolman.agent.spec import AgentSpec
 from tolman.algorithms.base import PolicyOutput
+from tolman.buffers.compression import NewImages
 from tolman.buffers.ring import BufferState, BufferStatus
 from tolman.errors import UsageError
 from tolman.experience import AnyArray, Batch, Observation, Row
@@ -147,13 +148,14 @@ class JittedCore:
 
     def _record(
         self, weights: Weights, buffer: BufferState, actor: Packed, sent: Packed
-    ) -> tuple[BufferState, AnyArray | None]:
-        """Also gives each episode's sum of a predictor's rewards, if there is one."""
+    ) -> tuple[BufferState, NewImages | None, AnyArray | None]:
+        """Also gives the images to compress, and each episode's sum of a predictor's rewards."""
         row, present, *_ = self.step_input.unpack(sent)
         before = self.actor(len(present), exploring=True).unpack(actor)
         after, row = self.core.perceive(weights, before, row, present)
         bonus = None if after.transform is None else after.transform.bonus_return
-        return self.core.record(buffer, after, row, present), bonus
+        ring, row = self.core.buffer(len(present)), self.core.stored(after, row)
+        return ring.add(buffer, row, present), ring.new_images(buffer.status, row, present), bonus
 
     def _learn(
         self, state: Packed, rows: Packed, status: BufferStatus, plan: Array

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -14,6 +15,7 @@ from tolman.agent.clock import Clock
 from tolman.agent.jitted import jitted_core
 from tolman.agent.spec import AgentSpec
 from tolman.buffers import allocation, pieces
+from tolman.buffers.compression import CompressedImages, NewImages
 from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
 from tolman.errors import Warnings
 from tolman.experience import AnyArray, Batch
@@ -52,7 +54,8 @@ class Runtime:
         tensors = None if spec.encoder is None else spec.encoder.tensors
         self.encoder_weights = jax.device_put(self.core.transform.weights(tensors))
         self._buffer: BufferState | None = None  # made on first use, with the streams that it needs
-        self.buffer_is_on_host = False  # since it does not fit on the accelerator
+        self.images: CompressedImages | None = None  # the buffer's, if it compresses them
+        self.buffer_is_on_host = False  # for that reason, or since the accelerator has no room
         self.saved_files: dict[object, StoredFile] = {}  # what the last save wrote, by content
         self.warnings = Warnings()
         self.has_met_mask = False  # then it has learnt nothing about illegal actions
@@ -106,7 +109,7 @@ class Runtime:
     def without_experience(self) -> "Runtime":
         """A copy with a train state of its own, and no buffer. It shares the compiled code."""
         runtime = copy.copy(self)
-        runtime.background = runtime.buffer = None
+        runtime.background = runtime.buffer = runtime.images = None
         runtime.clock, runtime.saved_files = Clock(self.settings), {}
         self._followed_by(runtime).set_state(self.get_state())
         return runtime
@@ -129,17 +132,22 @@ class Runtime:
     def set_state(self, state: TrainState) -> None:
         self.state = self.jitted.state.to_device(state)
 
-    def install(self, buffer: RingBuffer, make: Callable[[], BufferState]) -> None:
-        self.buffer, self.buffer_is_on_host = allocation.allocate(buffer, self.settings, make)
-        self.saved_files = {}
+    def install(
+        self, buffer: RingBuffer, make: Callable[[CompressedImages | None], BufferState]
+    ) -> None:
+        """`make` also fills the new buffer's images, if they are compressed."""
+        is_on_host = allocation.needs_host(buffer, self.settings)
+        images = buffer.init_images()
+        self.buffer = allocation.allocate(partial(make, images), is_on_host)
+        self.images, self.buffer_is_on_host, self.saved_files = images, is_on_host, {}
 
     def use_streams(self, streams: int) -> None:
         before, new = self.buffer, self.core.buffer(streams)
         if before is None or (before.status.streams != streams and not new.reuses_steps):
-            self.install(new, new.init)
+            self.install(new, lambda _: new.init())
         elif before.status.streams != streams:
             old = self.core.buffer(before.status.streams)
-            self.install(new, lambda: pieces.redistribute(old, before, new))
+            self.install(new, partial(pieces.redistribute, old, before, new, self.images))
 
     def act(self, actor: Packed, sent: Packed, recording: bool) -> tuple[Packed, np.ndarray]:
         """Records a `StepInput`'s row, if `recording`, and chooses its actions."""
@@ -160,7 +168,15 @@ class Runtime:
         copied = Packed(tuple(array.copy() for array in sent.arrays))
         actor = jax.device_get(actor) if self.buffer_is_on_host else actor
         arguments = self.encoder_weights, self.buffer, actor, copied
-        bonus: AnyArray | None = self.jitted.record(*arguments, keep=self._keep_buffer)[1]
+
+        def keep(result: tuple[BufferState, NewImages | None, object]) -> None:
+            self.buffer, new, _ = result
+            if self.images and new:
+                self.images.write(new)
+
+        bonus: AnyArray | None = self.jitted.record(*arguments, keep=keep)[2]
+        if self.images:
+            self.images.check_room()
         return bonus
 
     def compile_learning(self) -> None:
@@ -199,7 +215,7 @@ class Runtime:
     def sample(self, key: AnyArray) -> tuple[Batch, np.ndarray]:
         """On the host: a batch, and what `finish` needs to know of how it was drawn."""
         drawn = self.jitted.sample(self.buffer, np.array(key), np.float32(self.clock.rates[1]))
-        return jax.device_get(drawn[0]), np.asarray(drawn[1])
+        return self._to_host(drawn[0]), np.asarray(drawn[1])
 
     def update(self, batch: Batch, *, ends_round: bool = True) -> tuple[AnyArray, ...]:
         """One update on a batch from elsewhere. Gives the next key, the errors and the metrics."""
@@ -221,7 +237,14 @@ class Runtime:
         count = max(1, min(256 // self.settings.batch_size, 8)) if reuses else 1
         keys = (np.array(randomness.make_key(self.clock.steps, n)) for n in range(count))
         exponent = np.float32(self.clock.rates[1])
-        return [jax.device_get(self.jitted.peek(self.buffer, key, exponent)[0]) for key in keys]
+        return [self._to_host(self.jitted.peek(self.buffer, key, exponent)[0]) for key in keys]
+
+    def _to_host(self, batch: Batch) -> Batch:
+        batch = jax.device_get(batch)
+        if self.images is None:
+            return batch
+        obs, next_obs = self.images.filled(batch.obs, batch.next_obs)
+        return batch._replace(obs=obs, next_obs=next_obs)
 
     def _keep_buffer(self, result: Any) -> None:
         self.buffer = result[0] or self.buffer

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 
+from tolman.buffers.accelerator import accelerator_room
 from tolman.buffers.replay import ReplayBuffer
 from tolman.buffers.ring import BufferState, RingBuffer
 from tolman.buffers.rollouts import RolloutBuffer
@@ -11,8 +12,6 @@ from tolman.errors import SettingError
 from tolman.experience import Row
 from tolman.machine import free_memory
 from tolman.settings.regimes import AgentSettings, OffPolicySettings, OnPolicySettings
-
-_SHARE_OF_ACCELERATOR = 0.75  # the rest is for the network and its activations
 
 
 def make_buffer(row: Row, streams: int, settings: AgentSettings, team_size: int) -> RingBuffer:
@@ -22,20 +21,18 @@ def make_buffer(row: Row, streams: int, settings: AgentSettings, team_size: int)
     return RolloutBuffer(row, streams, settings, team_size)
 
 
-def allocate(
-    buffer: RingBuffer, settings: AgentSettings, make: Callable[[], BufferState]
-) -> tuple[BufferState, bool]:
-    """Also says whether it is on the CPU, apart from the networks."""
-    if not needs_host(buffer, settings):
-        return make(), False
+def allocate(make: Callable[[], BufferState], is_on_host: bool) -> BufferState:
+    if not is_on_host:
+        return make()
     with jax.default_device(host := jax.devices("cpu")[-1]):
-        return jax.device_put(make(), host), True
+        state: BufferState = jax.device_put(make(), host)
+    return state
 
 
 def needs_host(buffer: RingBuffer, settings: AgentSettings) -> bool:
-    """Whether it is too large for the accelerator. Raises if it fits nowhere."""
+    """Whether it is compressed, or too large for the accelerator. Raises if it fits nowhere."""
     room = accelerator_room()
-    if room is not None and buffer.nbytes <= room:
+    if room is not None and buffer.nbytes <= room and not buffer.compresses:
         return False
     if buffer.nbytes > (free := free_memory()):
         size = getattr(settings, settings.size_setting)
@@ -45,7 +42,7 @@ def needs_host(buffer: RingBuffer, settings: AgentSettings) -> bool:
             f"{free / 1e9:.1f} GB are free. Use at most "
             f"{int(0.8 * size * free / buffer.nbytes):,}{smaller}."
         )
-    return room is not None
+    return room is not None or buffer.compresses
 
 
 def check_room(buffer: RingBuffer, settings: AgentSettings) -> None:
@@ -56,11 +53,3 @@ def check_room(buffer: RingBuffer, settings: AgentSettings) -> None:
             f"batch_size={settings.batch_size:,} needs at least {buffer.batch_bytes / 1e9:,.1f} GB "
             f"of memory, but {free / 1e9:.1f} GB are free."
         )
-
-
-def accelerator_room() -> int | None:
-    """The bytes that a buffer may take on the default device; None if that is the CPU."""
-    statistics = jax.devices()[0].memory_stats()
-    if not statistics or "bytes_limit" not in statistics:
-        return None
-    return int(_SHARE_OF_ACCELERATOR * (statistics["bytes_limit"] - statistics["bytes_in_use"]))

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from tolman.buffers import priorities
+from tolman.buffers.compression import CompressedImages, NewImages
 from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
 from tolman.experience import Row
 from tolman.maths.packing import Packed
@@ -30,6 +31,10 @@ def _piece_length(buffer: RingBuffer) -> int:
     return min(max(1, PIECE_BYTES // (buffer.streams * buffer.packing.nbytes)), buffer.length)
 
 
+def _handles(buffer: RingBuffer, slots: range) -> np.ndarray:
+    return np.asarray(buffer.handles(np.array(slots)[:, None], np.arange(buffer.streams)))
+
+
 def spans(buffer: RingBuffer, status: BufferStatus) -> Iterator[tuple[range, int]]:
     """The slots of each piece that holds data, and how many writes it has ever received."""
     cursor, laps = np.array(status.cursors, np.int64)
@@ -40,30 +45,47 @@ def spans(buffer: RingBuffer, status: BufferStatus) -> Iterator[tuple[range, int
         yield slots, int((laps * len(slots) + np.clip(cursor - start, 0, len(slots))).sum())
 
 
-def read(buffer: RingBuffer, state: BufferState, slots: range) -> Row:
+def read(
+    buffer: RingBuffer, state: BufferState, slots: range, images: CompressedImages | None = None
+) -> Row:
     """Rows [len(slots), streams] on the host."""
     # Whole pieces only, so that a buffer that is filling up does not compile at every save.
     count = _piece_length(buffer)
     start = min(slots.start, buffer.length - count)
     piece = jax.device_get(_take(state.rows, start, count))
     wanted = slice(slots.start - start, slots.stop - start)
-    return buffer.packing.unpack(Packed(tuple(array[wanted] for array in piece.arrays)))
+    rows = buffer.kept.unpack(Packed(tuple(array[wanted] for array in piece.arrays)))
+    return rows if images is None else rows.with_images(images.read(_handles(buffer, slots)))
 
 
 def assemble(
-    buffer: RingBuffer, status: BufferStatus, pieces: Iterable[tuple[int, Row]]
+    buffer: RingBuffer,
+    status: BufferStatus,
+    pieces: Iterable[tuple[int, Row]],
+    images: CompressedImages | None = None,
 ) -> BufferState:
-    """A buffer made of `pieces`, each given with its first slot."""
+    """A buffer made of `pieces`, each given with its first slot. It also fills the `images`."""
     rows = buffer.init().rows
     for start, piece in pieces:
-        rows = jax.block_until_ready(_put(rows, buffer.packing.pack(piece), start))
+        if images is not None:
+            handles = _handles(buffer, range(start, start + len(piece.first)))
+            images.write(NewImages(handles, piece.observation.images))
+            images.check_room()
+        kept = buffer.kept.pack(buffer.without_compressed(piece))
+        rows = jax.block_until_ready(_put(rows, kept, start))
     return BufferState(rows, jax.device_put(status))
 
 
-def redistribute(old: RingBuffer, state: BufferState, new: RingBuffer) -> BufferState:
+def redistribute(
+    old: RingBuffer,
+    state: BufferState,
+    new: RingBuffer,
+    old_images: CompressedImages | None = None,
+    new_images: CompressedImages | None = None,
+) -> BufferState:
     """The same experience in another number of streams, for an agent whose loop has changed."""
     cursor, laps = np.array(state.status.cursors)
-    rows = old.packing.unpack(jax.device_get(state.rows))
+    rows = old.kept.unpack(jax.device_get(state.rows))
     leaves = np.array(state.status.priorities[0]).ravel() if state.status.priorities else None
 
     def standalone(places: np.ndarray) -> np.ndarray:
@@ -81,13 +103,14 @@ def redistribute(old: RingBuffer, state: BufferState, new: RingBuffer) -> Buffer
         runs += map(standalone, np.split(slots * old.streams + stream, edges))
     seams = [run[0] for run in runs if len(run)]
     status = new.empty_status()
-    packed = new.packing.zeros(new.length, new.streams)
-    target = new.packing.unpack(packed)
+    target = new.kept.unpack(new.kept.zeros(new.length, new.streams))
+    sources = jax.tree.leaves((rows, old_images and old_images.rows))
+    sinks = jax.tree.leaves((target, new_images and new_images.rows))
     priority = np.zeros((new.length, new.streams), np.float32)
     for stream, run in enumerate(np.array_split(np.concatenate(runs), new.streams)):
         places = standalone(run[1 - new.length :])
         count = status.cursors[0, stream] = len(places)
-        for source, sink in zip(jax.tree.leaves(rows), jax.tree.leaves(target), strict=True):
+        for source, sink in zip(sources, sinks, strict=True):
             sink[:count, stream] = source[np.divmod(places, old.streams)]
         target.first[:count, stream] |= np.isin(places, [*seams, *places[:1]])
         if leaves is not None and count:

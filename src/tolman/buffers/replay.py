@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.buffers import priorities
+from tolman.buffers import compression, priorities
 from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
 from tolman.experience import AnyArray, Context, Row, Transitions
 from tolman.maths import randomness
@@ -29,6 +29,12 @@ class ReplayBuffer(RingBuffer):
             self.length = length // self.block * self.block
         self.settings, self.batch_steps = settings, settings.batch_size
         self._burn_in, self._sequence_length = settings.sequence if settings.recurrent else (0, 1)
+
+    @property
+    def compresses(self) -> bool:
+        size = self.settings.replay_size * sum(a.nbytes for a in self._row.observation.images)
+        choice = self.settings.compress_images if self.has_images else "never"
+        return compression.is_worth_it(size) if choice == "auto" else choice == "always"
 
     @property
     def nbytes(self) -> int:

@@ -4,6 +4,7 @@ Each stream has its own cursor, so an episode's final row costs the other enviro
 """
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tolman.buffers.compression import BEST_RATIO, CompressedImages, NewImages
 from tolman.buffers.priorities import SumTree
 from tolman.buffers.zeros import zeros
 from tolman.experience import AnyArray, Batch, Observation, Row
@@ -51,15 +53,27 @@ class RingBuffer(ABC):
     def __init__(self, row: Row, streams: int, length: int, settings: Settings) -> None:
         """`row` is one example row, without leading axes."""
         self.packing = Packing(row, largest=256)
-        self.streams, self.length = streams, length
+        self.streams, self.length, self._row = streams, length, row
         self.has_images = bool(row.observation.images)
         self.block = 0
         """If not 0, only rows within one block of so many slots follow each other."""
         self.history, self._stacked = settings.history, settings.stacked
 
     @property
+    def compresses(self) -> bool:
+        """Whether its images are kept apart from its state, in `CompressedImages`."""
+        return False
+
+    @cached_property
+    def kept(self) -> Packing[Row]:
+        """The packing of the state's rows."""
+        return Packing(self.without_compressed(self._row), largest=256)
+
+    @property
     def nbytes(self) -> int:
-        return self.length * self.streams * self.packing.nbytes
+        """When it is full; if it `compresses`, at the least."""
+        apart = self.packing.nbytes - self.kept.nbytes
+        return self.length * self.streams * (self.kept.nbytes + apart // BEST_RATIO)
 
     @property
     def batch_bytes(self) -> int:
@@ -67,8 +81,24 @@ class RingBuffer(ABC):
         return 0
 
     def init(self) -> BufferState:
-        rows = Packed(zeros(self.packing.shapes(self.length, self.streams)))
+        rows = Packed(zeros(self.kept.shapes(self.length, self.streams)))
         return BufferState(rows, jax.device_put(self.empty_status()))
+
+    def init_images(self) -> CompressedImages | None:
+        blank = self._row.observation.images
+        return CompressedImages(blank, self.length, self.streams) if self.compresses else None
+
+    def without_compressed(self, row: Row) -> Row:
+        return row.with_images(()) if self.compresses else row
+
+    def handles(self, slot: AnyArray, stream: AnyArray) -> AnyArray:
+        """What stands in for the compressed images of those rows."""
+        return 1 + slot * self.streams + stream
+
+    def new_images(self, status: BufferStatus, row: Row, present: AnyArray) -> NewImages | None:
+        """What is left to keep when `row` [streams] is added at `status`."""
+        handles = self.handles(status.cursors[0], np.arange(self.streams, dtype=np.int32))
+        return NewImages(handles * present, row.observation.images) if self.compresses else None
 
     def add(
         self, state: BufferState, row: Row, present: AnyArray, stream: Array | None = None
@@ -82,7 +112,7 @@ class RingBuffer(ABC):
         rows = jax.tree.map(
             lambda ring, new: ring.at[slot, which].set(new, mode="drop", unique_indices=True),
             state.rows,
-            self.packing.pack(row),
+            self.kept.pack(self.without_compressed(row)),
         )
         if stream is not None:  # the status keeps account of every stream
 
@@ -95,14 +125,23 @@ class RingBuffer(ABC):
             rows, self._note_row(state.status, row, present)._replace(cursors=cursors)
         )
 
-    def extend(self, state: BufferState, rows: Packed, counts: Array, first: Array) -> BufferState:
-        """Appends `counts` [B] of `rows` [T, B] to the B streams from the `first` on."""
+    def extend(
+        self, state: BufferState, rows: Packed, counts: Array, first: Array
+    ) -> tuple[BufferState, Array]:
+        """Appends `counts` [B] of `rows` [T, B] to the B streams from the `first` on.
+
+        Also gives their handles [T, B].
+        """
         stream = first + np.arange(len(counts), dtype=np.int32)
 
-        def add(time: Array, state: BufferState) -> BufferState:
-            return self.add(state, self.packing.unpack(take(rows, time)), time < counts, stream)
+        def add(time: Array, carry: tuple[BufferState, Array]) -> tuple[BufferState, Array]:
+            (state, handles), present = carry, time < counts
+            new = self.handles(state.status.cursors[0, stream], stream) * present
+            row = self.packing.unpack(take(rows, time))
+            return self.add(state, row, present, stream), handles.at[time].set(new)
 
-        extended: BufferState = jax.lax.fori_loop(0, counts.max(), add, state)
+        none = jnp.zeros(rows.arrays[0].shape[:2], np.int32)
+        extended: tuple[BufferState, Array] = jax.lax.fori_loop(0, counts.max(), add, (state, none))
         return extended
 
     @abstractmethod
@@ -142,7 +181,10 @@ class RingBuffer(ABC):
         def gather(ring: Any) -> Any:
             return ring.at[slot, stream].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-        return self.packing.unpack(jax.tree.map(gather, state.rows))
+        rows = self.kept.unpack(jax.tree.map(gather, state.rows))
+        if self.compresses:
+            return rows.with_images((self.handles(slot, stream)[..., None, None, None],))
+        return rows
 
     def _stack(self, state: BufferState, slot: AnyArray, stream: AnyArray) -> Observation:
         """[N, history, ...], padded before an episode's start as the actor pads it."""

@@ -64,6 +64,11 @@ class OffPolicySettings(AgentSettings):
             lambda s: s.prioritized,
             selects={"prioritized": True},
         ),
+        Requirement(
+            "compress_images",
+            "images that no frozen `encoder` takes",
+            lambda s: s.inputs != "vectors" and not s.is_encoded,
+        ),
         Requirement("n_step_cut", "an n_step above 1", lambda s: s.n_step > 1),
         Requirement("tau", "target=soft or periodic", lambda s: s.target in ("soft", "periodic")),
         Requirement(
@@ -75,6 +80,11 @@ class OffPolicySettings(AgentSettings):
     replay_size: Size = Field(100_000, description="Rows in the replay buffer.")
     replacement: Literal["oldest", "random"] = Field(
         "oldest", description="What a full buffer overwrites: its oldest rows, or a random block."
+    )
+    compress_images: Literal["auto", "always", "never"] = Field(
+        "auto",
+        description="Compress the buffer's images, losslessly; `auto` does if they would take over "
+        "a sixteenth of the machine's memory, and do not fit on a GPU.",
     )
     warmup: OnHost[Count] = Field(
         10_000, description="Steps of random play before learning starts."

@@ -4,6 +4,7 @@ import collections
 import pickle
 import sys
 from dataclasses import replace
+from functools import partial
 
 import gymnasium
 import jax
@@ -15,12 +16,14 @@ from probes import (
     Counter,
     Noise,
     Recall,
+    assert_identical,
     bare,
     collectors_of,
     plain,
     runtime_of,
     slow,
     state_of,
+    stored_rows,
     stored_transitions,
 )
 from team_probes import SMALL, Shifts
@@ -130,6 +133,19 @@ def test_every_step_reaches_the_replay_once_and_earns_its_updates(env):
     assert steps == sorted(steps)
     tree = runtime_of(agent).buffer.status.priorities
     assert np.count_nonzero(tree[0]) == 203
+
+
+def test_a_compressed_replay_holds_the_same_images_from_workers():
+    screen, found = gymnasium.spaces.Box(0, 255, (6, 6, 3), np.uint8), []
+    for choice in ("never", "always"):
+        settings = plain(
+            num_envs=4, warmup=1000, replay_size=2000, network="mlp", compress_images=choice
+        )
+        agent = tolman.Agent(screen, TWO, **settings)
+        Distributed(agent, partial(Noise, screen), 2, 400).finish()
+        found.append([rows.observation.images[0][:8] for rows in stored_rows(agent)])
+    assert all(len(images) == 8 and images.any() for images in found[0])
+    assert_identical(*found)
 
 
 def test_a_lost_worker_costs_only_what_it_had_not_sent():

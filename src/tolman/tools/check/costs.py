@@ -35,7 +35,10 @@ def estimate(factory: EnvFactory, spec: AgentSpec) -> Costs:
     buffer = jitted.core.buffer(settings.num_envs * spec.layout.team_size)
     if buffer.reuses_steps:  # then its size makes no difference to the time
         size = getattr(settings, settings.size_setting)
-        spec = spec.with_settings(**{settings.size_setting: min(size, _TRIAL_BUFFER_SIZE)})
+        spec = spec.with_settings(
+            **{settings.size_setting: min(size, _TRIAL_BUFFER_SIZE)},
+            compress_images="always" if buffer.compresses else "never",
+        )
     runtime = Runtime(spec)
     clock, learning_steps = runtime.clock, max(budget - runtime.clock.next_round, 0)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from tolman.agent.collectors import Collectors
+from tolman.buffers.compression import NewImages
 from tolman.experience import Batch
 from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed, Packing
@@ -54,7 +55,8 @@ class Learner:
         if self._takes_rows:
             self._stretch = REPLAY_STRETCH * self.envs_each
             runtime.use_streams(streams := workers * self.envs_each)
-            self._extend = jit(runtime.core.buffer(streams).extend, donate_argnums=0)
+            buffer = runtime.core.buffer(streams)
+            self._extend, self._row_packing = jit(buffer.extend, donate_argnums=0), buffer.packing
         else:
             self._stretch = -(-settings.train_every // settings.num_envs) * self.envs_each
             runtime.buffer = None
@@ -170,7 +172,12 @@ class Learner:
             return block
 
         runtime, first = self._runtime, np.int32(worker * self.envs_each)
-        runtime.buffer = self._extend(runtime.buffer, jax.tree.map(by_time, rows), counts, first)
+        block = jax.tree.map(by_time, rows)
+        runtime.buffer, handles = self._extend(runtime.buffer, block, counts, first)
+        if runtime.images:
+            images = self._row_packing.unpack(block).observation.images
+            runtime.images.write(NewImages(handles, images))
+            runtime.images.check_room()
 
     def _with_gradients(self, packed: Packed, gradients: dict[str, Packed], rate: Array) -> Packed:
         state = self._runtime.jitted.state.unpack(packed)

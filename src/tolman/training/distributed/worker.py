@@ -38,7 +38,8 @@ class Worker:
         self._sends = agent.settings.workers_send
         if self._sends == "rows":  # the buffer only holds them until they are sent
             size = (MOST_ROWS + 1) * agent.settings.num_envs
-            agent = agent.with_settings(prioritized=False, replacement="oldest", replay_size=size)
+            plain = {"prioritized": False, "replacement": "oldest", "compress_images": "never"}
+            agent = agent.with_settings(replay_size=size, **plain)
         self._runtime = runtime = Runtime(replace(agent, team=env.team))
         runtime.clock.next_round, runtime.clock.epsilon_power = 2**63, spec.epsilon_power
         self._loop = HostLoop(Collectors(runtime), env, 0, self._owned)
