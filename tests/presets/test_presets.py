@@ -23,6 +23,17 @@ def test_modern_schedules_follow_the_budget_and_classic_ones_do_not():
     assert resolve("dqn-nature", "atari", 1000).epsilon_steps == 900_000
 
 
+def test_shortening_fits_only_the_fixed_horizons_that_are_not_given_and_lengthens_none():
+    def horizons(preset, steps, **given):
+        s = resolve(preset, "atari", steps, shorten_horizons="true", **given)
+        return s.warmup, s.epsilon_steps, s.target_every, s.replay_size
+
+    assert horizons("dqn-nature", 200_000) == (4_000, 60_000, 1_000, 200_000)
+    assert horizons("double-dueling", 200_000, target_every=7_000) == (100, 60_000, 7_000, 100_000)
+    assert horizons("dqn-nature", 10**7) == (50_000, 900_000, 10_000, 1_000_000)
+    assert resolve("sac", steps=10_000, shorten_horizons=True).warmup == 800  # its own share
+
+
 @pytest.mark.parametrize(
     ("preset", "optimizer", "warmup", "replay_size", "target_every"),
     [

@@ -128,6 +128,15 @@ def test_cheap_steps_get_fewer_updates_if_the_preset_scales_them(
     assert planned.settings.train_every == train_every
 
 
+@pytest.mark.parametrize("given", [{}, {"shorten_horizons": False}])
+def test_minutes_shorten_a_classic_presets_horizons_unless_told_not_to(monkeypatch, given):
+    monkeypatch.setattr(planning, "probe", lambda *_: Probe(0.01, True))
+    with EnvFactory("Pendulum-v1") as env:
+        spec = for_env(env, "ddpg-inverting", None, 0, given)
+        planned = planning.plan(spec, env, Deadline(time.monotonic() + 300), given)
+    assert planned.settings.warmup == (50_000 if given else planned.budget // 50)
+
+
 def five_pushes():
     env, five = gymnasium.make("MountainCarContinuous-v0"), gymnasium.spaces.Discrete(5)
     return gymnasium.wrappers.TransformAction(env, lambda a: np.float32([a / 2 - 1]), five)

@@ -84,13 +84,14 @@ class AgentSpec:
     def with_settings(self, **changes: Any) -> "AgentSpec":
         return replace(self, settings=self.settings.model_copy(update=changes))
 
-    def for_budget(self, steps: int, given: Collection[str]) -> "AgentSpec":
-        """As it would have been chosen for so many `steps`. The `given` settings stay."""
+    def for_budget(self, steps: int, given: Collection[str], **more: Any) -> "AgentSpec":
+        """As it would have been chosen for `steps` and `more` settings. The `given` ones stay."""
         preset = find_preset(self.preset)
         if "algorithm" in self.own_code:
             preset = preset.for_schema(self.algorithm.Settings)
         kept = {name: value for name, value in self.settings if name in given}
-        old, new = (preset.resolve(self.situation, n, kept) for n in (self.budget, steps))
+        old = preset.resolve(self.situation, self.budget, kept)
+        new = preset.resolve(self.situation, steps, kept | more)
         changes = {name: value for name, value in new if value != getattr(old, name)}
         return replace(self.with_settings(**changes), budget=steps)
 

@@ -20,15 +20,16 @@ from typing import Any, Literal
 
 from tolman.algorithms import BUILT_IN
 from tolman.errors import SettingError, suggestion
-from tolman.presets.sizing import is_long, sized
+from tolman.presets.sizing import is_long, shortened, sized
 from tolman.settings.regimes import AgentSettings
 from tolman.settings.requirements import InputKind, Situation
 from tolman.settings.schema import Settings
-from tolman.settings.values import validate
+from tolman.settings.values import read_flag, validate
 
 Tables = Mapping[str, Mapping[str, Any]]
 
 _TABLES = ("settings", "images", "atari", "continuous", "recurrent", "long")
+_SHORTENS = "shorten_horizons"
 _ROOT: Tables = {"atari": {"stacked": True, "grey": True, "history": 4, "frame_size": 84}}
 
 
@@ -81,7 +82,7 @@ class Preset:
         """The complete settings for a situation and a budget."""
         self._check_suits(situation)
         check_names(given, self.schema)
-        values = self._values(situation, steps)
+        values = self._values(situation, steps, given)
         if given.get("network") == "custom":
             values |= self.schema.for_own_network()
         defaults = self.schema.defaults()
@@ -96,20 +97,23 @@ class Preset:
         self, situation: Situation, steps: int, settings: Settings, given: Collection[str]
     ) -> Iterator[str]:
         """A sentence on each `given` setting that asks for something, and has no effect."""
-        own, is_config = self._values(situation, steps), self.schema.is_config(given)
+        own = self._values(situation, steps, dict(settings))
+        is_config = self.schema.is_config(given)
         for name, needs in settings.without_effect(given, situation):
             value = getattr(settings, name)
             is_off = value == () or (value is False and own.get(name) is not True)
             if not is_off and not (is_config and _is_same(value, own.get(name))):
                 yield f"The setting {name}={value} has no effect: it needs {needs}."
 
-    def _values(self, situation: Situation, steps: int) -> dict[str, Any]:
+    def _values(self, situation: Situation, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
         images = situation.inputs != "vectors", situation.inputs == "atari"
         fits = True, *images, situation.continuous, situation.recurrent, is_long(situation, steps)
         values = self.schema.defaults() | ({"recurrent": True} if situation.recurrent else {})
         for layer, key in product(self.layers, compress(_TABLES, fits)):
-            values |= {n: sized(v, situation, steps) for n, v in layer.get(key, {}).items()}
-        return values
+            values |= layer.get(key, {})
+        if _SHORTENS in values and read_flag(_SHORTENS, given.get(_SHORTENS, values[_SHORTENS])):
+            values = shortened(values)
+        return {name: sized(value, situation, steps) for name, value in values.items()}
 
     def _check_suits(self, situation: Situation) -> None:
         if situation.team not in {known.team for known in self.situations}:

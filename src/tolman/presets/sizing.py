@@ -1,6 +1,6 @@
 """The rules by which a preset fits a setting to the task and to the budget of steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tolman.settings.requirements import Situation
@@ -8,12 +8,26 @@ from tolman.settings.requirements import Situation
 _FEW_DIMENSIONS = 2
 _MANY_ACTIONS = 1024
 _LONG_STEPS = 300_000
+_HORIZONS: dict[str, dict[str, float]] = {
+    "warmup": {"share": 0.02, "min": 100},
+    "replay_size": {"share": 1, "min": 10_000},
+    "target_every": {"share": 0.005, "min": 100},
+    "epsilon_steps": {"share": 0.3},
+    "log_every": {"share": 0.05, "min": 100},
+    "eval_every": {"share": 0.2, "min": 500},
+}
 
 
 def is_long(situation: Situation, steps: int) -> bool:
     """Whether a preset's table `long` applies: a plain agent on vectors has very many steps."""
     is_plain = situation.inputs == "vectors" and not (situation.recurrent or situation.team)
     return is_plain and steps > _LONG_STEPS
+
+
+def shortened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A preset's values, where each fixed horizon is now the most that the budget may give it."""
+    fixed = (name for name in _HORIZONS if isinstance(values[name], int))
+    return {**values, **{name: _HORIZONS[name] | {"max": values[name]} for name in fixed}}
 
 
 def sized(value: Any, situation: Situation, steps: int) -> Any:

@@ -76,6 +76,12 @@ class OffPolicySettings(AgentSettings):
         ),
     )
 
+    shorten_horizons: OnHost[bool] = Field(
+        False,
+        description="Shorten the preset's fixed warm-up, ε schedule, target period and replay "
+        "buffer to fit the budget. A budget of `minutes` selects it.",
+    )
+
     # Replay
     replay_size: Size = Field(100_000, description="Rows in the replay buffer.")
     replacement: Literal["oldest", "random"] = Field(

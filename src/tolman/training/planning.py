@@ -48,6 +48,9 @@ def plan(
     If the user has named no preset or algorithm, `spec` `is_default`, and another may replace it.
     """
     kept = {*given, *["num_envs"] * (env.fixed_count is not None)}
+    if spec.settings.buffer == "replay" and "shorten_horizons" not in given:
+        spec = spec.for_budget(spec.budget, kept, shorten_horizons=True)
+        kept.add("shorten_horizons")
     seconds, found = max(deadline.training_seconds, 0), probe(spec, env)
     step_seconds = found.step_seconds / max(workers, 1)
     is_open = is_default and spec.preset in ("sac", "dqn") and given.keys() <= _MEAN_THE_SAME_TO_PPO
