@@ -10,7 +10,9 @@ import tolman
 from benchmarks.processes import Result, output_of
 
 CATCH = "tolman/Catch-v0"
-EXPERT_STEPS, BUDGETS = 20_000, (4_000, 16_000)
+EXPERT_STEPS = 20_000
+LESSONS = {"No reward from the game": ("benchmarks.tasks:unrewarded_catch", 16_000)}
+LESSONS |= {"The game's reward": (CATCH, 4_000)}
 
 
 def score(agent: tolman.Agent, seed: int) -> float:
@@ -28,18 +30,18 @@ def compare(folder: Path, seed: int) -> Result:
         output_of(sys.executable, "-m", "tolman", command, given, "--out", out, "--seed", seed)
     result |= json.loads((predictor / "tolman.json").read_text())["fit"]
     for side, teacher in {"with": {"predictor": predictor}, "without": {"encoder": expert}}.items():
-        for steps in BUDGETS:
+        for name, (env, steps) in LESSONS.items():
             settings = {"preset": "imitation", "steps": steps, "seed": seed, "epsilon_frozen": 0}
-            result[f"{side}_{steps}"] = score(tolman.train(CATCH, **settings, **teacher), seed)
+            result[f"{name}, {side}"] = score(tolman.train(env, **settings, **teacher), seed)
     print(seed, result, file=sys.stderr, flush=True)
     return result
 
 
 def table(result: Result) -> Iterator[tuple[object, ...]]:
     rows = {"The expert's score": "expert", "AUC: held-out expert play against random play": "auc"}
-    for steps in BUDGETS:
+    for name, (_, steps) in LESSONS.items():
         for side in ("with", "without"):
-            rows[f"Score after {steps:,} steps, {side} the extra reward"] = f"{side}_{steps}"
+            rows[f"{name}, {steps:,} steps, {side} the predictor's"] = f"{name}, {side}"
     yield "Measure", *(f"Seed {seed}" for seed in range(len(result["runs"])))
     for name, key in rows.items():
         yield name, *(f"{run[key]:.2f}" for run in result["runs"])

@@ -218,11 +218,11 @@ def headlines(results: Result) -> dict[str, str]:
     for section, tasks in (TASKS | SYSTEMS).items():
         for task, runs in zip(tasks, results[section]["tasks"], strict=True):
             found.setdefault(runs[0]["preset"], (short(task.env), runs))
-    steps = imitating.BUDGETS[-1]
+    lesson, (env, steps) = next(iter(imitating.LESSONS.items()))
     apprentices = results["imitation"]["runs"]
     found["imitation"] = (
-        "Catch",
-        [{"steps": steps, "score": r[f"with_{steps}"]} for r in apprentices],
+        short(env),
+        [{"steps": steps, "score": r[f"{lesson}, with"]} for r in apprentices],
     )
     return {
         preset: f"{task}, {runs[0]['steps']:,} steps: {middle(runs, 'score'):.3g}"

@@ -82,6 +82,10 @@ def small_catch() -> gymnasium.Env[Any, Any]:
     return gymnasium.make("tolman/Catch-v0", size=6)
 
 
+def unrewarded_catch() -> gymnasium.Env[Any, Any]:
+    return gymnasium.wrappers.TransformReward(gymnasium.make("tolman/Catch-v0"), lambda _: 0.0)
+
+
 def rendered_catch() -> gymnasium.Env[Any, Any]:
     """Catch on 5×5 cells, as its RGB rendering of 80×80 pixels."""
     env = gymnasium.make("tolman/Catch-v0", size=5, render_mode="rgb_array")
