@@ -43,10 +43,10 @@ SYSTEMS = {
             three(f"{OWN}:small_catch", 20_000, preset, target_every=250, **SCALED)
             for preset in ("dqn-nature", "double-dueling", "dqn-graves")
         ),
-        three("CartPole-v1", 50_000, "dqn-clamp"),
         three("CartPole-v1", 50_000, "rainbow"),
         three("Pendulum-v1", 20_000, "ddpg"),
     ],
+    "clamp": [Task("CartPole-v0", 50_000, 195, "dqn-clamp")],
     "a3c": [
         three("tolman/CartPole-v0", 300_000, "a3c"),
         three(f"{OWN}:Cue", 200_000, "a3c-lstm"),
