@@ -87,9 +87,7 @@ def test_nothing_of_a_parents_overrules_a_presets_own_settings(name):
         for k, v in file.get("settings", {}).items()
         if k not in refined and not isinstance(v, dict)
     }
-    preset = find_preset(name)
+    preset, steps = find_preset(name), 10**8  # which shortens no horizon
     for situation in preset.situations:
-        resolved = preset.resolve(situation, preset.steps, {})
-        assert preset.resolve(situation, preset.steps, own).model_dump(
-            include=set(own)
-        ) == resolved.model_dump(include=set(own))
+        given, resolved = (preset.resolve(situation, steps, each) for each in (own, {}))
+        assert given.model_dump(include=set(own)) == resolved.model_dump(include=set(own))
