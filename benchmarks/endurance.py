@@ -21,7 +21,8 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "`atari-fast`, Pong": ("ALE/Pong-v5", {"steps": 120_000, "replay_size": 20_000}),
     "`dqn-nature`, Pong, 1M frames": (
         "ALE/Pong-v5",
-        {"steps": 1_500_000, "preset": "dqn-nature", "num_envs": 16, "train_every": 1024},
+        {"steps": 1_500_000, "preset": "dqn-nature", "num_envs": 16, "train_every": 1024}
+        | {"compress_images": "never"},
     ),
 }
 _PARTS = 10

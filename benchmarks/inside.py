@@ -51,8 +51,8 @@ def memory(game: str) -> dict[str, float]:
     recorded = itertools.cycle(frames)
 
     def step() -> None:
-        agent.batch.act(obs := next(recorded))
-        agent.batch.observe(obs, 0.0)
+        agent.batch.act(next(recorded))
+        agent.batch.observe(None, 0.0)
 
     step()
     result: dict[str, float] = {"empty_bytes": peak_bytes()}
