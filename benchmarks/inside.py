@@ -47,6 +47,7 @@ def memory(game: str) -> dict[str, float]:
     frames = np.reshape([games.step(action)[0] for action in actions], (-1, num_envs, 84, 84))
     spaces = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8), games.single_action_space
     settings = {"warmup": 2 * size, "num_envs": num_envs, "train_every": num_envs}
+    settings |= {"convs": [(1, 12, 12)], "hidden": [1]}  # so that acting takes no time
     agent = tolman.Agent(*spaces, preset="dqn-nature", **settings)
     recorded = itertools.cycle(frames)
 
