@@ -15,12 +15,21 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
 from tolman.envs.atari import AtariEnvs, AtariGame, is_native
-from tolman.envs.compiled import CompiledEnv, GymnasiumAdapter
-from tolman.envs.compiled_team import CompiledTeam, PettingZooAdapter
+from tolman.envs.compiled import CompiledEnv
+from tolman.envs.compiled_team import CompiledTeam
 from tolman.envs.copies import Sharing, fingerprint
+from tolman.envs.making import INSTANCES, gym_hint, make_env
 from tolman.envs.multi_agent import TeamEnvs, refuse_turns, team_of
 from tolman.envs.names import HELD_OUT_ARGS, anchored, find, names_code
 from tolman.envs.spread import SpreadEnvs
+from tolman.envs.unwrapping import (
+    bare,
+    compiled_inside,
+    innermost,
+    layers_of,
+    members_of,
+    spaces_of,
+)
 from tolman.envs.vector import GymnasiumVectorEnvs, SerialEnvs, VectorEnvs
 from tolman.errors import EnvError, SettingError, SpaceError, Warnings
 from tolman.process import own_cores
@@ -29,8 +38,6 @@ from tolman.spaces.layout import Layout
 from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team
 
-_INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv, ParallelEnv, AECEnv)
-_EXTRAS = {"mujoco": "mujoco", "Box2D": "box2d"}  # by the module that is missing
 _CLOSING_SECONDS = 3.0  # for all the copies of an environment that has hung
 _IN_USE: dict[int, VectorEnvs] = {}  # by the identity of each innermost environment
 
@@ -57,7 +64,7 @@ class EnvFactory:
         self._example_is_lent, self._warnings, self._spares = False, Warnings(), ExitStack()
         self._is_independent: bool | None = None
         self._make: Callable[[], Any] | None = None
-        self._owns_example = not isinstance(env, _INSTANCES)
+        self._owns_example = not isinstance(env, INSTANCES)
 
         for name in (name for name, value in self.env_args.items() if value is ...):
             raise EnvError(
@@ -80,20 +87,20 @@ class EnvFactory:
                 return
             defaults = HELD_OUT_ARGS.get(found.id, {}) if held_out else {}
             found = partial(gymnasium.make, found, disable_env_checker=True, **defaults)
-        if isinstance(found, _INSTANCES):
+        if isinstance(found, INSTANCES):
             if self.env_args:
                 raise SettingError("env_args cannot apply to an environment that is already made.")
             self.example = found
         elif callable(found):
-            self._make = partial(self._call, found)
+            self._make = partial(make_env, found, self.name, self.env_args)
             self.example = self._make()
         else:
             raise EnvError(
-                f"A {type(found).__name__} is not an environment.{_gym_hint(found)} Give a "
+                f"A {type(found).__name__} is not an environment.{gym_hint(found)} Give a "
                 "Gymnasium id, `file.py:factory`, `module:factory`, a function that makes one, or "
                 "an instance."
             )
-        self.compiled = compiled = _compiled_inside(self.example)
+        self.compiled = compiled = compiled_inside(self.example)
         if compiled is not None:
             self._make = (
                 compiled.to_pettingzoo
@@ -129,7 +136,7 @@ class EnvFactory:
         if self.compiled is not None:
             return int(self.compiled.max_episode_steps or 0)
         if isinstance(self.example, VectorEnv):
-            name, env = "_max_episode_steps", _innermost(self.example)
+            name, env = "_max_episode_steps", innermost(self.example)
             if self._can_be_cut and all(env.call("has_wrapper_attr", name)):
                 return max(int(limit or 0) for limit in env.call(name))
             return int(getattr(self.example.spec, "max_episode_steps", 0) or 0)
@@ -144,13 +151,15 @@ class EnvFactory:
         """Whether an episode might never end, and Tolman is able to end it."""
         if self.compiled is not None:
             return not self.episode_limit
-        has_limit = any(isinstance(e, gymnasium.wrappers.TimeLimit) for e in _layers(self.example))
+        has_limit = any(
+            isinstance(e, gymnasium.wrappers.TimeLimit) for e in layers_of(self.example)
+        )
         return self._can_be_cut and not (has_limit or self.atari)
 
     @property
     def _can_be_cut(self) -> bool:
         """Other vector environments may reset all of their copies when asked for one."""
-        is_known = isinstance(_innermost(self.example), SyncVectorEnv | AsyncVectorEnv)
+        is_known = isinstance(innermost(self.example), SyncVectorEnv | AsyncVectorEnv)
         return is_known or not isinstance(self.example, VectorEnv)
 
     def cut_after(self, steps: int) -> int:
@@ -160,21 +169,21 @@ class EnvFactory:
     @property
     def baselines(self) -> dict[str, float]:
         """The returns of simple policies, by name, where the environment declares them."""
-        declared = getattr(_bare(self.example), "baselines", None)
+        declared = getattr(bare(self.example), "baselines", None)
         return dict(declared) if isinstance(declared, Mapping) else {}
 
     @property
     def episodes_are_identical(self) -> bool:
         """Whether the environment declares that the same actions always give the same episode."""
-        return getattr(_bare(self.example), "episodes_are_identical", False) is True
+        return getattr(bare(self.example), "episodes_are_identical", False) is True
 
     def spaces(
         self, preprocessing: Mapping[str, Any] | None
     ) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         """One environment's observation and action spaces; of a team, one member's, padded."""
         if self.atari is not None:
-            return _spaces_of(self.atari.make(1, preprocessing or {}))
-        return _spaces_of(self.example) if self.team is None else self.team.spaces
+            return spaces_of(self.atari.make(1, preprocessing or {}))
+        return spaces_of(self.example) if self.team is None else self.team.spaces
 
     @contextmanager
     def parallel(
@@ -204,8 +213,8 @@ class EnvFactory:
                         "max_episode_steps=0, and wrap its sub-environments in TimeLimit."
                     )
                 copies = [self._another(owned)]
-                envs, members = GymnasiumVectorEnvs(layout, copies[0], limit), _members(copies[0])
-                if len({id(_innermost(env)) for env in members}) < len(members):
+                envs, members = GymnasiumVectorEnvs(layout, copies[0], limit), members_of(copies[0])
+                if len({id(innermost(env)) for env in members}) < len(members):
                     raise EnvError("The vector environment's copies share one. Make each anew.")
                 if len(members) > 1:
                     envs.sharing = Sharing(members[0], members[1], self._warnings)
@@ -224,7 +233,7 @@ class EnvFactory:
                     owned.callback(envs.close)
                 if count > 1 and self.compiled is None:
                     envs.sharing = Sharing(copies[0], copies[1], self._warnings)
-            for key in (id(_innermost(env)) for env in copies):
+            for key in (id(innermost(env)) for env in copies):
                 if (earlier := _IN_USE.setdefault(key, envs)) is envs:
                     owned.callback(_IN_USE.pop, key, None)
                 else:
@@ -256,7 +265,7 @@ class EnvFactory:
         return self._is_independent
 
     def warn_of_statistics(self) -> None:
-        for layer in chain(*map(_layers, [self.example, *_members(self.example)[:1]])):
+        for layer in chain(*map(layers_of, [self.example, *members_of(self.example)[:1]])):
             for name in vars(layer).keys() & {"obs_rms", "return_rms"}:
                 self._warnings.once(
                     name,
@@ -326,30 +335,12 @@ class EnvFactory:
                 f"A further copy of the environment cannot be made: {error!r}. It may hold a port, "
                 f"a file or a device. {advice}"
             ) from error
-        if _innermost(env) is _innermost(self.example):
+        if innermost(env) is innermost(self.example):
             raise OneCopyError(
                 "The factory returned the same environment twice, bare or in new wrappers, so the "
                 f"copies would share it. Make a new one at each call. {advice}"
             )
         owned.push(partial(self._close, env))
-        return env
-
-    def _call(self, factory: Callable[..., Any]) -> Any:
-        label = self.name or getattr(factory, "__name__", "the environment")
-        try:
-            env = factory(**self.env_args)
-        except (gymnasium.error.Error, ImportError) as error:
-            raise EnvError(f"Cannot make {label}: {_missing_extra(error) or error}") from error
-        except (TypeError, ValueError, LookupError, AssertionError) as error:
-            is_the_call = error.__traceback__ is not None and error.__traceback__.tb_next is None
-            if not (self.env_args or is_the_call):
-                raise  # a fault in the user's code, whose traceback they need
-            raise EnvError(f"Cannot make {label} with env_args {self.env_args}: {error}") from error
-        if not isinstance(env, _INSTANCES):
-            raise EnvError(
-                f"{label} gave a {type(env).__name__}, not a Gymnasium or PettingZoo environment."
-                f"{_gym_hint(env)}"
-            )
         return env
 
 
@@ -369,18 +360,6 @@ def _open(
             yield envs
 
 
-def _missing_extra(error: Exception) -> str:
-    """The way to install it, if the cause is a package that one of Tolman's extras brings."""
-    cause = error if isinstance(error, ImportError) else error.__cause__
-    extra = _EXTRAS.get(str(getattr(cause, "name", "")).partition(".")[0])
-    return f"it needs the extra `{extra}`: pip install 'tolman[{extra}]'." if extra else ""
-
-
-def _gym_hint(env: Any) -> str:
-    is_old = any(kind.__module__.startswith("gym.") for kind in type(env).__mro__)
-    return " It is of the old Gym: subclass gymnasium.Env, or wrap it by Shimmy." * is_old
-
-
 def _portable(env: Any, found: Any) -> Any:
     """An id may have been registered by code that only this process has run."""
     if not isinstance(env, str) or names_code(env):
@@ -389,41 +368,3 @@ def _portable(env: Any, found: Any) -> Any:
         creator: Any = load_env_creator(str(found.entry_point))
         return replace(found, entry_point=creator)
     return found
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    """Its wrappers, from the outermost, and then itself."""
-    while env is not None:
-        yield env
-        env = vars(env).get("env") if env is not getattr(env, "unwrapped", env) else None
-
-
-def _members(env: Any) -> list[Any]:
-    """Those of a vector environment that are in this process."""
-    return list(inner.envs) if isinstance(inner := _innermost(env), SyncVectorEnv) else []
-
-
-def _innermost(env: Any) -> Any:
-    return getattr(env, "unwrapped", env)
-
-
-def _bare(env: Any) -> Any:
-    """Without the wrappers that only check it. Any other may change what it does."""
-    while isinstance(env, gymnasium.wrappers.OrderEnforcing | gymnasium.wrappers.PassiveEnvChecker):
-        env = env.env
-    return env
-
-
-def _compiled_inside(env: Any) -> CompiledEnv | None:
-    env = _bare(env)
-    if isinstance(env, GymnasiumAdapter | PettingZooAdapter):
-        return env.compiled
-    return env if isinstance(env, CompiledEnv) else None
-
-
-def _spaces_of(env: Any) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
-    prefix = "single_" if isinstance(env, VectorEnv) else ""
-    try:
-        return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
-    except AttributeError as error:
-        raise EnvError(f"The environment must declare its spaces: {error}.") from None
