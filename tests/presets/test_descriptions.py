@@ -87,7 +87,11 @@ def test_nothing_of_a_parents_overrules_a_presets_own_settings(name):
         for k, v in file.get("settings", {}).items()
         if k not in refined and not isinstance(v, dict)
     }
-    preset, steps = find_preset(name), 10**8  # which shortens no horizon
+    preset = find_preset(name)
+    unshortened = (
+        {"shorten_horizons": False} if "shorten_horizons" in preset.schema.model_fields else {}
+    )
     for situation in preset.situations:
-        given, resolved = (preset.resolve(situation, steps, each) for each in (own, {}))
-        assert given.model_dump(include=set(own)) == resolved.model_dump(include=set(own))
+        for steps, fixed in [(preset.steps, unshortened), (10**8, {})]:  # 10**8 shortens no horizon
+            given, resolved = (preset.resolve(situation, steps, each | fixed) for each in (own, {}))
+            assert given.model_dump(include=set(own)) == resolved.model_dump(include=set(own))
