@@ -29,7 +29,7 @@ def momentum(rng: np.random.Generator) -> Any:
 
 
 def planted(file: Path, log_close: Any) -> dict[str, str]:
-    days = np.datetime64("2000-01-01") + np.arange(BARS)
+    days = np.datetime64("2000-01-01") + np.arange(BARS, dtype="timedelta64[D]")
     return written(file, {"date": days, "close": 100 * np.exp(log_close)})
 
 

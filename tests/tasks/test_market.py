@@ -18,7 +18,7 @@ TINY = {"preset": "trader", "hidden": (8,), "warmup": 20, "batch_size": 4, "repl
 @pytest.fixture
 def saved(tmp_path):
     def saved(close):
-        days = np.datetime64("2000-01-01") + np.arange(len(close))
+        days = np.datetime64("2000-01-01") + np.arange(len(close), dtype="timedelta64[D]")
         lines = [f"{days[i]},{c * 0.999},{c * 1.002},{c * 0.997},{c}" for i, c in enumerate(close)]
         (tmp_path / "prices.csv").write_text("\n".join(["Date,Open,High,Low,Close", *lines]))
         return str(tmp_path / "prices.csv")
