@@ -77,6 +77,7 @@ class JittedCore:
         )
         self.peek = jit(core.sample, is_rare=True)
         # The parts of `learn`, for batches that come from elsewhere.
+        self.key = jit(lambda state: self.state.unpack(state).key)
         self.sample = jit(core.sample)
         self.update = InPlaceJit(self._update, static_argnames="ends_round", donate_argnums=0)
         self.finish = InPlaceJit(self._finish, donate_argnums=0)

@@ -239,8 +239,8 @@ class Runtime:
         exponent = np.float32(self.clock.rates[1])
         return [self._to_host(self.jitted.peek(self.buffer, key, exponent)[0]) for key in keys]
 
-    def _to_host(self, batch: Batch) -> Batch:
-        batch = jax.device_get(batch)
+    def _to_host(self, drawn: Batch) -> Batch:
+        batch: Batch = jax.tree.map(np.asarray, drawn)
         if self.images is None:
             return batch
         obs, next_obs = self.images.filled(batch.obs, batch.next_obs)
@@ -250,11 +250,11 @@ class Runtime:
         self.buffer = result[0] or self.buffer
 
     def _learn_across_devices(self, rounds: int) -> AnyArray:
-        updates, key = self.settings.updates_per_round, self.jitted.state.unpack(self.state).key
+        updates, key = self.settings.updates_per_round, self.jitted.key(self.state)
         totals: AnyArray = self.core.no_metrics
         for number in range(1, rounds * updates + 1):
             batch, drawn = self.sample(key)
             key, errors, metrics = self.update(batch, ends_round=number % updates == 0)
             self.finish(batch, drawn, errors)
-            totals = accumulate(totals, metrics)
+            totals = accumulate(totals, np.asarray(metrics), np)
         return totals

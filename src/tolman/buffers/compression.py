@@ -16,7 +16,7 @@ from tolman.machine import free_memory, total_memory
 from tolman.maths.trees import take
 
 _COMFORTABLE_SHARE = 1 / 16  # of the machine's memory
-_LEVEL = 1
+_LEVEL = -1  # with no entropy coding: a tenth larger, and two to four times as quick to read
 _TRIAL_ROWS = 1024  # after which the full buffer's size is foreseen
 _ROW_OVERHEAD = 56  # bytes: Python's, for each string of them
 BEST_RATIO = 30  # about what an Atari frame reaches
