@@ -73,9 +73,39 @@ class Cue(gymnasium.Env[Any, Any]):
         return np.zeros(4, np.float32), float(ended and action == self._cue), ended, False, {}
 
 
+class Chase(gymnasium.Env[Any, Any]):
+    """The action moves a red spot by up to a tenth of the picture, and a green one stands still.
+
+    Each step costs the distance between them. It never ends.
+    """
+
+    observation_space = spaces.Box(0, 255, (24, 24, 3), np.uint8)
+    action_space = spaces.Box(-1, 1, (2,), np.float32)
+    _PIXELS = np.moveaxis(np.indices((24, 24)), 0, -1)[:, :, None] / 23
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._spots = self.np_random.random((2, 2))
+        return self._picture(), {}
+
+    def step(self, action: Any) -> Any:
+        self._spots[0] = np.clip(self._spots[0] + 0.1 * action, 0, 1)
+        distance = float(np.linalg.norm(self._spots[0] - self._spots[1]))
+        return self._picture(), -distance, False, False, {}
+
+    def _picture(self) -> Any:
+        spots = 255 * np.exp(-200 * np.square(self._PIXELS - self._spots).sum(-1))
+        return np.pad(spots, [(0, 0), (0, 0), (0, 1)]).astype(np.uint8)
+
+
 def numbers() -> gymnasium.Env[Any, Any]:
     """Cut into stretches of 100 steps, so that a return is a percentage."""
     return gymnasium.wrappers.TimeLimit(Numbers(), 100)
+
+
+def chase() -> gymnasium.Env[Any, Any]:
+    """Over 20 steps, going straight there scores about -1.2, and standing still -10.6."""
+    return gymnasium.wrappers.TimeLimit(Chase(), 20)
 
 
 def small_catch() -> gymnasium.Env[Any, Any]:

@@ -9,6 +9,7 @@ from probes import DIAL, LINE, Recall, Table, slow
 from team_probes import Whisper
 
 import tolman
+from benchmarks.tasks import chase
 
 LOOP = [[(0, 1), (0, 1)]]
 DEFAULTS = {"steps": 4000, "gamma": 0.9, "train_every": 2, "batch_size": 32, "num_envs": 8}
@@ -157,6 +158,13 @@ def test_the_default_for_pixels_learns_catch():
     agent = tolman.train("tolman/Catch-v0", steps=3000, train_every=4, env_args={"size": 5})
     assert agent.preset == "atari-fast"
     assert tolman.evaluate(agent, "tolman/Catch-v0", env_args={"size": 5}).mean > 0.9
+
+
+@pytest.mark.slow
+def test_the_default_for_continuous_actions_learns_from_pixels():
+    agent = tolman.train(chase, steps=8000)
+    assert agent.preset == "drq"
+    assert tolman.evaluate(agent, chase).mean > -4
 
 
 @pytest.mark.slow

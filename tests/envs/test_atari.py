@@ -28,6 +28,15 @@ def test_the_id_and_its_arguments_reach_the_emulator(monkeypatch, env, env_args,
     assert spec.observation_space.shape == (4, expected[2], expected[2])
 
 
+@pytest.mark.parametrize(("preset", "threads"), [("atari-fast", 3), ("ppo", 4)])
+def test_the_emulator_leaves_a_core_to_updates_that_run_beside_it(monkeypatch, preset, threads):
+    made, real = [], atari.AtariVectorEnv
+    monkeypatch.setattr(atari, "AtariVectorEnv", lambda **kw: made.append(kw) or real(**kw))
+    monkeypatch.setattr(atari, "own_cores", lambda: 4)
+    tolman.train("ALE/Pong-v5", preset=preset, steps=5, num_envs=5, network="mlp", eval_every=0)
+    assert made[-1]["num_threads"] == threads
+
+
 @pytest.mark.parametrize(
     ("env", "env_args", "message"),
     [

@@ -1,4 +1,4 @@
-"""The ResNets and the convolutional LSTM."""
+"""The ResNets, IMPALA's network and the convolutional LSTM."""
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from probes import runtime_of, state_of
 import tolman
 from benchmarks.tasks import Drift
 from tolman.networks.conv_lstm import ConvLSTM
+from tolman.networks.impala import Impala, stages_for
 from tolman.networks.layers import Init
 from tolman.networks.resnet import ResNet
 from tolman.settings.schema import Settings
@@ -41,6 +42,29 @@ def test_the_conv_lstm_takes_its_frames_one_by_one():
         output = sigmoid(showing) * np.tanh(cell)
     found = jax.jit(ConvLSTM.__call__)(lstm, frames.reshape(8, 5, 5, 1))
     assert_allclose(found[..., 0], output, atol=1e-5)
+
+
+def test_an_impala_stage_convolves_pools_and_adds_two_residuals():
+    rng = np.random.default_rng(0)
+    impala = Impala(2, [(3, 3, 1)], Init(2), False, rng)
+    picture, (stage,) = rng.standard_normal((2, 7, 6), np.float32), impala.stages
+
+    def same(x, layer):
+        return correlate(np.pad(x, [(0, 0), (1, 1), (1, 1)]), layer)
+
+    wide = np.pad(same(picture, stage.entry), [(0, 0), (1, 1), (1, 1)], "edge")
+    x = np.lib.stride_tricks.sliding_window_view(wide, (3, 3), (1, 2)).max((3, 4))[:, ::2, ::2]
+    for first, second in stage.blocks:
+        x = x + same(same(x.clip(0), first).clip(0), second)
+    found = jax.jit(Impala.__call__)(impala, picture[..., None])
+    assert impala.output_shape((7, 6)) == (4, 3, 3)
+    assert_allclose(found[..., 0], x.clip(0), atol=1e-4)
+
+
+@pytest.mark.parametrize(("side", "left"), [(10, 5), (42, 11), (84, 11), (128, 11)])
+def test_impala_leaves_about_as_many_positions_of_any_picture(side, left):
+    impala = Impala(4, stages_for((side, side)), Init(2), False, np.random.default_rng(0))
+    assert impala.output_shape((side, side)) == (left, left, 32)
 
 
 def test_resnet_152_keeps_its_activations_in_range():

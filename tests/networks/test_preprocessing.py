@@ -50,6 +50,15 @@ def test_both_channel_orders_give_the_same_picture(shape):
         assert_allclose(seen, picture / 255, rtol=1e-6)
 
 
+def test_motion_shows_what_changed_and_dims_the_newest_frame():
+    frames = np.uint8([51, 102, 255])[:, None, None].repeat(5, 1).repeat(5, 2)
+    space = spaces.Box(0, 255, frames.shape, np.uint8)
+    (seen,) = encoded(space, frames, stacked=True, history=3, motion=0.75)
+    assert_allclose(seen[2, 2], [-0.2, -0.6, 0.25], rtol=1e-6)
+    (single,) = encoded(space, frames, history=1, motion=0.75)
+    assert_allclose(single[2, 2], [0.2, 0.4, 1], rtol=1e-6)
+
+
 def test_crop_grey_resize_and_stack():
     picture = np.full((14, 10, 3), 99, np.uint8)
     picture[2:, :8] = (255, 0, 0)

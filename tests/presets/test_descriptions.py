@@ -37,6 +37,7 @@ EVERYWHERE = {
     "dqn-graves": NATURE | {"loss_reduction": "sum", "max_grad_norm": 1, "epsilon_steps": 250_000},
     "dqn-nature": NATURE | {"target": "hard", "train_every": 1, "momentum": 0.95, "hidden": (512,)},
     "dqn-nips": NATURE | {"convs": ((16, 8, 4), (32, 4, 2)), "target": "none", "hidden": (256,)},
+    "drq": MODERN | {"critics": 2, "random_shift": 0.05, "history": 2, "n_step": 3},
     "features": {"history": 1, "network": "mlp", "hidden": (256,)},
     "field": {"history": 4, "convs": ((16, 5, 1), (24, 4, 1))},
     "imitation": {"history": 1, "network": "mlp", "hidden": (512,)},
@@ -79,7 +80,7 @@ def test_nothing_of_a_parents_overrules_a_presets_own_settings(name):
     file = tomllib.loads((resources.files("tolman.presets") / f"{name}.toml").read_text("utf-8"))
     refined = {
         key
-        for table in ("images", "atari", "continuous", "recurrent", "long")
+        for table in ("images", "atari", "continuous", "recurrent", "long", "long_images")
         for key in file.get(table, ())
     }
     own = {

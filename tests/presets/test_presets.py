@@ -90,6 +90,28 @@ def test_the_default_follows_the_actions_and_the_need_for_memory():
     assert [agent.preset for agent in made] == ["dqn", "dqn", "sac", "ppo"]
 
 
+@pytest.mark.parametrize(
+    ("limit", "repeat", "gamma"), [(0, 1, 0.99), (20, 1, 0.9), (500, 2, 0.983), (9000, 4, 0.967)]
+)
+def test_continuous_actions_on_images_are_held_in_long_episodes(limit, repeat, gamma):
+    situation = Situation("images", continuous=True, episode_limit=limit)
+    settings = find_preset("drq").resolve(situation, 1000, {})
+    assert (settings.action_repeat, settings.gamma) == (repeat, gamma)
+
+
+def test_the_pixel_default_looks_further_and_grows_with_its_budget():
+    found = [resolve("atari-fast", "atari", steps) for steps in (10**5, 500_000, 10**7)]
+    assert [each.gamma for each in found] == [0.967, 0.98, 0.99]
+    assert [each.network for each in found] == ["auto", "auto", "impala"]
+    assert resolve("atari-fast", "atari", 10**7).n_step == 5  # the table for vectors is not its
+
+
+def test_a_scalar_heads_setting_selects_that_head_and_an_own_network_sees_plain_frames():
+    assert resolve("atari-fast", "atari").distributional
+    assert not resolve("atari-fast", "atari", loss="huber").distributional
+    assert resolve("atari-fast", "images", network="custom").motion == 0
+
+
 def test_a_setting_that_only_ddpg_has_selects_td3():
     assert tolman.Agent(LINE, DIAL, noise_scale=0.3).preset == "td3"
 

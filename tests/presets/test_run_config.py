@@ -29,10 +29,15 @@ def test_a_complete_config_knows_what_the_user_chose(preset, situation, chosen):
 
 @pytest.mark.parametrize(
     ("preset", "newer", "value"),
-    [("td3", "noise_cuts", False), ("ppo", "n_step_returns", True), ("ppo", "max_kl", 0)],
+    [
+        ("td3", "noise_cuts", False),
+        ("ppo", "n_step_returns", True),
+        ("ppo", "max_kl", 0),
+        ("dqn", "motion", 0),
+    ],
 )
 def test_a_config_of_format_1_trains_as_it_did(tmp_path, preset, newer, value):
-    situation = Situation(continuous=True)
+    situation = Situation(continuous=preset != "dqn")
     settings = find_preset(preset).resolve(situation, 500, {}).model_dump(exclude={newer})
     config = RunConfig(preset=preset, situation=str(situation), settings=settings)
     (path := tmp_path / "config.toml").write_text(config.to_toml())

@@ -36,6 +36,7 @@ CASES = {
     "depth": (spaces.Box(0, 60_000, (8, 8, 1), np.uint16), TWO, {"history": 2}),
     "embedding": (spaces.MultiDiscrete([10**6, 3]), spaces.Discrete(3), {"history": 2}),
     "convlstm": slow(PICTURE, TWO, {"preset": "convlstm"}),
+    "impala": slow(PICTURE, TWO, {"network": "impala", "convs": [(4, 3, 1)]}),
     "resnet": slow(PICTURE, TWO, {"preset": "resnet", "network": "resnet18"}),
 }
 

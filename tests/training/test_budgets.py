@@ -137,6 +137,25 @@ def test_minutes_shorten_a_classic_presets_horizons_unless_told_not_to(monkeypat
     assert planned.settings.warmup == (50_000 if given else planned.budget // 50)
 
 
+@pytest.mark.parametrize(
+    ("minutes", "env_args", "network", "side"),
+    [(20, {}, "auto", 42), (3000, {}, "impala", 84), (3000, {"img_width": 84}, "impala", 84)],
+)
+def test_a_long_run_on_a_game_gets_a_residual_network_and_larger_frames(
+    monkeypatch, minutes, env_args, network, side
+):
+    monkeypatch.setattr(planning, "probe", lambda *_: Probe(5e-4, False))
+    with EnvFactory("ALE/Pong-v5", env_args) as env:
+        spec = for_env(env, None, None, 0, {})
+        planned = planning.plan(spec, env, Deadline(time.monotonic() + 60 * minutes), {})
+        by_steps = for_env(env, None, planned.budget, 0, {})
+    assert (planned.settings.network, planned.atari["img_height"]) == (network, side)
+    assert (planned.atari, planned.observation_space) == (
+        by_steps.atari,
+        by_steps.observation_space,
+    )
+
+
 def five_pushes():
     env, five = gymnasium.make("MountainCarContinuous-v0"), gymnasium.spaces.Discrete(5)
     return gymnasium.wrappers.TransformAction(env, lambda a: np.float32([a / 2 - 1]), five)

@@ -15,6 +15,7 @@ from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
 from tolman.errors import SettingError, UsageError
 from tolman.experience import AnyArray, Batch, Context, Observation, Percept, Row
 from tolman.maths import randomness
+from tolman.maths.augmentation import shift_images
 from tolman.maths.returns import clip_rewards
 from tolman.maths.summaries import accumulate, nothing, summarize
 from tolman.maths.trees import select, take
@@ -157,6 +158,11 @@ class Core:
         batch = batch._replace(
             reward=clip_rewards(jnp.asarray(batch.reward), self.settings.reward_clip)
         )
+        if share := getattr(self.settings, "random_shift", 0):
+            batch = batch._replace(
+                obs=shift_images(batch.obs, share, randomness.fold(key, 3)),
+                next_obs=shift_images(batch.next_obs, share, randomness.fold(key, 4)),
+            )
         state, metrics, errors = algorithm.update(
             *algorithm.prepare(state, batch), learning_rate, key
         )

@@ -12,6 +12,7 @@ import numpy as np
 
 from tolman.algorithms import built_in, name_of
 from tolman.algorithms.base import Algorithm
+from tolman.envs.atari import screen_size
 from tolman.envs.factory import EnvFactory
 from tolman.errors import SettingError
 from tolman.networks.encoder import UserNetwork
@@ -93,7 +94,17 @@ class AgentSpec:
         old = preset.resolve(self.situation, self.budget, kept)
         new = preset.resolve(self.situation, steps, kept | more)
         changes = {name: value for name, value in new if value != getattr(old, name)}
-        return replace(self.with_settings(**changes), budget=steps)
+        spec = replace(self.with_settings(**changes), budget=steps)
+        if self.atari is None or self.encoder is not None or "frame_size" not in changes:
+            return spec
+        return spec._with_screen(*screen_size(spec.settings))
+
+    def _with_screen(self, height: int, width: int) -> "AgentSpec":
+        """It is the emulator that shrinks a game's frames."""
+        stack, _, _, *colours = self.observation_space.shape or ()
+        frames = gymnasium.spaces.Box(0, 255, (stack, height, width, *colours), np.uint8)
+        atari = (self.atari or {}) | {"img_height": height, "img_width": width}
+        return replace(self, observation_space=frames, atari=atari)
 
 
 def for_spaces(

@@ -14,6 +14,7 @@ from pydantic import Field
 from tolman.envs.vector import GymnasiumVectorEnvs, Outcome, Task, idle
 from tolman.errors import EnvError, suggestion
 from tolman.experience import Action
+from tolman.process import own_cores
 from tolman.settings.schema import Settings
 from tolman.settings.values import Size, Strict, validate
 from tolman.spaces.layout import Layout
@@ -54,6 +55,11 @@ def is_native(spec: EnvSpec, env_args: Mapping[str, Any]) -> bool:
     options = spec.kwargs | dict(env_args)
     is_other_game = any(options.get(name) is not None for name in ("mode", "difficulty"))
     return not (is_other_game or options.get("obs_type") == "ram" or options.get("sound_obs"))
+
+
+def screen_size(settings: Settings) -> tuple[int, int]:
+    size = settings.frame_size or (210, 160)
+    return size[0], size[-1]
 
 
 class AtariGame:
@@ -103,15 +109,19 @@ class AtariGame:
         return implied | {"stacked": True}
 
     def preprocessing(self, settings: Settings) -> dict[str, Any]:
-        size = settings.frame_size or (210, 160)
-        ours = {"img_height": size[0], "img_width": size[-1], "grayscale": settings.grey}
+        height, width = screen_size(settings)
+        ours = {"img_height": height, "img_width": width, "grayscale": settings.grey}
         options = _OPTIONS | self._from_id | ours | {"stack_num": settings.history} | self._env_args
         recorded = {name: options[name] for name in Preprocessing.model_fields}
         return validate(Preprocessing, recorded).model_dump()
 
-    def make(self, num_envs: int, preprocessing: Mapping[str, Any]) -> AtariVectorEnv:
+    def make(
+        self, num_envs: int, preprocessing: Mapping[str, Any], spare_cores: int = 0
+    ) -> AtariVectorEnv:
         """Rewards are raw and episodes whole, unless the user's arguments say otherwise."""
-        options = {"reward_clipping": False, **self._from_id, **preprocessing, **self._env_args}
+        threads = min(max(own_cores() - spare_cores, 1), num_envs)
+        options = {"reward_clipping": False, "num_threads": threads, **self._from_id}
+        options |= {**preprocessing, **self._env_args}
         options["life_loss_info"] = False  # it would hide the end of the game; we count lives
         try:
             return AtariVectorEnv(num_envs=num_envs, **options)

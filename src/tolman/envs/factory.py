@@ -194,14 +194,15 @@ class EnvFactory:
         limit: int = 0,
         life_loss: bool = False,
         processes: int = 1,
+        spare_cores: int = 0,
     ) -> Iterator[VectorEnvs]:
         """`num_envs` environments, or the `fixed_count`. Episodes last at most `limit` steps.
 
-        `processes` is the setting `env_processes`.
+        `processes` is the setting `env_processes`. An emulator's threads leave `spare_cores` free.
         """
         with ExitStack() as owned:
             if self.atari is not None:
-                games = self.atari.make(num_envs, preprocessing or {})
+                games = self.atari.make(num_envs, preprocessing or {}, spare_cores)
                 owned.callback(games.close)
                 yield AtariEnvs(layout, games, limit, life_loss)
                 return

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import equinox as eqx
@@ -66,6 +66,16 @@ def shifted(x: Array, kernel: int, stride: int) -> list[Array]:
     height, width = (side - kernel + 1 for side in x.shape[1:3])
     positions = np.ndindex(kernel, kernel)
     return [x[:, i : i + height : stride, j : j + width : stride] for i, j in positions]
+
+
+def padded(x: Array, margin: int, filling: float = 0) -> Array:
+    """On all four sides of [channels, H, W, B]."""
+    return jnp.pad(x, [(0, 0), (margin, margin), (margin, margin), (0, 0)], constant_values=filling)
+
+
+def max_pool(x: Array) -> Array:
+    """Over 3×3 windows: [channels, H, W, B] to [channels, H / 2, W / 2, B], rounded up."""
+    return reduce(jnp.maximum, shifted(padded(x, 1, -np.inf), 3, 2))
 
 
 def convolve_by_shifts(x: Array, weight: Array, stride: int) -> Array:

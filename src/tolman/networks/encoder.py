@@ -18,6 +18,7 @@ from tolman.maths.trees import in_32_bits
 from tolman.networks.conv_lstm import ConvLSTM
 from tolman.networks.convolution import Conv
 from tolman.networks.embedding import WIDTH, Embedding
+from tolman.networks.impala import Impala, stages_for
 from tolman.networks.layers import Dense, Init, activate, scatter_bias
 from tolman.networks.preprocessing import Preprocessor
 from tolman.networks.recurrent import LSTM, communicate
@@ -27,6 +28,7 @@ from tolman.stored_names import stored_as
 
 UserNetwork = Callable[[Any], Any]
 Activations = dict[str, Array]
+ImageNet = ResNet | Impala | ConvLSTM
 
 
 class Features(NamedTuple):
@@ -45,7 +47,7 @@ class Encoder(eqx.Module):
     """Convolutions and embeddings, or the user's network on everything; dense layers; an LSTM."""
 
     custom: UserNetwork | None
-    field_nets: list[ResNet | ConvLSTM | Embedding | None]  # for each, before its convolutions
+    field_nets: list[ImageNet | Embedding | None]  # for each, before its convolutions
     convs: list[list[Conv]]
     dense: list[Dense]
     lstm: LSTM | None
@@ -78,7 +80,7 @@ class Encoder(eqx.Module):
         for field, (shape, frames) in enumerate(
             zip(shapes, preprocessor.frame_counts, strict=True)
         ):
-            net: ResNet | ConvLSTM | Embedding | None
+            net: ImageNet | Embedding | None
             net, layers, shape = _for_field(shape, frames, settings, rng)
             if categories := preprocessor.embedded.get(field):
                 net, shape = Embedding(categories, settings.history, rng), (*shape, WIDTH)
@@ -132,7 +134,7 @@ class Encoder(eqx.Module):
             parts.append(activations["custom"])
         for field, x in enumerate(fields[own:], own):
             net, layers = self.field_nets[field], self.convs[field]
-            is_flattened = not (layers or isinstance(net, ResNet | ConvLSTM))
+            is_flattened = not (layers or isinstance(net, ImageNet))
             x = jnp.moveaxis(x, 0, -1) if is_flattened else x.transpose(3, 1, 2, 0)
             if net is not None:
                 x = activations[f"image_nets.{field}"] = net(x)
@@ -165,15 +167,19 @@ class Encoder(eqx.Module):
 
 def _for_field(
     shape: tuple[int, ...], frames: int, settings: Settings, rng: np.random.Generator
-) -> tuple[ResNet | ConvLSTM | None, list[Conv], tuple[int, ...]]:
+) -> tuple[ImageNet | None, list[Conv], tuple[int, ...]]:
     """The layers for a field of so many `frames` (0 if it is no image), and what they give."""
     if not frames or settings.network in ("mlp", "custom"):
         return None, [], shape
     if settings.network in BLOCKS:
         resnet = ResNet(shape[-1], settings, rng)
         return resnet, [], resnet.output_shape(shape[:2])
-    convs, init = list(settings.convs or _convs_for(shape)), Init(settings.conv_init, settings.init)
-    lstm, layers = None, []
+    init = Init(settings.conv_init, settings.init)
+    if settings.network == "impala":
+        stages = settings.convs or stages_for(shape[:2])
+        impala = Impala(shape[-1], stages, init, settings.layer_norm, rng)
+        return impala, [], impala.output_shape(shape[:2])
+    convs, lstm, layers = list(settings.convs or _convs_for(shape)), None, []
     if settings.network == "convlstm":
         lstm = ConvLSTM(shape[-1], frames, convs.pop(0), init, rng)
         shape = lstm.output_shape(shape[:2])

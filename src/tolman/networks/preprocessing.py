@@ -34,7 +34,7 @@ class Preprocessor:
         self._fields: list[Field] = jax.tree.leaves(fields)
         self.nesting = jax.tree.structure(fields)
         self.action_spec = action_spec
-        self._normalize = settings.normalize
+        self._normalize, self._motion = settings.normalize, settings.motion
         self._history, self._stacked = settings.history, settings.stacked
         images = [field for field in self._fields if field.kind == "image"]
         self._frames = [Frames(field, settings) for field in images]
@@ -146,6 +146,9 @@ class Preprocessor:
                     stack = normalizer.images[field.place].standardize(stack, _PIXEL_POOLING)
                 else:
                     stack = (stack - low) * (1 / (high - low))
+                if self._motion and self._history > 1:
+                    newest = (1 - self._motion) * stack[:, -1:]
+                    stack = jnp.concatenate([stack[:, :-1] - stack[:, 1:], newest], axis=1)
             elif index in self.embedded:
                 stack = raw[..., field.place]
             elif field.kind == "category":

@@ -7,7 +7,6 @@ normalises each picture by itself, and starts with every residual branch silent.
 
 import math
 from collections.abc import Mapping
-from functools import reduce
 from typing import Any
 
 import equinox as eqx
@@ -18,7 +17,7 @@ from jax import Array
 
 from tolman.errors import SettingError
 from tolman.experience import AnyArray
-from tolman.networks.convolution import convolve, convolve_by_shifts, shifted
+from tolman.networks.convolution import convolve, convolve_by_shifts, max_pool, padded
 from tolman.networks.layers import Init, layer_norm
 from tolman.settings.schema import Settings
 from tolman.stored_names import by_name, stored_as
@@ -41,7 +40,7 @@ class Unit(eqx.Module):
 
     def __call__(self, x: Array) -> Array:
         """[inputs, H, W, B] to [outputs, H / stride, W / stride, B], rounded up."""
-        x = _padded(x, self.weight.shape[-1] // 2)
+        x = padded(x, self.weight.shape[-1] // 2)
         y = convolve(x, self.weight, self.stride, convolve_by_shifts)
         if self.normalized:
             y = layer_norm(y.reshape(-1, y.shape[-1])).reshape(y.shape)
@@ -118,15 +117,11 @@ class ResNet(eqx.Module):
         if self.imagenet_scale:
             x = (x - _IMAGENET_MEAN) / _IMAGENET_STD
         x = jnp.broadcast_to(x, (self.stem.weight.shape[1], *x.shape[1:]))
-        x = reduce(jnp.maximum, shifted(_padded(jax.nn.relu(self.stem(x)), 1), 3, 2))
+        x = max_pool(jax.nn.relu(self.stem(x)))
         for stage in self.stages:
             x = stage(x)
         down, across = (_averaging(side, self.grid) for side in x.shape[1:3])
         return jnp.einsum("chwb,ih,jw->cijb", x, down, across)
-
-
-def _padded(x: Array, margin: int) -> Array:
-    return jnp.pad(x, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
 
 
 def _averaging(side: int, grid: int) -> np.ndarray:

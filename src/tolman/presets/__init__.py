@@ -3,9 +3,9 @@
 A file has a `description`, an `algorithm`, a default budget of `steps`, optionally the kind of
 observation that it `needs`, whether it is `only_for_teams`, `needs_expert` or is `asynchronous`, a
 preset that it `extends`, and tables of settings. They apply where they fit, in the order
-`settings`, `images`, `atari`, `continuous`, `recurrent`, `long`; and all of a file's apply over all
-of its parent's. A count may be `{share, min, max}`, a share of the budget; and any value may be
-`{rule, ...}`, which `sizing.py` works out from the task's sizes and the budget.
+`settings`, `images`, `atari`, `continuous`, `recurrent`, `long`, `long_images`; and all of a file's
+apply over all of its parent's. A count may be `{share, min, max}`, a share of the budget; and any
+value may be `{rule, ...}`, which `sizing.py` works out from the task's sizes and the budget.
 """
 
 import inspect
@@ -28,7 +28,7 @@ from tolman.settings.values import read_flag, validate
 
 Tables = Mapping[str, Mapping[str, Any]]
 
-_TABLES = ("settings", "images", "atari", "continuous", "recurrent", "long")
+_TABLES = ("settings", "images", "atari", "continuous", "recurrent", "long", "long_images")
 _SHORTENS = "shorten_horizons"
 _ROOT: Tables = {"atari": {"stacked": True, "grey": True, "history": 4, "frame_size": 84}}
 
@@ -107,7 +107,8 @@ class Preset:
 
     def _values(self, situation: Situation, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
         images = situation.inputs != "vectors", situation.inputs == "atari"
-        fits = True, *images, situation.continuous, situation.recurrent, is_long(situation, steps)
+        long = [is_long(situation, steps) and has == images[0] for has in (False, True)]
+        fits = True, *images, situation.continuous, situation.recurrent, *long
         values = self.schema.defaults() | ({"recurrent": True} if situation.recurrent else {})
         for layer, key in product(self.layers, compress(_TABLES, fits)):
             values |= layer.get(key, {})
@@ -156,7 +157,9 @@ def default_preset(
     if not is_continuous:
         return "dqn" if situation.inputs == "vectors" else "atari-fast"
     only_ddpg = (ddpg.model_fields.keys() - sac.model_fields.keys()).intersection(given)
-    return "td3" if schema or only_ddpg or situation.inputs != "vectors" else "sac"
+    if schema or only_ddpg:
+        return "td3"
+    return "sac" if situation.inputs == "vectors" else "drq"
 
 
 def check_names(names: Iterable[str], schema: type[Settings] | None = None) -> None:

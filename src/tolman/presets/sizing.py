@@ -1,5 +1,6 @@
 """The rules by which a preset fits a setting to the task and to the budget of steps."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,7 +8,8 @@ from tolman.settings.requirements import Situation
 
 _FEW_DIMENSIONS = 2
 _MANY_ACTIONS = 1024
-_LONG_STEPS = 300_000
+_DECISIONS_AN_EPISODE, _MOST_REPEATS = 250, 4
+_LONG_STEPS, _LONG_STEPS_ON_IMAGES = 300_000, 5_000_000
 _HORIZONS: dict[str, dict[str, float]] = {
     "warmup": {"share": 0.02, "min": 100},
     "replay_size": {"share": 1, "min": 10_000},
@@ -19,9 +21,9 @@ _HORIZONS: dict[str, dict[str, float]] = {
 
 
 def is_long(situation: Situation, steps: int) -> bool:
-    """Whether a preset's table `long` applies: a plain agent on vectors has very many steps."""
-    is_plain = situation.inputs == "vectors" and not (situation.recurrent or situation.team)
-    return is_plain and steps > _LONG_STEPS
+    """Whether a preset's table `long` or `long_images` applies: a plain agent has many steps."""
+    most = _LONG_STEPS if situation.inputs == "vectors" else _LONG_STEPS_ON_IMAGES
+    return steps > most and not (situation.recurrent or situation.team)
 
 
 def shortened(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,10 +55,24 @@ def _widths(
     return width, 64 if situation.action_size > _MANY_ACTIONS else width
 
 
-def _discount(situation: Situation, _: int, most: int = 100) -> float:
-    """A horizon of half the longest episode, and of at `most` so many steps."""
+def _discount(situation: Situation, steps: int, most: int = 100, held: bool = False) -> float:
+    """A horizon of half the longest episode, and of at `most` so many steps.
+
+    If actions are `held` as `_repeat` says, the discount is that of several steps.
+    """
     least = 10 if situation.continuous else 100
-    return round(1 - 1 / min(max(situation.episode_limit / 2 or 100, least), most), 3)
+    horizon = min(max(situation.episode_limit / 2 or 100, least), most)
+    return round(1 - (_repeat(situation, steps) if held else 1) / horizon, 3)
+
+
+def _discount_by_budget(_: Situation, steps: int) -> float:
+    """A short horizon is learnt much sooner, and a long one leads further: 30 to 100 steps."""
+    return round(1 - 1 / min(max(math.sqrt(steps) / 14, 30), 100), 3)
+
+
+def _repeat(situation: Situation, _: int) -> int:
+    """One step of a long episode changes a picture too little for an action's worth to show."""
+    return min(max(situation.episode_limit // _DECISIONS_AN_EPISODE, 1), _MOST_REPEATS)
 
 
 def _exploration(situation: Situation, _: int) -> str:
@@ -69,5 +85,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "count": _count,
     "widths": _widths,
     "discount": _discount,
+    "discount_by_budget": _discount_by_budget,
+    "repeat": _repeat,
     "exploration": _exploration,
 }

@@ -65,7 +65,7 @@ class OffPolicySettings(AgentSettings):
             selects={"prioritized": True},
         ),
         Requirement(
-            "compress_images",
+            "compress_images random_shift",
             "images that no frozen `encoder` takes",
             lambda s: s.inputs != "vectors" and not s.is_encoded,
         ),
@@ -91,6 +91,11 @@ class OffPolicySettings(AgentSettings):
         "auto",
         description="Compress the buffer's images, losslessly; `auto` does if they would take over "
         "a sixteenth of the machine's memory, and do not fit on a GPU.",
+    )
+    random_shift: Fraction = Field(
+        0.0,
+        description="Each time images are replayed they move by up to this share of their sides, "
+        "rounded down to whole pixels.",
     )
     warmup: OnHost[Count] = Field(
         10_000, description="Steps of random play before learning starts."

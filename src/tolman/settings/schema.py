@@ -26,7 +26,9 @@ from tolman.settings.values import (
     Strict,
 )
 
-Network = Literal["auto", "mlp", "convlstm", "resnet18", "resnet50", "resnet152", "custom"]
+Network = Literal[
+    "auto", "mlp", "convlstm", "impala", "resnet18", "resnet50", "resnet152", "custom"
+]
 Widths = Annotated[Several[Size], Field(max_length=MOST_LAYERS)]
 Conv = tuple[Size, Annotated[Size, Field(le=1024)], Annotated[Size, Field(le=1024)]]
 
@@ -71,10 +73,17 @@ class Settings(Strict):
         ),
         Requirement(
             "convs",
-            "images, and network=auto or convlstm",
+            "images, and network=auto, convlstm or impala",
             lambda s: (
-                s.inputs != "vectors" and s.network in ("auto", "convlstm") and not s.is_encoded
+                s.inputs != "vectors"
+                and s.network in ("auto", "convlstm", "impala")
+                and not s.is_encoded
             ),
+        ),
+        Requirement(
+            "motion",
+            "a `history` of images that no frozen `encoder` takes",
+            lambda s: s.inputs != "vectors" and s.history > 1 and not s.is_encoded,
         ),
         Requirement("resnet_grid", "a ResNet", lambda s: "resnet" in s.network or s.encoder),
         Requirement("life_loss", "an Atari game", lambda s: s.inputs == "atari"),
@@ -111,6 +120,13 @@ class Settings(Strict):
         description="Each image already is a stack of the last `history` frames, on its first "
         "axis, zero-padded when an episode starts. Only the newest is stored. Set for Atari.",
     )
+    motion: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="Above 0, the network sees how each frame of the `history` differs from the "
+        "next, and the newest frame dimmed by this share, so what stands still counts less.",
+    )
     grey: bool = Field(False, description="Turn RGB images grey.")
     crop: Annotated[Several[Count], Field(max_length=4)] = Field(
         (), description="Pixels cut from the top, bottom, left and right of images."
@@ -132,8 +148,9 @@ class Settings(Strict):
     network: Network = Field(
         "auto",
         description="What images pass through: `auto` is `convs`, and `mlp` flattens them. "
-        "`convlstm` makes the first of `convs` an LSTM over the history's frames. In Python also "
-        "your own Equinox module, which is recorded as `custom`.",
+        "`convlstm` makes the first of `convs` an LSTM over the history's frames. `impala` puts "
+        "pooling and two residual blocks after each. In Python also your own Equinox module, which "
+        "is recorded as `custom`.",
     )
     embed_above: Count = Field(
         1024,
@@ -296,7 +313,7 @@ class Settings(Strict):
     @classmethod
     def for_own_network(cls) -> dict[str, Any]:
         """What a preset leaves to a user's network."""
-        return {"hidden": ()}
+        return {"hidden": (), "motion": 0}
 
     @classmethod
     def complete(cls, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

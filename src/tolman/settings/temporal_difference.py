@@ -50,6 +50,7 @@ class HeadSettings(TDSettings):
             "loss loss_threshold normalize_rewards",
             "distributional=false",
             lambda s: not s.distributional,
+            selects={"distributional": False},
         ),
         Requirement(
             "loss_threshold",
@@ -123,7 +124,7 @@ class ActorCriticSettings(TDSettings):
 
     @classmethod
     def for_own_network(cls) -> dict[str, Any]:
-        return {}
+        return {"motion": 0}
 
     @model_validator(mode="after")
     def _check_network(self) -> Self:

@@ -20,6 +20,7 @@ def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Complete settings. Where an older one is among them, a newer one that is not was so."""
     earlier = (
         ("resnet_grid", "embed_above", 0),
+        ("resnet_grid", "motion", 0),
         ("bounding", "noise_cuts", False),
         ("gae_lambda", "n_step_returns", True),
         ("gae_lambda", "max_kl", 0),

@@ -23,8 +23,10 @@ class HostLoop(Loop):
         """`owned` closes the environments."""
         spec, settings = collectors.runtime.spec, collectors.runtime.settings
         options = settings.max_episode_steps, settings.life_loss, settings.env_processes
+        # Updates that run beside the steps would finish late, if they had to share their core.
+        spare_cores = int(not settings.updates_before_acting)
         self._envs = owned.enter_context(
-            env.parallel(spec.layout, settings.num_envs, spec.atari, *options)
+            env.parallel(spec.layout, settings.num_envs, spec.atari, *options, spare_cores)
         )
         self._envs.is_learnt_from = True
         super().__init__(collectors.runtime, env, self._envs.num_envs, total)

@@ -16,6 +16,7 @@ from tolman.agent.core import Core
 from tolman.agent.spec import AgentSpec, for_env
 from tolman.envs.factory import EnvFactory
 from tolman.maths import randomness
+from tolman.process import own_cores
 from tolman.training.deadline import Deadline
 from tolman.training.probe import probe
 
@@ -48,6 +49,7 @@ def plan(
     If the user has named no preset or algorithm, `spec` `is_default`, and another may replace it.
     """
     kept = {*given, *["num_envs"] * (env.fixed_count is not None)}
+    kept |= env.atari.implied_settings().keys() if env.atari else set()
     if spec.settings.buffer == "replay" and "shorten_horizons" not in given:
         spec = spec.for_budget(spec.budget, kept, shorten_horizons=True)
         kept.add("shorten_horizons")
@@ -74,16 +76,18 @@ def plan(
 
 def _fill(spec: AgentSpec, seconds: float, step_seconds: float, kept: set[str]) -> AgentSpec:
     """Sized for the most steps that fit in the time. The settings named in `kept` stay."""
-    multiplications: dict[tuple[int, ...], int] = {}
+    multiplications: dict[object, int] = {}  # by network
     rarest = spec.for_budget(_MOST_STEPS, kept).settings.train_every
+    overlaps = spec.atari is not None and spec.settings.buffer == "replay" and own_cores() > 1
 
     def fitted(steps: int) -> tuple[AgentSpec, float]:
         """For so many steps, and the seconds that they would take."""
         sized = spec.for_budget(steps, kept)
         settings = sized.settings
-        if settings.hidden not in multiplications:
-            multiplications[settings.hidden] = _multiplications_to_act(sized)
-        one_pass = multiplications[settings.hidden] / _MULTIPLICATIONS_A_SECOND
+        network = settings.hidden, settings.network, settings.convs, settings.frame_size
+        if network not in multiplications:
+            multiplications[network] = _multiplications_to_act(sized)
+        one_pass = multiplications[network] / _MULTIPLICATIONS_A_SECOND
         passes = _PASSES_PER_SAMPLE * (1 + getattr(settings, "batch_norm", False))
         update = _UPDATE_SECONDS + passes * settings.batch_size * one_pass
         acting = step_seconds + one_pass + _CALL_SECONDS / settings.num_envs
@@ -91,7 +95,8 @@ def _fill(spec: AgentSpec, seconds: float, step_seconds: float, kept: set[str]) 
             every = round(settings.updates_per_round * update / (_UPDATING_TO_ACTING * acting))
             sized = sized.with_settings(train_every=max(min(every, rarest), settings.train_every))
         updates = max(steps - settings.delay, 0) * sized.settings.updates_per_step
-        return sized, steps * acting + updates * update
+        parts = steps * acting, updates * update
+        return sized, max(parts) if overlaps else sum(parts)
 
     available = max(seconds - _COMPILING_SECONDS, seconds / 2)
     low = _FEWEST_STEPS
