@@ -52,7 +52,7 @@ EVERYWHERE = {
 }
 ON_ATARI = {
     "a3c": {"learning_rate": 7e-4, "n_step": 5, "frame_size": (84,), "hidden": (256,)},
-    "atari-fast": {"prioritized": True, "reward_clip": "sign"},
+    "atari-fast": {"prioritized": True, "reward_clip": "sign", "distributional": True},
     "features": {"encoder": "timm/resnet18.a1_in1k", "grey": False, "frame_size": (96,)},
     "field": {"frame_size": (84,)},
     "rainbow": NATURE  # Hessel et al. (2018), tables 1, 3 and 4

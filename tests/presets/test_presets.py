@@ -106,9 +106,8 @@ def test_the_pixel_default_looks_further_and_grows_with_its_budget():
     assert resolve("atari-fast", "atari", 10**7).n_step == 5  # the table for vectors is not its
 
 
-def test_a_scalar_heads_setting_selects_that_head_and_an_own_network_sees_plain_frames():
-    assert resolve("atari-fast", "atari").distributional
-    assert not resolve("atari-fast", "atari", loss="huber").distributional
+def test_an_own_network_sees_plain_frames():
+    assert resolve("atari-fast", "images").motion > 0
     assert resolve("atari-fast", "images", network="custom").motion == 0
 
 

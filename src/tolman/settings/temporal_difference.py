@@ -50,7 +50,6 @@ class HeadSettings(TDSettings):
             "loss loss_threshold normalize_rewards",
             "distributional=false",
             lambda s: not s.distributional,
-            selects={"distributional": False},
         ),
         Requirement(
             "loss_threshold",
