@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from benchmarks.learning import TASKS, short
 from benchmarks.processes import Result
 from benchmarks.sections import SB3, SBX
+from benchmarks.suite import PIXELS
 from benchmarks.teams import CONTESTS
 
 Sides = dict[str, list[Result]]
@@ -23,9 +24,9 @@ def draw(results: Result, folder: Path) -> None:
     timed = {
         "CartPole-v1, DQN": beside_peers(results["cartpole"]),
         "CartPole-v1, PPO": beside_peers(results["ppo"]),
-        "Pong": {"atari-fast": results["pong"]["runs"], "ppo": results["pong-ppo"]["runs"]},
-        "Breakout": {"atari-fast": results["breakout"]["runs"]},
     }
+    suite = results["suite"]["runs"]
+    timed |= {name: {suite[name][0]["preset"]: suite[name]} for name in PIXELS if name in suite}
     panels: dict[str, Sides] = dict(timed)
     for section in (name for name in TASKS if name not in ("race", "ablations")):
         for task, runs in zip(TASKS[section], results[section]["tasks"], strict=True):
@@ -44,7 +45,7 @@ def draw(results: Result, folder: Path) -> None:
     shown = {name: runs[:3] for name, runs in timed["CartPole-v1, DQN"].items()}
     labels = {"xlabel": SECONDS, "ylabel": "training return"}
     _draw_panel(left, shown, title="DQN, 50k steps of CartPole-v1", **labels)
-    _draw_panel(right, {"Tolman": results["pong"]["runs"]}, title="Pong on two cores", **labels)
+    _draw_panel(right, {"Tolman": suite["Pong"]}, title="Pong, sticky actions, two cores", **labels)
     figure.savefig(folder / "headline.png", dpi=80)
 
 

@@ -20,7 +20,8 @@ import numpy as np
 import tolman
 from benchmarks.cases import tolman_arguments
 from benchmarks.processes import RESULTS, Result, run_peer, run_tolman
-from benchmarks.sections import NO_STICKY, SB3
+from benchmarks.sections import SB3
+from benchmarks.suite import PIXELS
 from tolman.machine import usable_cores
 
 # Uniform replay, because a rounding error in a priority changes which rows are drawn.
@@ -82,7 +83,7 @@ def many_seeds() -> Result:
 
 
 def timings(peers: str) -> Iterator[tuple[str, Result]]:
-    yield "pong", run_tolman(["ALE/Pong-v5", *NO_STICKY], 0, episodes=10)
+    yield "pong", run_tolman(PIXELS["Pong-plain"].command.split(), 0, episodes=10)
     for case, ours in [
         ("nature", tolman_arguments("nature")),
         ("zoo", ["tolman/CartPole-v0", *tolman_arguments("zoo")[1:]]),

@@ -25,12 +25,6 @@ from benchmarks.systems import GREEDY, SYSTEMS
 from benchmarks.teams import CONTESTS
 
 PAGE, PRESETS = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "presets.md"
-ATARI = {
-    "pong": "Pong",
-    "pong-sticky": "Pong, sticky actions",
-    "breakout": "Breakout",
-    "pong-ppo": "Pong, `ppo`",
-}
 Row = Iterable[object]
 
 
@@ -211,7 +205,7 @@ def deepest(results: Result) -> Iterator[Row]:
 def headlines(results: Result) -> dict[str, str]:
     """For each preset, the median final score on one of its tasks."""
     found: dict[str, tuple[str, list[Result]]] = {
-        "atari-fast": ("Pong", results["pong"]["runs"]),
+        "atari-fast": ("ALE/Pong-v5", results["suite"]["runs"]["Pong"]),
         "trader": next(iter(results["trading"]["series"].items())),
         **{name: ("Levers", runs) for name, runs in results["levers"]["teams"].items()},
     }
@@ -228,14 +222,6 @@ def headlines(results: Result) -> dict[str, str]:
         preset: f"{task}, {runs[0]['steps']:,} steps: {middle(runs, 'score'):.3g}"
         for preset, (task, runs) in found.items()
     }
-
-
-def atari(results: Result) -> Iterator[Row]:
-    yield "Game", "Steps", "Cores", "Minutes", "Final scores"
-    for section, name in ATARI.items():
-        runs = results[section]["runs"]
-        minutes = ", ".join(f"{run['seconds'] / 60:.1f}" for run in runs)
-        yield name, f"{runs[0]['steps']:,}", results[section]["cores"], minutes, scores(runs)
 
 
 def compiled(results: Result) -> Iterator[Row]:
@@ -273,7 +259,7 @@ def memory(results: Result) -> Iterator[Row]:
 def write() -> None:
     results = {file.stem: json.loads(file.read_text()) for file in RESULTS.glob("*.json")}
     text = PAGE.read_text(encoding="utf-8")
-    own = cartpole, ppo, throughput, calls, learning, hover, teams, atari, compiled, memory
+    own = cartpole, ppo, throughput, calls, learning, hover, teams, compiled, memory
     tables = {table.__name__: table(results) for table in (*own, mujoco, race, systems, deepest)}
     tables["ablations"], tables["parts"] = ablations(results), loop.parts_table(results["loop"])
     modules = {"imitation": imitating, "trading": trading, "serve": serving, "suite": suite}
@@ -281,6 +267,7 @@ def write() -> None:
         modules | {"loop": loop, "faults": faults, "endurance": endurance}
     ).items():
         tables[name] = module.table(results[name])
+    tables["pixels"] = suite.pixel_table(results["suite"])
     tables["workers"] = distributed.learning_table(results["workers"])
     tables["scaling"] = distributed.scaling_table(results["scaling"])
     tables["ceilings"] = distributed.ceiling_table(results["scaling"])

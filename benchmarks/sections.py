@@ -24,7 +24,6 @@ from benchmarks.processes import (
 from benchmarks.systems import SYSTEMS
 from benchmarks.teams import CONTESTS
 
-NO_STICKY = ["--env-arg", "repeat_action_probability=0"]
 _TURNS = int(os.environ.get("TURNS", 3))  # of each side of a comparison
 
 
@@ -37,10 +36,12 @@ def inside(*call: str) -> Result:
 def memory(_: str) -> Result:
     """Also the steps a second in training, as compressed and plain runs take turns."""
     rates: Result = defaultdict(lambda: defaultdict(list))
-    runs = {"atari-fast": 12_000, "dqn-nature": 2_000}
+    runs = {"atari-fast": 20_000, "dqn-nature": 2_000}
+    as_in_a_long_run = {"atari-fast": ("train_every=8", "num_envs=32")}
     for (preset, steps), seed, choice in product(runs.items(), range(2), ("never", "always")):
         settings = f"compress_images={choice}", "warmup=500", "eval_every=0", "log_every=500"
-        options = [f"--set={setting}" for setting in (*settings, "replay_size=20k")]
+        more = "replay_size=20k", *as_in_a_long_run.get(preset, ())
+        options = [f"--set={setting}" for setting in (*settings, *more)]
         command = ["ALE/Breakout-v5", "--preset", preset, "--steps", str(steps), *options]
         rates[preset][choice].append(run_tolman(command, seed)["rate"])
     return {
@@ -107,10 +108,6 @@ def on_ray(name: str) -> Callable[[str], Result]:
     return lambda _: json.loads(output_of(*command).splitlines()[-1])
 
 
-def atari(arguments: list[str], seeds: int) -> Callable[[str], Result]:
-    return lambda _: {"runs": [run_tolman(arguments, seed, episodes=30) for seed in range(seeds)]}
-
-
 SECTIONS: dict[str, Callable[[str], Result]] = {
     "suite": suite.section,
     "cartpole": cartpole,
@@ -134,8 +131,4 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     "memory": memory,
     "faults": apart("faults"),
     "endurance": apart("endurance"),
-    "pong": atari(["ALE/Pong-v5", *NO_STICKY], 3),
-    "pong-ppo": atari(["ALE/Pong-v5", *NO_STICKY, "--preset", "ppo", "--steps", "500k"], 1),
-    "pong-sticky": atari(["ALE/Pong-v5"], 1),
-    "breakout": atari(["ALE/Breakout-v5", *NO_STICKY, "--steps", "700k"], 1),
 }

@@ -1,7 +1,7 @@
 """The flagless command with a budget of minutes, beside the Zoo's tuned recipes.
 
 The whole takes hours, so `python -m benchmarks.suite TASK SEED...` adds runs to the stored results,
-and `python -m benchmarks.suite TASK` times the peer.
+and `python -m benchmarks.suite TASK` times the peer. Tasks from pixels have no peer.
 """
 
 import argparse
@@ -41,9 +41,28 @@ TASKS = {
 }
 
 
-def run(env: str, seed: int) -> Result:
-    task = TASKS[env]
-    result = run_tolman([env, "--minutes", str(task.minutes)], seed, episodes=task.episodes)
+class PixelTask(NamedTuple):
+    command: str
+    minutes: float
+    target: float | None
+    episodes: int = 30
+
+
+PIXELS = {
+    "Pong": PixelTask("ALE/Pong-v5", 7, 18),
+    "Breakout": PixelTask("ALE/Breakout-v5", 20, 60),
+    "SpaceInvaders": PixelTask("ALE/SpaceInvaders-v5", 20, 550),
+    "Seaquest": PixelTask("ALE/Seaquest-v5", 20, 1000),
+    "CarRacing": PixelTask("CarRacing-v3", 45, 500, episodes=10),
+    "Pong-plain": PixelTask("ALE/Pong-v5 --env-arg repeat_action_probability=0", 4, 18),
+    "Pong-ppo": PixelTask("ALE/Pong-v5 --preset ppo", 10, None),
+}
+
+
+def run(name: str, seed: int) -> Result:
+    task, command = (TASKS | PIXELS)[name], PIXELS[name].command if name in PIXELS else name
+    arguments = [*command.split(), "--minutes", str(task.minutes)]
+    result = run_tolman(arguments, seed, episodes=task.episodes)
     del result["solved"]  # which is about CartPole
     return result | {"cores": usable_cores()}
 
@@ -62,7 +81,8 @@ def time_peer(python: str, env: str) -> Result:
 
 def section(python: str) -> Result:
     peers = {env: time_peer(python, env) for env in TASKS}
-    return {"peers": peers, "runs": {env: [run(env, seed) for seed in SEEDS] for env in TASKS}}
+    runs = {name: [run(name, seed) for seed in SEEDS] for name in TASKS | PIXELS}
+    return {"peers": peers, "runs": runs}
 
 
 def is_met(task: Task, runs: list[Result]) -> bool:
@@ -101,6 +121,18 @@ def table(result: Result) -> Iterator[Iterable[object]]:
     yield counts, *[""] * 6, f"**{geometric_mean(ratios):.1f}×**" if ratios else ""
 
 
+def pixel_table(result: Result) -> Iterator[Iterable[object]]:
+    yield "Name", "Task", "Minutes", "Steps", "Final scores", "Target"
+    for name, task in PIXELS.items():
+        steps, scores, target = "", "not measured", task.target or ""
+        if runs := result["runs"].get(name):
+            steps = f"{median(run['steps'] for run in runs):,.0f}"
+            scores = ", ".join(f"{run['score']:.4g}" for run in runs)
+            if task.target and median(run["score"] for run in runs) < task.target:
+                target = f"{target}, missed"
+        yield name, f"`{task.command}`", task.minutes, steps, scores, target
+
+
 def _store(env: str, peer: Result | None = None, run: Result | None = None) -> None:
     """Locked, since a run on another core may end at the same moment."""
     with (RESULTS / "suite.json").open("a+") as file:
@@ -118,9 +150,11 @@ def _store(env: str, peer: Result | None = None, run: Result | None = None) -> N
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("task", choices=TASKS | PIXELS)
     parser.add_argument("seeds", nargs="*", type=int)
     arguments = parser.parse_args()
+    if arguments.task in PIXELS and not arguments.seeds:
+        parser.error("a task from pixels has no peer, so it needs seeds")
     for seed in arguments.seeds:
         _store(arguments.task, run=run(arguments.task, seed))
     if not arguments.seeds:

@@ -46,6 +46,7 @@ SYSTEMS = {
         three("CartPole-v1", 50_000, "rainbow"),
         three("Pendulum-v1", 20_000, "ddpg"),
     ],
+    "chase": [three(f"{OWN}:chase", 10_000, "drq")],
     "clamp": [Task("CartPole-v0", 50_000, 195, "dqn-clamp")],
     "a3c": [
         three("tolman/CartPole-v0", 300_000, "a3c"),
