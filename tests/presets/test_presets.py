@@ -104,6 +104,8 @@ def test_the_pixel_default_looks_further_and_grows_with_its_budget():
     assert [each.gamma for each in found] == [0.967, 0.98, 0.99]
     assert [each.network for each in found] == ["auto", "auto", "impala"]
     assert resolve("atari-fast", "atari", 10**7).n_step == 5  # the table for vectors is not its
+    assert resolve("atari-fast", "atari", 10**7, convs=[(8, 4, 2)]).network == "auto"
+    assert resolve("atari-fast", "atari", convs=[(8, 4, 2)], network="impala").network == "impala"
 
 
 def test_an_own_network_sees_plain_frames():

@@ -15,7 +15,7 @@ _BLOCKS = 2
 
 
 def stages_for(size: Sequence[int]) -> list[tuple[int, int, int]]:
-    """To end with about 11×11 positions. The paper's third stage would cost four times the time."""
+    """To end with about 11×11 positions. The paper's three stages take four times as long."""
     if (side := max(size)) <= 24:
         return [(32, 3, 1)]
     stride = max(round(side / 44), 1)

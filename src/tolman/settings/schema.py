@@ -318,7 +318,11 @@ class Settings(Strict):
     @classmethod
     def complete(cls, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
         """A preset's `values`, fitted to each other as far as they are not `given`."""
-        return dict(values)
+        # A preset's choice of IMPALA would make whole stages of what the user meant as layers.
+        is_plain = (
+            values.get("network") == "impala" and given.get("convs") and "network" not in given
+        )
+        return dict(values) | ({"network": "auto"} if is_plain else {})
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
