@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 
 class TolmanError(Exception):
@@ -63,5 +63,11 @@ def diverged(step: int) -> DivergenceError:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known name; else nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
-    return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+    typed = name.lower()
+
+    def nearness(other: str) -> tuple[float, int]:
+        """Of two that are as near, the one with more letters in their places is the likelier."""
+        return SequenceMatcher(None, other, typed).ratio(), sum(map(str.__eq__, other, typed))
+
+    near = get_close_matches(typed, by_lower_case, cutoff=0.5)
+    return f" Did you mean '{by_lower_case[max(near, key=nearness)]}'?" if near else ""
