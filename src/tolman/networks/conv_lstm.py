@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.networks.convolution import Conv
+from tolman.networks.convolution import Conv, padded
 from tolman.networks.layers import Init
 from tolman.networks.recurrent import lstm_step
 from tolman.stored_names import stored_as
@@ -47,7 +47,6 @@ class ConvLSTM(eqx.Module):
 
         def step(state: tuple[Array, Array], entering: Array) -> tuple[tuple[Array, Array], None]:
             output, cell = state
-            around = jnp.pad(output, [(0, 0), (1, 1), (1, 1), (0, 0)])
-            return lstm_step(entering + self.feedback(around), cell), None
+            return lstm_step(entering + self.feedback(padded(output, 1)), cell), None
 
         return jax.lax.scan(step, lstm_step(entering[0], 0), entering[1:])[0][0]
