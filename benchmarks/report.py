@@ -13,6 +13,7 @@ from benchmarks import (
     endurance,
     faults,
     imitating,
+    inventory,
     loop,
     serving,
     suite,
@@ -267,6 +268,7 @@ def write() -> None:
         modules | {"loop": loop, "faults": faults, "endurance": endurance}
     ).items():
         tables[name] = module.table(results[name])
+    tables["inventory"] = inventory.table(results["inventory"])
     tables["pixels"] = suite.pixel_table(results["suite"])
     tables["workers"] = distributed.learning_table(results["workers"])
     tables["scaling"] = distributed.scaling_table(results["scaling"])

@@ -123,6 +123,7 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     **{name: apart("teams", name) for name in CONTESTS},
     **{name: apart("systems", name) for name in SYSTEMS},
     "imitation": apart("imitating", "imitation"),
+    "inventory": apart("inventory"),
     "trading": apart("trading", "trading"),
     "serve": apart("serving", "serve"),
     "workers": on_ray("workers"),

@@ -277,3 +277,21 @@ def whole_state(agent):
     runtime = runtime_of(agent)
     arrays = jax.tree.leaves((get_arrays(collectors_of(agent)), runtime.buffer))
     return [runtime.clock.steps, runtime.clock.next_round, *map(np.array, arrays)]
+
+
+class Shop(Counter):
+    """Pays `price` for action 1, and a seeded tip. Its `info` is one dict, which it overwrites."""
+
+    def __init__(self, price=1.0, tips=0.0):
+        super().__init__(length=3)
+        self.price, self.tips, self.info = price, tips, {}
+
+    def reset(self, *, seed=None, options=None):
+        self.info.clear()
+        return super().reset(seed=seed)[0], self.info
+
+    def step(self, action):
+        obs, day, *ends, _ = super().step(action)
+        self.info.update(day=day, costs={"rent": np.float32(2)}, note="=1+1, é", odd=np.nan)
+        self.info.update(is_success=bool(action), shelf=np.zeros(99), clerk=object())
+        return obs, self.price * action + self.tips * self.np_random.normal(), *ends, self.info

@@ -39,7 +39,7 @@ def test_an_example_uses_only_public_names(path):
     nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
     imported = [each.name for n in nodes if isinstance(n, ast.Import) for each in n.names]
     imported += [n.module for n in nodes if isinstance(n, ast.ImportFrom)]
-    assert [name for name in imported if name.startswith("tolman")] == ["tolman"]
+    assert {name for name in imported if name.startswith("tolman")} <= {"tolman"}
     for node in (node for node in nodes if isinstance(node, ast.Attribute)):
         assert node.attr == "_replace" or not node.attr.startswith("_")  # a NamedTuple's method
         assert getattr(node.value, "id", "") != "tolman" or node.attr in tolman.__all__

@@ -34,9 +34,10 @@ if TYPE_CHECKING:
     from tolman.process import tune_process
     from tolman.settings.regimes import OffPolicySettings, OnPolicySettings
     from tolman.tools.export.writing import export
-    from tolman.training.evaluation import Score, evaluate
+    from tolman.training.evaluation import evaluate
+    from tolman.training.events import Event
     from tolman.training.runs import resume, train, train_seeds
-    from tolman.training.trainer import Event
+    from tolman.training.score import Difference, Score
 
 __version__ = "0.2.0"
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "ClusterError",
     "CompiledEnv",
     "CompiledTeam",
+    "Difference",
     "DivergenceError",
     "EnvError",
     "Event",
@@ -92,9 +94,10 @@ _LAZY = {
     "envs.compiled_team": ("CompiledTeam",),
     "process": ("tune_process",),
     "tools.export.writing": ("export",),
-    "training.evaluation": ("Score", "evaluate"),
+    "training.evaluation": ("evaluate",),
+    "training.events": ("Event",),
     "training.runs": ("resume", "train", "train_seeds"),
-    "training.trainer": ("Event",),
+    "training.score": ("Difference", "Score"),
 }
 
 _tasks.register()

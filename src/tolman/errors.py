@@ -60,6 +60,12 @@ def diverged(step: int) -> DivergenceError:
     )
 
 
+def stands_for_code(name: str) -> SettingError:
+    return SettingError(
+        f"{name}='custom' stands for your own {name}: pass that, or name it as file.py:name."
+    )
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known name; else nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

@@ -5,9 +5,10 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tolman.errors import SettingError, StorageError
 
@@ -31,6 +32,12 @@ def command_line(words: Iterable[str]) -> str:
     if sys.platform != "win32":
         return shlex.join(words)
     return " ".join(map(_quoted_for_windows, words))
+
+
+def as_options(values: Mapping[str, Any]) -> list[str]:
+    """The words that give these arguments, but for those that are None."""
+    given = ((name.replace("_", "-"), value) for name, value in values.items() if value is not None)
+    return [word for name, value in given for word in (f"--{name}", str(value))]
 
 
 def _quoted_for_windows(word: str) -> str:

@@ -126,7 +126,7 @@ def test_an_evaluation_on_the_training_instance_only_ends_its_episode():
     def evaluate(event):
         if event.kind == "learning":
             scores.append(tolman.evaluate(event.agent, env, episodes=2).mean)
-        else:
+        elif event.kind == "episode":
             lengths.add(event.metrics["length"])
 
     settings = plain(steps=100, log_every=10)

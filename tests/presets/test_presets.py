@@ -28,8 +28,9 @@ def test_shortening_fits_only_the_fixed_horizons_that_are_not_given_and_lengthen
         s = resolve(preset, "atari", steps, shorten_horizons="true", **given)
         return s.warmup, s.epsilon_steps, s.target_every, s.replay_size
 
-    assert horizons("dqn-nature", 200_000) == (4_000, 60_000, 1_000, 200_000)
-    assert horizons("double-dueling", 200_000, target_every=7_000) == (100, 60_000, 7_000, 100_000)
+    assert horizons("dqn-nature", 200_000) == (4_000, 20_000, 1_000, 200_000)
+    assert horizons("double-dueling", 200_000, target_every=7_000) == (100, 20_000, 7_000, 100_000)
+    assert horizons("dqn-nature", 2_500_000)[1] == 750_000  # no longer `short_atari`
     assert horizons("dqn-nature", 10**7) == (50_000, 900_000, 10_000, 1_000_000)
     assert resolve("sac", steps=10_000, shorten_horizons=True).warmup == 800  # its own share
 

@@ -1,10 +1,12 @@
 """Each diagnosis, on a real run that is made to fail in that way."""
 
 import gymnasium
+import numpy as np
 import pytest
 from probes import Table, bare, plain, slow
 
 import tolman
+from tolman.presets.run_config import RunConfig
 from tolman.tools.diagnosis import Diagnosis
 
 CHOICE = [[(None, 0), (None, 1)]]
@@ -82,3 +84,31 @@ def test_vanished_entropy(tmp_path):
     settings = bare("a2c", learning_rate=1, entropy_weight=0)
     found = findings(tmp_path, lambda: Deaf(Table(CHOICE, offset=1)), settings)
     assert "entropy_weight=0.02" in found["vanished entropy"]
+
+
+def verdict(returns, evaluations=(), reward=1):
+    """On made-up lines: an episode for each step, with noise of 20."""
+    settings = {"log_every": 100, "epsilon_steps": 10}
+    diagnosis, rng = (
+        Diagnosis(RunConfig(steps=len(returns), settings=settings)),
+        np.random.default_rng(0),
+    )
+    learning = {"kind": "learning", "loss_mean": 1, "epsilon": 0, "dead_units": {}}
+    for step, mean in enumerate(returns, 1):
+        total = reward * rng.normal(mean, 20)
+        diagnosis.add({"kind": "episode", "step": step, "return": total, "length": 1})
+        if step % 100 == 0:
+            diagnosis.add(learning | {"step": step, "reward_max": reward, "reward_mean": 0})
+    for mean in evaluations:
+        line = {"kind": "evaluation", "step": len(returns), "episodes": 10, "cut": 0}
+        diagnosis.add(line | dict.fromkeys(("mean", "min", "max"), mean) | {"standard_error": 6})
+    return [name for name, _ in diagnosis.verdict()]
+
+
+def test_trends_show_beside_a_very_poor_start():
+    start = [-14_000] * 100
+    assert verdict([*start, *[-700] * 900], [-705, -700]) == ["plateau"]
+    assert verdict([*start, *np.linspace(-900, -700, 900)]) == ["still improving"]
+    assert verdict([*start, *[-700] * 700, *[-1000] * 200]) == ["fell back"]
+    assert verdict([*start, *[-900] * 900], [-700, -850]) == ["fell back"]
+    assert verdict([0] * 1000, reward=0) == ["no reward seen"]

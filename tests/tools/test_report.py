@@ -9,11 +9,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 from probes import Counter, plain
 
 import tolman
-from tolman.tools.report.figures import smooth
+from tolman.tools.report import figures
+from tolman.tools.report.figures import on_one_grid, smooth
 from tolman.tools.report.runs import read_groups
 
 NASTY = "<img src=x onerror=alert(1)> $\\frac$ & 'é'"
@@ -96,3 +98,17 @@ def test_smoothing_keeps_a_line_straight():
     x, y = smooth(np.arange(1000.0), np.where(np.arange(1000) % 7, 2 * np.arange(1000.0), np.nan))
     assert len(x) == 80
     np.testing.assert_allclose(y, 2 * x)
+
+
+def test_a_run_that_ends_sooner_makes_no_collapse():
+    quick, slow = (np.linspace(1, seconds, 20) for seconds in (10, 33))
+    _, each = on_one_grid([(quick, np.linspace(0, 500, 20)), (slow + 9, np.linspace(0, 500, 20))])
+    assert (np.diff(each.mean(0)) >= 0).all()
+
+
+def test_a_poor_start_does_not_flatten_the_rest():
+    axes = Figure().subplots()
+    axes.plot([-14_000, -3000, -900, -780, -720, -697, -700])
+    figures._close_in(axes, [-684])
+    low, high = axes.get_ylim()
+    assert -900 < low < -780 < -684 < high < -600

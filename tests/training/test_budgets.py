@@ -58,7 +58,7 @@ def test_minutes_end_on_time_with_annealing_done_and_the_config_repeats_the_run(
     lines, started = [], clock.now
 
     def change_speed(event):
-        lines.append(event.metrics)
+        lines.extend([event.metrics] * (event.kind not in ("best", "end")))
         if clock.now - started > 20:
             clock.step_seconds = 0.05 * change
 
@@ -131,10 +131,11 @@ def test_cheap_steps_get_fewer_updates_if_the_preset_scales_them(
 @pytest.mark.parametrize("given", [{}, {"shorten_horizons": False}])
 def test_minutes_shorten_a_classic_presets_horizons_unless_told_not_to(monkeypatch, given):
     monkeypatch.setattr(planning, "probe", lambda *_: Probe(0.01, True))
-    with EnvFactory("Pendulum-v1") as env:
-        spec = for_env(env, "ddpg-inverting", None, 0, given)
+    with EnvFactory("ALE/Pong-v5") as env:
+        spec = for_env(env, "dqn-nature", None, 0, given)
         planned = planning.plan(spec, env, Deadline(time.monotonic() + 300), given)
     assert planned.settings.warmup == (50_000 if given else planned.budget // 50)
+    assert planned.settings.train_every == (1 if given else 4)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +226,7 @@ def test_until_stops_at_a_policy_that_has_the_return(tmp_path):
     agent = tolman.train(chain, until=7, out=tmp_path, callback=lines.append, **plan)
     assert config_of(tmp_path)["steps"] == agent.steps < 10_000
     assert tolman.evaluate(agent, chain, episodes=1).mean == 8
-    assert (lines[-1].kind, lines[-1].metrics["episodes"]) == ("evaluation", 50)
+    assert (lines[-1].kind, lines[-1].metrics["episodes"]) == ("end", 50)
     assert_identical(whole_state(tolman.train(chain, until=7, **plan)), whole_state(agent))
     assert tolman.resume(tmp_path, env=chain, steps=agent.steps + 400).steps == agent.steps + 400
 

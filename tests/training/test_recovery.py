@@ -520,7 +520,8 @@ def test_what_users_do_to_a_run_folder(run, tmp_path):
 )
 def test_a_callback_that_raises_loses_no_step(run, env, env_args, advice):
     def mistaken(event):
-        tolman.evaluate(event.agent, "CartPol-v1")
+        if event.step:
+            tolman.evaluate(event.agent, "CartPol-v1")
 
     with pytest.raises(tolman.EnvError) as caught:
         tolman.train(env, env_args=env_args, out="-x", callback=mistaken, **plain())

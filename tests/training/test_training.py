@@ -120,6 +120,7 @@ def test_without_a_folder_nothing_is_written(tmp_path, monkeypatch):
 def test_the_statistics(tmp_path):
     events = []
     agent = tolman.train(Counter, out=tmp_path, callback=events.append, **plain(dueling=True))
+    events = [event for event in events if event.kind not in ("start", "best", "end")]
     assert [event.metrics for event in events] == lines(tmp_path)
     assert [event.step for event in events] == sorted(event.step for event in events)
 

@@ -1,17 +1,20 @@
 """The agent that users hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from tolman.agent import checkpoints, minibatches
+from tolman.agent import checkpoints, minibatches, weights
 from tolman.agent.calls import read_flag
 from tolman.agent.collector import Collector
 from tolman.agent.collectors import Collectors, in_turn
+from tolman.agent.own_code import with_own_code
+from tolman.agent.prediction import Predictor
 from tolman.agent.runtime import Runtime
 from tolman.agent.spec import AgentSpec, for_spaces
 from tolman.agent.team import TeamInterface
@@ -19,7 +22,9 @@ from tolman.agent.vector import VectorInterface
 from tolman.algorithms.base import Algorithm
 from tolman.errors import UsageError
 from tolman.experience import Percept
+from tolman.maths.optimizers import UserOptimizer
 from tolman.networks.encoder import UserNetwork
+from tolman.spaces.actions import DiscreteActions
 from tolman.spaces.layout import read_reward
 from tolman.spaces.team import Name, SpaceOf, Team
 from tolman.storage.run_folder import RunFolder
@@ -36,6 +41,8 @@ class Agent:
     With `members`, the names of a team, the calls take and give PettingZoo's dicts. The spaces are
     then one member's, or functions of a name, as a PettingZoo environment has them.
     """
+
+    _source: Path | None = None  # the folder that it was opened from, or last trained in
 
     def __init__(
         self,
@@ -68,6 +75,7 @@ class Agent:
         self._spec: AgentSpec = collectors.runtime.spec
         self._layout = self._spec.layout
         self._percept = self._layout.empty(1)
+        self._predictor: Predictor | None = None
         self._team = TeamInterface(collectors) if self._layout.is_team else None
         self.batch = VectorInterface(collectors, self._team)
         """`act` and `observe` over `num_envs` parallel environments."""
@@ -129,13 +137,63 @@ class Agent:
         return self._spec.action_space
 
     @in_turn
-    def act(self, obs: Any, *, mask: Any = None) -> Any:
-        """An action of the action space. `mask` is true for each action that is allowed."""
+    def act(self, obs: Any, *, mask: Any = None, sample: bool = False) -> Any:
+        """An action of the action space. `mask` is true for each action that is allowed.
+
+        With `sample`, a frozen agent draws from its policy, in place of taking its mode.
+        """
         if self._team is not None:
-            return self._team.act([obs], [mask])[0]
+            return self._team.act([obs], [mask], sample=sample)[0]
         self._layout.write(self._percept, 0, obs, mask)
-        chosen = self._collectors.for_act(1).act(self._percept, has_mask=mask is not None)
+        collector = self._collectors.for_act(1)
+        chosen = collector.act(self._percept, has_mask=mask is not None, sample=sample)
         return self._layout.actions.each(chosen)[0]
+
+    @in_turn
+    def probabilities(self, obs: Any, *, mask: Any = None) -> Any:
+        """The chance of each discrete action in a frozen `act(obs, sample=True)`. Nothing changes.
+
+        For a MultiDiscrete it is one array a branch. In Q-learning only ε gives others a chance.
+        """
+        actions = self._discrete_actions()
+        collector, percept = self._preview(obs, mask)
+        return actions.over_space(collector.probabilities(percept)[0])
+
+    @in_turn
+    def predict(self, obs: Any, *, mask: Any = None, sample: bool = False) -> NDArray[Any]:
+        """The frozen agent's actions [N, ...] for any number of observations, apart from episodes.
+
+        `obs` and `mask` are lists, or lead with N as a vector environment's do.
+        """
+        self._predictor = self._predictor or Predictor(self._runtime)
+        return self._predictor.actions(obs, mask, sample=sample)
+
+    @in_turn
+    def predict_probabilities(self, obs: Any, *, mask: Any = None) -> Any:
+        """Likewise, `probabilities` [N, actions]."""
+        actions, self._predictor = (
+            self._discrete_actions(),
+            self._predictor or Predictor(self._runtime),
+        )
+        return actions.over_space(self._predictor.probabilities(obs, mask))
+
+    def _discrete_actions(self) -> DiscreteActions:
+        if self._team is not None or not isinstance(self._layout.actions, DiscreteActions):
+            raise UsageError(
+                "Only a single agent with discrete actions has probabilities. Any agent can draw "
+                "an action, by act(obs, sample=True)."
+            )
+        return self._layout.actions
+
+    @in_turn
+    def get_weights(self) -> dict[str, NDArray[Any]]:
+        """Copies of the trained arrays, by names such as `q.encoder.dense.0.weight`."""
+        return weights.get_weights(self._runtime)
+
+    @in_turn
+    def set_weights(self, arrays: Mapping[str, Any]) -> None:
+        """Replaces some or all of those, in the target networks too."""
+        weights.set_weights(self._runtime, arrays)
 
     @in_turn
     def observe(
@@ -208,8 +266,8 @@ class Agent:
         stacks = self._runtime.jitted.prepare(self._runtime.encoder_weights, actor.transform, row)
         return np.array(np.asarray(stacks.vector)[0, 0])
 
-    def _preview(self, obs: Any) -> tuple[Collector, Percept]:
-        self._layout.write(percept := self._layout.empty(1), 0, obs, None)
+    def _preview(self, obs: Any, mask: Any = None) -> tuple[Collector, Percept]:
+        self._layout.write(percept := self._layout.empty(1), 0, obs, mask)
         return self._collectors.current(1) or self._collectors.new(1), percept
 
     @in_turn
@@ -245,7 +303,7 @@ class Agent:
     def frozen_copy(self) -> Self:
         """An agent with these weights, episodes of its own, and no replay. It is quick to make."""
         twin = self._around(Collectors(self._runtime.without_experience()))
-        twin.learning = False
+        twin.learning, twin._source = False, self._source
         return twin
 
     def __deepcopy__(self, _: object) -> Self:
@@ -264,16 +322,20 @@ def load(
     *,
     best: bool = False,
     replay: bool = True,
-    network: UserNetwork | None = None,
-    encoder: UserNetwork | None = None,
-    algorithm: type[Algorithm] | None = None,
+    network: UserNetwork | str | None = None,
+    encoder: UserNetwork | str | None = None,
+    algorithm: type[Algorithm] | str | None = None,
+    optimizer: UserOptimizer | str | None = None,
 ) -> Agent:
     """Opens a saved agent, or the last agent of a run folder (with `best`, its best).
 
     `replay=False` leaves the replay buffer on disk. Your own `network`, `encoder` or `algorithm`
-    is needed again.
+    is needed again, or its `file.py:name`; your own `optimizer` only if the agent is to train on.
     """
     run, folder = RunFolder.around(path), RunFolder(path).checkpoint(best=best)
     with run.offering_previous(folder, f"To use it, open {run.previous} instead."):
         own = {"network": network, "encoder": encoder, "algorithm": algorithm}
-        return Agent._around(checkpoints.load(folder, own, replay=replay))
+        own = with_own_code(own | {"optimizer": optimizer})
+        agent = Agent._around(checkpoints.load(folder, own, replay=replay))
+    agent._source = (folder if best else RunFolder(path).path).absolute()
+    return agent

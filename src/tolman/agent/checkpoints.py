@@ -5,6 +5,7 @@ A checkpoint may be damaged, or a stranger's. The names below, and those that cl
 """
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from tolman.buffers.ring import BufferState
 from tolman.envs.atari import Preprocessing
 from tolman.errors import SettingError, SpaceError, StorageError, diverged
 from tolman.experience import Row
+from tolman.maths.optimizers import own_optimizer
 from tolman.networks.weight_limit import WeightLimitError
 from tolman.pretrained import encoders
 from tolman.settings.values import validate
@@ -55,7 +57,7 @@ def get_arrays(collectors: Collectors) -> dict[str, Any]:
     }
 
 
-def _set_arrays(collectors: Collectors, arrays: dict[str, Any]) -> None:
+def set_arrays(collectors: Collectors, arrays: dict[str, Any]) -> None:
     state = arrays["learner"]
     for name, model in collectors.runtime.core.models.items():
         state.models[name] = model.packed(state.models[name])
@@ -65,6 +67,10 @@ def _set_arrays(collectors: Collectors, arrays: dict[str, Any]) -> None:
         player.set_state(arrays["players"][streams])
     if collectors.recorder is not None:
         collectors.recorder.set_state(arrays["recorder"])
+
+
+def is_optimizers(name: str) -> bool:
+    return bool(re.match(r"learner\.models\.[^.]+\.optimizer\.", name))
 
 
 def save(
@@ -101,6 +107,8 @@ def save(
             seed=spec.seed,
             steps=runtime.clock.steps,
             next_round=runtime.clock.next_round,
+            schedule_start=spec.schedule_start,
+            trained_on=runtime.trained_on,
             has_met_mask=runtime.has_met_mask,
             learning=collectors.learning,
             has_gap=collectors.has_gap,
@@ -175,9 +183,11 @@ def _restore(
     arrays = read_arrays(folder, manifest, saved.state)
     try:
         collectors = _blank(_spec(folder, saved, own_code), saved, _bytes_of(arrays))
-        _set_arrays(collectors, from_names(get_arrays(collectors), arrays))
+        if saved.settings["optimizer"] == "custom" and own_code.get("optimizer") is None:
+            arrays = {name: array for name, array in arrays.items() if not is_optimizers(name)}
+        set_arrays(collectors, from_names(get_arrays(collectors), arrays))
     except (MisfitError, WeightLimitError, SpaceError) as error:
-        own = [name for name in ("network", "algorithm") if own_code.get(name) is not None]
+        own = [name for name, code in own_code.items() if code is not None and name != "encoder"]
         if not own or isinstance(error, SpaceError):
             raise DamageError(f"{folder} is damaged: {str(error).rstrip('.')}.") from None
         raise StorageError(f"{folder} does not fit this {' and '.join(own)}: {error}.") from None
@@ -192,18 +202,20 @@ def _restore(
 
 def _spec(folder: Path, saved: AgentManifest, own_code: Mapping[str, Any]) -> AgentSpec:
     network, encoder, given = map(own_code.get, ("network", "encoder", "algorithm"))
+    optimizer = own_optimizer({"optimizer": own_code.get("optimizer")})[1]
     is_custom = saved.algorithm.startswith(CUSTOM)
     algorithm = given if is_custom else built_in(saved.algorithm)
     for name, is_needed, code in [
         ("network", saved.settings["network"] == "custom", network),
         ("encoder", saved.settings["encoder"] == "custom", encoder),
+        ("optimizer", optimizer is not None and saved.settings["optimizer"] == "custom", optimizer),
         ("algorithm", is_custom, given if is_custom or given is not algorithm else None),
     ]:
         if is_needed != (code is not None):
             called = f" {saved.algorithm.removeprefix(CUSTOM):.100}" * (name == "algorithm")
             raise SettingError(
                 f"The {name} of {folder} is your own{called}, which a file cannot hold. Pass the "
-                f"same kind again, in Python: tolman.load(path, {name}=...)."
+                f"same kind again: --{name} file.py:name, or tolman.load(path, {name}=...)."
                 if is_needed
                 else f"{folder} has no {name} of your own, so `{name}` must be left out."
             )
@@ -223,6 +235,8 @@ def _spec(folder: Path, saved: AgentManifest, own_code: Mapping[str, Any]) -> Ag
         seed=saved.seed,
         settings=settings,
         network=network,
+        optimizer=optimizer,
+        schedule_start=saved.schedule_start,
         atari=None if saved.atari is None else Preprocessing(**saved.atari).model_dump(),
         team=None if saved.members is None else rebuild_team(saved.members, *spaces),
         encoder=encoders.rebuild(folder, saved.encoder, encoder) if saved.encoder else None,
@@ -233,7 +247,7 @@ def _blank(spec: AgentSpec, saved: AgentManifest, stored_bytes: int) -> Collecto
     """An agent of the saved one's shape. What the file could not fill is refused unmade."""
     collectors = Collectors(runtime := Runtime(spec, stored_bytes))
     runtime.clock.steps, runtime.clock.next_round = saved.steps, saved.next_round
-    runtime.has_met_mask = saved.has_met_mask
+    runtime.has_met_mask, runtime.trained_on = saved.has_met_mask, saved.trained_on
     collectors.learning, collectors.has_gap = saved.learning, saved.has_gap
     collectors.autoreset = saved.autoreset
     streams = sum(saved.players) + (saved.recorder or 0)

@@ -4,16 +4,17 @@ from tolman.settings.regimes import AgentSettings
 
 
 class Clock:
-    def __init__(self, settings: AgentSettings) -> None:
-        self.settings = settings
+    def __init__(self, settings: AgentSettings, start: int = 0) -> None:
+        """The schedules `start` at that step."""
+        self.settings, self.start = settings, start
         self.steps = self.next_round = 0
         self.epsilon_power = 1.0
         self.wait_for_warmup()
 
-    def wait_for_warmup(self) -> None:
-        """Puts learning off until an empty buffer holds a warm-up, or a rollout."""
+    def wait_for_warmup(self, least: int = 1) -> None:
+        """Puts learning off until an empty buffer has a warm-up or a rollout, and `least` steps."""
         period = self.settings.train_every
-        self.next_round = -(-(self.steps + max(self.settings.delay, 1)) // period) * period
+        self.next_round = -(-(self.steps + max(self.settings.delay, least)) // period) * period
 
     def take_rounds(self, steps: int | None = None) -> int:
         """How many rounds of updates have fallen due since the last call, by now or by `steps`."""
@@ -28,11 +29,15 @@ class Clock:
         self.next_round += self.settings.train_every
 
     @property
+    def scheduled(self) -> int:
+        return self.steps - self.start
+
+    @property
     def epsilon(self) -> float:
-        return self.settings.epsilon_at(self.steps, self.epsilon_power)
+        return self.settings.epsilon_at(self.scheduled, self.epsilon_power)
 
     @property
     def rates(self) -> tuple[float, float]:
         """The learning rate, and the importance exponent."""
-        settings = self.settings
-        return settings.learning_rate_at(self.steps), settings.importance_exponent_at(self.steps)
+        settings, steps = self.settings, self.scheduled
+        return settings.learning_rate_at(steps), settings.importance_exponent_at(steps)

@@ -15,6 +15,7 @@ from tolman.agent.outliers import Outliers
 from tolman.agent.pipeline import Pipeline
 from tolman.agent.runtime import Runtime
 from tolman.algorithms.base import PolicyOutput
+from tolman.algorithms.exploration import read_prior
 from tolman.errors import EnvError, UsageError, diverged
 from tolman.experience import Action, AnyArray, Percept, Row, all_true, any_true
 from tolman.maths import randomness
@@ -31,6 +32,7 @@ class Collector:
         self.streams, self.recording = streams, recording
         self._runtime, self._settings, self._layout = runtime, runtime.settings, runtime.spec.layout
         self.pipeline: Pipeline | None = None  # which then records and acts, for the runtime
+        self._sampling = False
         self._outliers = Outliers(self._layout, runtime.warnings)
         self._packing = runtime.jitted.actor(streams, exploring=recording)
         actor = runtime.core.actor(streams, randomness.make_key(*entropy), exploring=recording)
@@ -55,8 +57,9 @@ class Collector:
     def actor(self) -> ActorState:
         return self._packing.to_host(self._actor)
 
-    def act(self, percept: Percept, *, has_mask: bool) -> Action:
+    def act(self, percept: Percept, *, has_mask: bool, sample: bool = False) -> Action:
         """For a user's loop: `choose` in all streams, then learn what is due."""
+        self._sampling = bool(sample) and not self.recording
         if not has_mask and not self._layout.has_mask:
             self._recall_mask(percept)
         if self.recording:
@@ -180,6 +183,23 @@ class Collector:
         weights = self._runtime.state, self._runtime.encoder_weights
         return PolicyOutput(*self._runtime.jitted.greedy(*weights, *self.upcoming(percept)))
 
+    def probabilities(self, percept: Percept) -> np.ndarray:
+        """Likewise, those [B, branches, actions] of a frozen agent that samples."""
+        own, legal = self.preview(percept), np.asarray(percept.mask)
+        if own.scores is not None and self._runtime.core.has_distribution:
+            shares = np.asarray(own.scores, np.float64)
+        else:
+            shares = 1.0 * (np.asarray(own.action.discrete)[..., None] == np.arange(legal.shape[2]))
+        if not legal.any(2).all():
+            raise EnvError("The action mask allows no action.")
+        if not np.isfinite(shares).all():
+            raise diverged(self._runtime.clock.steps)
+        branches = self._layout.actions.spec.branches
+        prior = read_prior(getattr(self._settings, "action_prior", ()), branches)
+        at_random = legal * (1 if prior is None else np.maximum(prior, 1e-30, dtype=np.float64))
+        shares, at_random = (each / each.sum(2, keepdims=True) for each in (shares, at_random))
+        return np.asarray(shares + self._settings.epsilon_frozen * (at_random - shares))
+
     def values(self, percept: Percept) -> np.ndarray:
         """Likewise, the algorithm's `values`."""
         weights = self._runtime.state, self._runtime.encoder_weights
@@ -257,7 +277,8 @@ class Collector:
         else:
             if self.recording and runtime.buffer is None:  # it was loaded without one
                 runtime.use_streams(self.streams)
-            self._actor, choice = runtime.act(self._actor, self._sent, self.recording)
+            arguments = self._actor, self._sent, self.recording, self._sampling
+            self._actor, choice = runtime.act(*arguments)
         streams = _index_of(due)
         choice, start = choice[streams], 0
         for part in row.action:

@@ -48,7 +48,11 @@ class Core:
         if spec.encoder is not None:
             self.transform = FrozenEncoder(self.layout.fields, actions, spec.encoder, settings)
         self.preprocessor = Preprocessor(self.transform.fields, actions, settings)
-        self.algorithm = spec.algorithm(settings, self.preprocessor, spec.network)
+        self.algorithm = spec.algorithm.__new__(spec.algorithm)
+        self.algorithm._optimizer = spec.optimizer
+        spec.algorithm.__init__(self.algorithm, settings, self.preprocessor, spec.network)
+        self.has_distribution = self.algorithm.score_name == "probability"
+        """Whether a key draws an action from the policy. In Q-learning it would add noise."""
         self.models, self.initial_state = self.algorithm._models, self.algorithm._initial_state
         self._explore = self.algorithm._exploration
         self.metrics = tuple(dict.fromkeys(["loss", *self.algorithm.metrics, "reward"]))
@@ -116,13 +120,15 @@ class Core:
         epsilon: AnyArray,
         *,
         exploring: bool,
+        sampling: bool = False,
     ) -> tuple[ActorState, PolicyOutput]:
         """Actions at `row` [B]. Only the streams that are `present` [B] remember it.
 
         The value is not finite if learning has diverged.
         """
+        draws = exploring or (sampling and self.has_distribution)
         after, own = self.policy(
-            state, actor, row, randomness.fold(actor.key, 0) if exploring else None
+            state, actor, row, randomness.fold(actor.key, 0) if draws else None
         )
         exploration, action, differs = self._explore(
             actor.exploration, own.action, row, epsilon, actor.key, is_frozen=not exploring

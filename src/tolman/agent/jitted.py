@@ -63,7 +63,7 @@ class JittedCore:
         flag, number = np.array(False), np.zeros((), np.float32)
         self.step_input = Packing(StepInput(row, flag, number, flag), largest=1024)
 
-        self.act = InPlaceJit(self._act, static_argnames="exploring", donate_argnums=3)
+        self.act = InPlaceJit(self._act, static_argnums=(5, 6), donate_argnums=3)
         self.record = InPlaceJit(self._record, donate_argnums=1)
         self.learn = InPlaceJit(self._learn, donate_argnums=(0, 2))
         # For a `Pipeline`. Its actor goes on reading the train state, which is thus not donated.
@@ -115,14 +115,14 @@ class JittedCore:
         buffer: BufferState | None,
         sent: Packed,
         exploring: bool,
+        sampling: bool = False,
     ) -> tuple[BufferState | None, Packed, Array]:
         """Records the row too, if given a buffer. Gives the `PolicyOutput` as columns."""
         core, (row, present, epsilon, recorded) = self.core, self.step_input.unpack(sent)
         packing = self.actor(len(present), exploring=exploring)
         before, row = core.perceive(weights, packing.unpack(actor), row, present)
-        after, choice = core.act(
-            self.state.unpack(state), before, row, present, epsilon, exploring=exploring
-        )
+        inputs = self.state.unpack(state), before, row, present, epsilon
+        after, choice = core.act(*inputs, exploring=exploring, sampling=sampling)
         buffer = buffer and core.record(buffer, before, row, present & ~recorded)
         columns = [part.astype(np.float32) for part in jax.tree.leaves(choice)]
         return buffer, packing.pack(after), jnp.column_stack(columns)

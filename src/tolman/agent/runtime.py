@@ -45,7 +45,8 @@ class Background(Protocol):
 
 class Runtime:
     def __init__(self, spec: AgentSpec, stored_bytes: float = math.inf) -> None:
-        self.spec, self.settings, self.clock = spec, spec.settings, Clock(spec.settings)
+        self.spec, self.settings = spec, spec.settings
+        self.clock = Clock(spec.settings, spec.schedule_start)
         self.jitted = jitted_core(spec, stored_bytes)
         self.core = self.jitted.core
         self.background: Background | None = None
@@ -59,6 +60,7 @@ class Runtime:
         self.saved_files: dict[object, StoredFile] = {}  # what the last save wrote, by content
         self.warnings = Warnings()
         self.has_met_mask = False  # then it has learnt nothing about illegal actions
+        self.trained_on: dict[str, str] | None = None  # an `EnvFactory.description`
         self._unreported: AnyArray = self.core.no_metrics  # of a round that `act` had to run
 
     @staticmethod
@@ -110,19 +112,20 @@ class Runtime:
         """A copy with a train state of its own, and no buffer. It shares the compiled code."""
         runtime = copy.copy(self)
         runtime.background = runtime.buffer = runtime.images = None
-        runtime.clock, runtime.saved_files = Clock(self.settings), {}
+        runtime.clock, runtime.saved_files = Clock(self.settings, self.clock.start), {}
         self._followed_by(runtime).set_state(self.get_state())
         return runtime
 
     def _followed_by(self, runtime: "Runtime") -> "Runtime":
         runtime.state, runtime.clock.steps = self.state, self.clock.steps
         runtime.has_met_mask, runtime.warnings = self.has_met_mask, self.warnings
+        runtime.trained_on = self.trained_on
         runtime.clock.wait_for_warmup()
         return runtime
 
     def revise_annealing(self, end: int) -> None:
         """From this step on, it is spread up to the step `end`."""
-        revisions = *self.settings.anneal_revisions, (self.clock.steps, end)
+        revisions = *self.settings.anneal_revisions, (self.clock.scheduled, end - self.clock.start)
         self.spec = self.spec.with_settings(anneal_revisions=revisions)
         self.settings = self.clock.settings = self.spec.settings
 
@@ -149,7 +152,9 @@ class Runtime:
             old = self.core.buffer(before.status.streams)
             self.install(new, partial(pieces.redistribute, old, before, new, self.images))
 
-    def act(self, actor: Packed, sent: Packed, recording: bool) -> tuple[Packed, np.ndarray]:
+    def act(
+        self, actor: Packed, sent: Packed, recording: bool, sampling: bool = False
+    ) -> tuple[Packed, np.ndarray]:
         """Records a `StepInput`'s row, if `recording`, and chooses its actions."""
         is_due = self.clock.steps >= self.clock.next_round
         learns_first = is_due and self.settings.updates_before_acting
@@ -158,7 +163,7 @@ class Runtime:
             self.record(actor, sent)
             self._unreported = self.learn() if learns_first else self.core.no_metrics
         buffer = self.buffer if is_one_call else None
-        arguments = self.state, self.encoder_weights, actor, buffer, sent, recording
+        arguments = self.state, self.encoder_weights, actor, buffer, sent, recording, sampling
         _, actor, choice = self.jitted.act(*arguments, keep=self._keep_buffer)
         return actor, np.asarray(choice)
 

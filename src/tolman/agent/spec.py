@@ -14,7 +14,8 @@ from tolman.algorithms import built_in, name_of
 from tolman.algorithms.base import Algorithm
 from tolman.envs.atari import screen_size
 from tolman.envs.factory import EnvFactory
-from tolman.errors import SettingError
+from tolman.errors import SettingError, stands_for_code
+from tolman.maths.optimizers import UserOptimizer, own_optimizer
 from tolman.networks.encoder import UserNetwork
 from tolman.networks.transforms import EncoderSpec
 from tolman.presets import default_preset, find_preset
@@ -30,6 +31,7 @@ from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team, TeamLayout
 
 _ARGUMENTS = {*RunConfig.model_fields, "agent", "callback", "cluster", "members", "out", "seeds"}
+_ARGUMENTS |= {"progress_bar", "restart_schedules"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class AgentSpec:
     team: Team | None = None
     encoder: EncoderSpec | None = None  # a frozen one
     episode_limit: int = 0  # that of the environment that it was sized for; not stored
+    optimizer: UserOptimizer | None = None
+    schedule_start: int = 0  # the step at which fine-tuning began its schedules anew
 
     @cached_property
     def layout(self) -> Layout:
@@ -69,6 +73,7 @@ class AgentSpec:
         algorithm = None if name_of(self.algorithm) else self.algorithm
         encoder = self.encoder and self.encoder.custom
         given = {"network": self.network, "encoder": encoder, "algorithm": algorithm}
+        given["optimizer"] = self.optimizer
         return {name: code for name, code in given.items() if code is not None}
 
     @property
@@ -85,14 +90,16 @@ class AgentSpec:
     def with_settings(self, **changes: Any) -> "AgentSpec":
         return replace(self, settings=self.settings.model_copy(update=changes))
 
-    def for_budget(self, steps: int, given: Collection[str], **more: Any) -> "AgentSpec":
-        """As it would have been chosen for `steps` and `more` settings. The `given` ones stay."""
+    def preset_settings(self, steps: int, given: Mapping[str, Any]) -> AgentSettings:
         preset = find_preset(self.preset)
         if "algorithm" in self.own_code:
             preset = preset.for_schema(self.algorithm.Settings)
+        return preset.resolve(self.situation, steps, given)
+
+    def for_budget(self, steps: int, given: Collection[str], **more: Any) -> "AgentSpec":
+        """As it would have been chosen for `steps` and `more` settings. The `given` ones stay."""
         kept = {name: value for name, value in self.settings if name in given}
-        old = preset.resolve(self.situation, self.budget, kept)
-        new = preset.resolve(self.situation, steps, kept | more)
+        old, new = self.preset_settings(self.budget, kept), self.preset_settings(steps, kept | more)
         changes = {name: value for name, value in new if value != getattr(old, name)}
         spec = replace(self.with_settings(**changes), budget=steps)
         if self.atari is None or self.encoder is not None or "frame_size" not in changes:
@@ -116,7 +123,7 @@ def for_spaces(
     given: Mapping[str, Any],
     episode_limit: int = 0,
 ) -> AgentSpec:
-    """`given` holds settings, and the user's own `network`, `encoder` and `algorithm`."""
+    """`given` holds settings, and the user's own `network` and so on."""
     check_sizes(*spaces)
     situation = _situation_of(Layout(spaces[0], Actions.of(spaces[1])), team, episode_limit)
     chosen = _choose(situation, preset, steps, seed, given)
@@ -190,7 +197,7 @@ def _situation_of(layout: Layout, team: Team | None, episode_limit: int) -> Situ
 def _choose(
     situation: Situation, name: str | None, steps: object, seed: object, given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    values = dict(given)
+    values, optimizer = own_optimizer(given)
     algorithm = values.pop("algorithm", None)
     schema = None if algorithm is None else check_algorithm(algorithm).Settings
     situation = situation._replace(recurrent=read_flag("recurrent", values.get("recurrent", False)))
@@ -200,7 +207,7 @@ def _choose(
     for key in ("network", "encoder"):
         module = values.pop(key, None)
         if module == "custom":
-            raise SettingError(f"{key}='custom' stands for your own module: pass that, in Python.")
+            raise stands_for_code(key)
         if isinstance(module, type):
             raise SettingError(f"{key} takes an instance of {module.__name__}, not the class.")
         values |= {} if module is None else {key: "custom" if callable(module) else module}
@@ -222,5 +229,6 @@ def _choose(
         "seed": read_count("seed", seed, minimum=0),
         "settings": settings,
         "network": given.get("network") if settings.network == "custom" else None,
+        "optimizer": optimizer,
         "encoder": encoders.from_settings(settings),
     }

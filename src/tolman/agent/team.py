@@ -19,12 +19,16 @@ class TeamInterface:
         self._own = collectors
         self._wider: Collectors | None = None  # a frozen agent's, with streams for names new to it
 
-    def act(self, obs: Sequence[Any], masks: Sequence[Any]) -> list[dict[Name, Any]]:
+    def act(
+        self, obs: Sequence[Any], masks: Sequence[Any], *, sample: bool
+    ) -> list[dict[Name, Any]]:
         collectors, team = self._route(obs)
         self._own.has_gap |= not self._own.learning
         percept = self._read(collectors, team, obs, masks)
         has_mask = all(mask is not None for mask in masks)
-        chosen = collectors.for_act(len(percept.mask)).act(percept, has_mask=has_mask)
+        chosen = collectors.for_act(len(percept.mask)).act(
+            percept, has_mask=has_mask, sample=sample
+        )
         return [
             team.to_env(take(chosen, team.streams(i)), team.alive(percept, i))
             for i in range(len(obs))

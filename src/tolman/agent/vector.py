@@ -44,16 +44,17 @@ class VectorInterface:
         self._collectors.autoreset = bool(autoreset)
 
     @in_turn
-    def act(self, obs: Any, *, mask: Any = None) -> Any:
+    def act(self, obs: Any, *, mask: Any = None, sample: bool = False) -> Any:
         """One action for each environment."""
         if self._team is not None:
-            return self._team.act(*self._listed(obs=obs, mask=mask))
+            return self._team.act(*self._listed(obs=obs, mask=mask), sample=sample)
         collectors, percept = self._collectors, self._percept
         self._write(obs, mask)
         if collectors.resetting.any():
             collectors.resetting &= collectors.autoreset & self._shows_final()
             percept.mask[collectors.resetting] = self._layout.actions.all_legal
-        chosen = collectors.for_act(self._count).act(percept, has_mask=mask is not None)
+        collector = collectors.for_act(self._count)
+        chosen = collector.act(percept, has_mask=mask is not None, sample=sample)
         return self._layout.actions.to_env(chosen)
 
     @in_turn
@@ -105,7 +106,9 @@ class VectorInterface:
         try:
             self._layout.write(self._percept, None, obs, mask)
         except EnvError as error:
-            raise EnvError(f"{error} This agent's batch is num_envs={self._count}.") from None
+            raise EnvError(
+                f"{error} This agent's batch is num_envs={self._count}; `predict` takes any size."
+            ) from None
 
     def _shows_final(self) -> np.ndarray:
         """False where the user has reset an environment already, although `autoreset` is on."""

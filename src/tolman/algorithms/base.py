@@ -12,6 +12,7 @@ from jax import Array
 from tolman.algorithms.exploration import Exploration
 from tolman.errors import UsageError
 from tolman.experience import Action, AnyArray, Batch, Context, Observation, Rollout
+from tolman.maths.optimizers import UserOptimizer
 from tolman.maths.returns import without_outliers
 from tolman.maths.trees import in_32_bits, merge_axes
 from tolman.networks.encoder import Encoder, UserNetwork
@@ -59,6 +60,7 @@ class Algorithm(ABC):
     value_name: ClassVar[str] = "value"
     score_name: ClassVar[str] = "probability"
     carry_size = 0
+    _optimizer: UserOptimizer | None = None  # set before `__init__`, which a subclass may extend
 
     def __init__(
         self, settings: AgentSettings, preprocessor: Preprocessor, network: UserNetwork | None
@@ -130,7 +132,8 @@ class Algorithm(ABC):
         shared = {key: getattr(self.settings, key) for key in schema.OPTIMIZER}
         own = schema.Settings.layered(shared, optimizer_settings)
         rule = self.settings.target_update if target else None
-        model = self._models[name] = Model(name, build, validate(schema.Settings, own), rule)
+        model = Model(name, build, validate(schema.Settings, own), rule, self._optimizer)
+        self._models[name] = model
         return model
 
     def make_encoder(self, rng: np.random.Generator, *, joined: int = 0) -> Encoder:
@@ -161,6 +164,10 @@ class Algorithm(ABC):
             updates=np.zeros((), np.int32),
             key=rng.integers(2**32, size=2, dtype=np.uint32),
         )
+
+    def _loosened(self, state: TrainState, updates: int) -> TrainState:
+        """In NumPy, for a changed task: the running statistics count for at most `updates`."""
+        return state._replace(updates=np.array(min(int(state.updates), updates), np.int32))
 
     def _initial_statistics(self) -> dict[str, AnyArray]:
         rule = self.settings.target_update

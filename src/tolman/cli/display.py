@@ -3,14 +3,15 @@
 import os
 import sys
 import time
-from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self
 
 from tolman.cli.words import wrapped
-from tolman.envs.names import names_code
-from tolman.paths import command_line
+from tolman.envs.names import is_code_name
+from tolman.estimates import stated
+from tolman.paths import as_options, command_line
+from tolman.training.progress_bar import ProgressBar, Status, is_interactive
 
 if TYPE_CHECKING:
     from tolman import Agent, Event
@@ -22,63 +23,54 @@ class Display:
 
     only_watches = True  # so the environments may be in other processes
 
-    def __init__(self, folder: Path, env: str | None) -> None:
+    def __init__(self, folder: Path, given: Mapping[str, Any]) -> None:
+        """Of what the user has `given`, their own code has to be named again in later commands."""
         self.agent: Agent | None = None
         self._folder, self._anchored = folder, folder.absolute()
-        again = ["--env", env] if env and names_code(env) else []
-        self._arguments = command_line([str(folder), *again])
-        self._returns: deque[float] = deque(maxlen=20)
+        parts = {name: given.get(name) for name in ("network", "encoder", "algorithm")}
+        self._parts = as_options({k: v for k, v in parts.items() if is_code_name(v)})
+        self._env = as_options({"env": given.get("env")})
+        self._bar = ProgressBar(sys.stdout) if is_interactive(sys.stdout) else None
+        self._status = self._bar or Status()
         self._evaluation: Event | None = None
-        self._first: tuple[float, int] | None = None
+        self._first_step: int | None = None
         self._started = time.monotonic()
         self._tenths = 0
-        self._bar: Any = None
         self._diagnosis: Diagnosis | None = None
         self._said: set[str] = set()
 
     def __enter__(self) -> Self:
-        if sys.stdout is not None and sys.stdout.isatty():
-            from rich import progress
-
-            self._bar = progress.Progress(
-                progress.BarColumn(bar_width=20),
-                progress.TextColumn("{task.description}", markup=False),
-                progress.TimeRemainingColumn(),
-                refresh_per_second=4,
-                transient=True,
-            )
-            self._bar.start()
-            self._task = self._bar.add_task("starting", total=None)
         return self
 
     def __call__(self, event: "Event") -> None:
-        if self._first is None:
-            _say(wrapped(f"Training {event.agent._spec.summary}."))
-        self._first = self._first or (time.monotonic(), event.step)
-        if event.kind == "episode":
-            self._returns.append(event.metrics["return"])
-        elif event.kind == "evaluation":
+        if self._first_step is None:
+            self._first_step = event.step
+            self._say(wrapped(f"Training {event.agent._spec.summary}."))
+        if event.kind == "evaluation":
             self._evaluation = event
-            _say(f"step {event.step:,}  evaluation {event.metrics['mean']:.6g}")
-        self._diagnose(event)
-        if self._bar is not None:
-            status = self._status(event, self._first)
-            self._bar.update(
-                self._task, description=status, completed=event.step, total=event.total_steps
-            )
-        elif (tenths := 10 * event.step // event.total_steps) > self._tenths:
+            self._say(f"step {event.step:,}  evaluation {_score_in(event.metrics)}")
+        if event.kind in ("episode", "learning", "evaluation"):
+            self._diagnose(event)
+        self._status(event)
+        done, whole = (steps - self._first_step for steps in (event.step, event.total_steps))
+        if self._bar is None and (tenths := 10 * done // max(whole, 1)) > self._tenths:
             self._tenths = tenths
-            _say(self._status(event, self._first))
+            _say(self._status.text(event))
+
+    def _say(self, text: str) -> None:
+        if self._bar is not None:
+            self._bar.clear()
+        _say(text)
 
     def __exit__(self, _: object, error: BaseException | None, *rest: object) -> None:
         if self._bar is not None:
-            self._bar.stop()
+            self._bar.close(leave=False)
         if isinstance(error, KeyboardInterrupt):  # a second Ctrl-C, which shows no traceback
             for note in getattr(error, "__notes__", ()):
                 print(f"Stopped. {note}", file=sys.stderr)
         if self.agent is None:
             return
-        if self._first is None:
+        if self._first_step is None:
             _say(f"The run has its {self.agent.steps:,} steps already; --steps sets a new total.")
             return
         seconds = time.monotonic() - self._started
@@ -89,14 +81,18 @@ class Display:
         if self._evaluation is not None and self._evaluation.step == self.agent.steps:
             metrics = self._evaluation.metrics
             cut = f", {metrics['cut']} of them cut short" if metrics["cut"] else ""
-            _say(f"Final policy: {metrics['mean']:.6g} over {metrics['episodes']} episodes{cut}.")
-        for name, text in self._diagnosis.findings() if self._diagnosis else ():
+            _say(f"Final policy: {_score_in(metrics)}{cut}.")
+        for name, text in self._diagnosis.verdict() if self._diagnosis else ():
             _say(wrapped(f"Diagnosis, {name}: {text}"))
-        folder = command_line([str(self._folder)])
-        _say(f"Next: tolman eval {self._arguments}")
-        _say(f"      tolman report {folder}\n      tolman watch {self._arguments}")
+        folder = str(self._folder)
+        playing = command_line([folder, *self._env, *self._parts])
+        _say(f"Next: tolman eval {playing}")
+        _say(f"      tolman report {command_line([folder])}\n      tolman watch {playing}")
         if self.agent.members is None:
-            _say(f"      tolman export {folder}")
+            mask = ["--mask"] * (
+                self.agent._runtime.has_met_mask and not self.agent._layout.has_mask
+            )
+            _say(f"      tolman export {command_line([folder, *mask, *self._parts])}")
 
     def _diagnose(self, event: "Event") -> None:
         # Its stretches are shares of the total, which `minutes` and `until` revise.
@@ -111,15 +107,12 @@ class Display:
             for name, text in self._diagnosis.findings():
                 if name not in self._said:
                     self._said.add(name)
-                    _say(wrapped(f"step {event.step:,}  warning, {name}: {text}"))
+                    self._say(wrapped(f"step {event.step:,}  warning, {name}: {text}"))
 
-    def _status(self, event: "Event", first: tuple[float, int]) -> str:
-        parts = [f"step {event.step:,} of {event.total_steps:,}"]
-        if self._returns:
-            parts.append(f"return {fmean(self._returns):.4g}")
-        if event.step > first[1]:
-            parts.append(f"{(event.step - first[1]) / (time.monotonic() - first[0]):,.0f} steps/s")
-        return "  ".join(parts)
+
+def _score_in(line: Mapping[str, Any]) -> str:
+    success = f", {line['success_rate']:.0%} successful" if "success_rate" in line else ""
+    return stated(line["mean"], line["standard_error"], line["episodes"]) + success
 
 
 def _say(text: str) -> None:

@@ -12,19 +12,24 @@ import tolman
 from tolman.cli.options import (
     ENV_HELP,
     AgentFolder,
+    Algorithm,
     Best,
+    Encoder,
     EnvAgain,
     EnvArgs,
+    Network,
     Preset,
     Seed,
     Sets,
     Steps,
     count_option,
+    open_agent,
     read_settings,
     stored_environment,
 )
 from tolman.cli.words import duration, size, wrapped
 from tolman.errors import SettingError, StorageError
+from tolman.estimates import standard_error, stated
 from tolman.paths import command_line, user_path
 
 app = typer.Typer()
@@ -38,10 +43,14 @@ def check(
     seed: Seed = 0,
     set_: Sets = None,
     env_arg: EnvArgs = None,
+    network: Network = None,
+    encoder: Encoder = None,
+    algorithm: Algorithm = None,
 ) -> None:
     """Play at random, and say what will hurt training and what it will cost."""
     import numpy as np
 
+    from tolman.agent.own_code import with_own_code
     from tolman.agent.spec import for_env
     from tolman.envs.factory import EnvFactory
     from tolman.machine import free_memory
@@ -50,7 +59,8 @@ def check(
 
     tolman.tune_process()
     with EnvFactory(env, read_assignments(env_arg or [], "--env-arg")) as factory:
-        spec = for_env(factory, preset, steps, seed, read_settings(set_))
+        settings = read_settings(set_, network=network, encoder=encoder, algorithm=algorithm)
+        spec = for_env(factory, preset, steps, seed, with_own_code(settings))
         print(f"Observations: {spec.observation_space}\nActions: {spec.action_space}", flush=True)
         with redirect_stdout(sys.stderr):
             seen = survey.Survey(factory, spec, seed)
@@ -58,7 +68,7 @@ def check(
         played = f"Random play: {seen.steps:,} steps, {len(seen.returns)} episodes"
         if seen.returns:
             played += f" of {np.mean(seen.lengths):,.0f} steps, with a return of "
-            played += f"{np.mean(seen.returns):.4g} ± {np.std(seen.returns):.3g}"
+            played += stated(float(np.mean(seen.returns)), standard_error(seen.returns))
         print(f"{played}.\n")
         for name, text in troubles:
             print(wrapped(f"Warning, {name}: {text}"))
@@ -87,7 +97,7 @@ def report(
 
     out = _output(out, folders[0] if len(folders) == 1 else Path(), "report.html")
     for run in write_report(folders, out):
-        for name, text in run.findings:
+        for name, text in run.verdict:
             print(wrapped(f"{run.name}, {name}: {text}"))
     print(f"Wrote {out}")
 
@@ -103,15 +113,18 @@ def watch(
     seed: Seed = 0,
     env: EnvAgain = None,
     env_arg: EnvArgs = None,
+    network: Network = None,
+    encoder: Encoder = None,
+    algorithm: Algorithm = None,
 ) -> None:
     """Film the agent playing, beside its action values, as a GIF."""
     from tolman.tools.watch.drawing import write_gif
     from tolman.tools.watch.playing import Player
 
-    tolman.tune_process()
     name, env_args = stored_environment(folder, env, env_arg)
     out = _output(out, folder, "watch.gif", ".gif")
-    agent, file = tolman.load(folder, best=best, replay=False), out.absolute()
+    file = out.absolute()
+    agent = open_agent(folder, best, network=network, encoder=encoder, algorithm=algorithm)
     with Player(agent._runtime, name, env_args, seed) as player:
         shown = write_gif(player.play(episodes, steps), player.title, fps or player.fps, file)
     if not player.has_picture:
@@ -126,18 +139,25 @@ def export(
     out: Annotated[Path | None, Option(help="By default DIR/policy.onnx.")] = None,
     best: Best = False,
     mask: Annotated[bool, Option("--mask", help="Take an action_mask as an input.")] = False,
+    network: Network = None,
+    encoder: Encoder = None,
+    algorithm: Algorithm = None,
 ) -> None:
     """Write the greedy policy as an ONNX file."""
-    tolman.tune_process()
-    agent = tolman.load(folder, best=best, replay=False)
+    agent = open_agent(folder, best, network=network, encoder=encoder, algorithm=algorithm)
     out = _output(out, folder, "policy.onnx", ".onnx")
     ports = tolman.export(agent, out, mask=mask)
-    print(f"Wrote {out}, which acts as the agent does in onnxruntime.")
+    lacks_mask = agent._runtime.has_met_mask and not (mask or agent._layout.has_mask)
+    acts = "IGNORES THE ACTION MASKS" if lacks_mask else "acts as the agent does in onnxruntime"
+    print(f"Wrote {out}, which {acts}.")
     for side, listed in ports.items():
         for name, shape, dtype in listed:
             print(f"  {side[:-1]:6}  {name}: {dtype} [{', '.join(map(str, ('batch', *shape)))}]")
     if (repeat := agent.settings.action_repeat) > 1:
         print(f"The agent holds each action for {repeat} steps: call the model only so often.")
+    if lacks_mask:
+        print("WARNING: this model will choose illegal actions. For one that takes the mask, run:")
+        print(f"  {command_line(['tolman', *sys.argv[1:], '--mask'])}")
 
 
 def _output(out: Path | None, folder: Path, name: str, suffix: str | None = None) -> Path:

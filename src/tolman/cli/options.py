@@ -10,8 +10,14 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+import tolman
 from tolman.errors import SettingError
 from tolman.paths import user_path
+
+_OPTIONS = {
+    *("preset", "steps", "minutes", "until", "seed", "out", "workers", "cluster", "callback"),
+    *("eval_env", "restart_schedules"),
+}
 
 
 def count_option(help: str, least: int = 1, most: int = 2**63) -> Any:
@@ -32,6 +38,7 @@ def count_option(help: str, least: int = 1, most: int = 2**63) -> Any:
     return Option(help=help, parser=parse, metavar="N")
 
 
+CODE = "FILE.py:NAME"
 ENV_HELP = "A Gymnasium or PettingZoo id, module:Id-v0, file.py:factory or module:factory."
 EnvAgain = Annotated[str | None, Option(help="The environment, if it is your own code.")]
 EnvArgs = Annotated[
@@ -43,6 +50,14 @@ Cluster = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run the workers on this Ray cluster: HOST:PORT.")
 ]
 Preset = Annotated[str | None, Option(help="By default, chosen from the spaces.")]
+EvalEnv = Annotated[str | None, Option(metavar="ENV", help="Evaluate on this one.")]
+Callbacks = Annotated[
+    list[str] | None, Option("--callback", metavar=CODE, help="A function of one Event.")
+]
+Network = Annotated[str | None, Option(metavar=CODE, help="Your own network.")]
+Encoder = Annotated[str | None, Option(metavar=CODE, help="Your own frozen encoder.")]
+Algorithm = Annotated[str | None, Option(metavar=CODE, help="Your own algorithm.")]
+Optimizer = Annotated[str | None, Option(metavar=CODE, help="An Optax optimiser.")]
 Seed = Annotated[int, count_option("Fixes the result.", least=0)]
 Steps = Annotated[str | None, Option(help="The budget, such as 50k or 1M.")]
 Sets = Annotated[
@@ -51,24 +66,33 @@ Sets = Annotated[
 ]
 
 
-def read_settings(assignments: list[str] | None) -> dict[str, Any]:
+def read_settings(assignments: list[str] | None, **parts: str | None) -> dict[str, Any]:
+    """`parts` are the options that name the user's own code."""
     from tolman.settings.values import read_assignments
 
     settings = read_assignments(assignments or [], "--set")
-    for name in settings.keys() & {
-        "preset",
-        "steps",
-        "minutes",
-        "until",
-        "seed",
-        "out",
-        "workers",
-        "cluster",
-    }:
-        raise SettingError(f"'{name}' is an option of its own: use --{name}.")
+    for name in settings.keys() & _OPTIONS:
+        raise SettingError(f"'{name}' is an option of its own: use --{name.replace('_', '-')}.")
     if "algorithm" in settings:
-        raise SettingError("--preset chooses the algorithm. Pass one of your own in Python.")
-    return settings
+        raise SettingError(f"--preset chooses the algorithm, and --algorithm {CODE} your own.")
+    for name in (name for name in parts if parts[name] is not None and name in settings):
+        raise SettingError(f"--{name} and --set {name} say the same thing: give one.")
+    return settings | own_parts(**parts)
+
+
+def own_parts(**parts: str | None) -> dict[str, Any]:
+    from tolman.envs.names import is_code_name
+
+    for name, value in parts.items():
+        if value is not None and not is_code_name(value):
+            raise SettingError(f"--{name} takes file.py:name or module:name, not '{value}'.")
+    return {name: value for name, value in parts.items() if value is not None}
+
+
+def read_callbacks(names: list[str] | None) -> list[Any]:
+    from tolman.agent.own_code import named
+
+    return [named("callback", own_parts(callback=name)["callback"]) for name in names or ()]
 
 
 @contextmanager
@@ -113,3 +137,9 @@ def stored_environment(
     config = RunConfig.read(run.config) if run.config.is_file() else RunConfig()
     name, env_args = config.environment(env)
     return name, env_args | read_assignments(env_arg or [], "--env-arg")
+
+
+def open_agent(folder: Path, best: bool, **parts: str | None) -> "tolman.Agent":
+    """To play, not to train."""
+    tolman.tune_process()
+    return tolman.load(folder, best=best, replay=False, **own_parts(**parts))

@@ -1,6 +1,7 @@
-"""The command that runs seeds and a grid of settings."""
+"""The command that runs seeds of a grid of settings, or searches for better ones."""
 
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,8 +10,12 @@ from typer import Argument, Option
 
 from tolman.cli.options import (
     ENV_HELP,
+    Algorithm,
     Cluster,
+    Encoder,
     EnvArgs,
+    Network,
+    Optimizer,
     Preset,
     Sets,
     Steps,
@@ -18,7 +23,10 @@ from tolman.cli.options import (
     read_settings,
     run_folder,
 )
-from tolman.paths import command_line
+from tolman.cli.words import aligned
+from tolman.errors import SettingError
+from tolman.estimates import standard_error, stated
+from tolman.paths import as_options, command_line
 
 if TYPE_CHECKING:
     from tolman.tools.sweep.plan import Trial
@@ -31,7 +39,14 @@ def sweep(
     env: Annotated[str, Argument(metavar="ENV", help=ENV_HELP)],
     grid: Annotated[
         list[str] | None,
-        Option(metavar="KEY=A,B", help="Values to try of a setting, `preset` or `steps`."),
+        Option(
+            metavar="KEY=A,B",
+            help="Values to try of a setting, `preset`, `steps` or env.ARGUMENT. With --minutes, "
+            "also KEY=LOW:HIGH.",
+        ),
+    ] = None,
+    minutes: Annotated[
+        float | None, Option(help="Search for this long in all, and confirm the winner.")
     ] = None,
     seeds: Annotated[int, count_option("Run seeds 0 to N - 1 of each.")] = 3,
     preset: Preset = None,
@@ -43,42 +58,64 @@ def sweep(
     jobs: Annotated[int | None, count_option("Runs at a time; by default one a core.")] = None,
     workers: Annotated[int, count_option("Runs at a time, on Ray.", least=0)] = 0,
     cluster: Cluster = None,
+    network: Network = None,
+    encoder: Encoder = None,
+    algorithm: Algorithm = None,
+    optimizer: Optimizer = None,
 ) -> None:
-    """Train seeds and a grid of settings, and find the best."""
+    """Train seeds of a grid of settings, or search among them, and find the best."""
+    started = time.monotonic()
+
     from tolman.cluster.connection import Placement
+    from tolman.envs.names import is_code_name
     from tolman.presets.run_config import RunConfig
-    from tolman.settings.values import read_assignments, read_count
+    from tolman.settings.values import read_assignments, read_count, read_number
     from tolman.signals import Signals
     from tolman.tools.sweep import results, running
-    from tolman.tools.sweep.plan import Plan, read_grid
+    from tolman.tools.sweep.plan import Plan, describe, read_grid, variants_of
+    from tolman.tools.sweep.search import Search, read_space
 
+    parts = {"network": network, "encoder": encoder, "algorithm": algorithm, "optimizer": optimizer}
     base = RunConfig(
         env=env,
         preset=preset,
         steps=None if steps is None else read_count("steps", steps),
         env_args=read_assignments(env_arg or [], "--env-arg"),
-        settings=read_settings(set_),
+        settings=read_settings(set_, **parts),
     )
 
-    def report(trial: "Trial", failure: str | None) -> None:
-        outcome = f"failed. {failure}" if failure else f"{trial.score:.6g}"
-        print(f"{trial.folder}: {outcome}", flush=True)
+    values, placement = read_grid(grid or []), Placement.of(workers, cluster)
+    if minutes is not None and placement:
+        raise SettingError("A search watches its runs, so it runs here: use --jobs, not Ray.")
+
+    def report(trial: "Trial", mishap: str | None) -> None:
+        outcome = mishap or stated(trial.score or 0, standard_error(trial.returns or []))
+        drawn = {k: v for k, v in trial.config.settings.items() if k not in base.settings}
+        is_searching = trial.config.seed >= seeds
+        print(f"{describe(drawn) if is_searching else trial.folder}: {outcome}", flush=True)
 
     signals = Signals()
     with run_folder(out, f"sweep-{Path(env).name}") as folder, signals.deferred():
-        plan = Plan(base, read_grid(grid or []), seeds, episodes, folder)
+        plan = Plan(base, variants_of(values if minutes is None else {}), seeds, episodes, folder)
         again = command_line(["tolman", *sys.argv[1:], *([] if out else ["--out", str(folder)])])
         try:
-            running.run_sweep(plan, jobs, Placement.of(workers, cluster), report, signals)
+            if minutes is not None:
+                end = started + 60 * read_number("minutes", minutes, above=0)
+                winner = Search(plan, read_space(values), jobs, report).run(end, signals)
+                print(f"Confirming {describe(winner)} beside the defaults, on fresh seeds.")
+                plan = Plan(base, [winner, {}], seeds, episodes, folder)
+            running.run_sweep(plan, jobs, placement, report, signals)
         except KeyboardInterrupt:
             print(f"Stopped. To go on: {again}", file=sys.stderr)
             signals.obey()
             raise
     ranking = results.conclude(plan)
-    print(results.table(ranking))
+    print(*aligned(results.rows_of(ranking)), *results.remarks_on(ranking), sep="\n")
     if ranking[0].finished:
-        best = command_line([env, "--config", str(folder / "best.toml")])
-        print(f"Next: tolman train {best}")
+        settings = base.settings | ranking[0].variant
+        own = {name: settings[name] for name in parts if is_code_name(settings.get(name))}
+        best = command_line([env, "--config", str(folder / "best.toml"), *as_options(own)])
+        print(f"Next: tolman train {best}\n      tolman report {command_line([str(folder)])}")
     if any(None in result.scores for result in ranking):
         print(f"Each failed run has an output.txt. To try them again: {again}", file=sys.stderr)
         raise typer.Exit(1)

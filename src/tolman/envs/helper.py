@@ -15,12 +15,14 @@ from typing import IO, Any, cast
 
 import cloudpickle
 
-from tolman.envs.vector import VectorEnvs
+from tolman.envs.info import Info
+from tolman.envs.vector import Outcome, VectorEnvs
 from tolman.experience import Percept
 from tolman.process import OUT_OF_CTRL_C, private_stdout
 
 Opener = Callable[[int], AbstractContextManager[VectorEnvs]]
 """Makes so many environments."""
+Reply = tuple[Outcome | None, Percept, list[Info]]
 _CLOSING_SECONDS = 5
 
 
@@ -46,10 +48,10 @@ class Helper:
         with suppress(BrokenPipeError):  # `receive` will tell why
             _write(pickle.dumps(call), self._calls)
 
-    def receive(self) -> tuple[Any, Percept]:
-        """The result of the oldest call, and the environments' percept after it."""
+    def receive(self) -> Reply:
+        """The result of the oldest call, and the environments' percept and infos after it."""
         try:
-            reply: tuple[Any, Percept] | Exception = pickle.load(self._replies)
+            reply: Reply | Exception = pickle.load(self._replies)
         except (EOFError, pickle.UnpicklingError):
             raise ChildProcessError(
                 f"A process that stepped the environment ended with status {self._process.wait()}. "
@@ -80,7 +82,8 @@ def _serve(calls: IO[bytes], replies: IO[bytes]) -> None:
         with pickle.loads(opener)(count) as envs:
             while cast(Any, calls).peek(1):
                 name, *arguments = pickle.load(calls)
-                _write(pickle.dumps((getattr(envs, name)(*arguments), envs.percept)), replies)
+                result = getattr(envs, name)(*arguments)
+                _write(pickle.dumps((result, envs.percept, envs.infos)), replies)
     except Exception as error:
         _write(_portable(error), replies)
 

@@ -7,8 +7,9 @@ import numpy as np
 from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
+from tolman.envs.info import flatten, mean_of
 from tolman.envs.names import TURN_BASED
-from tolman.envs.vector import Outcome, Task, VectorEnvs, idle, seeded_reset
+from tolman.envs.vector import Outcome, Seeds, Task, VectorEnvs, idle, seeded_reset
 from tolman.errors import EnvError
 from tolman.experience import Action
 from tolman.spaces.layout import MASK_KEY, Layout
@@ -67,11 +68,13 @@ class TeamEnvs(VectorEnvs):
             rewards[own] = team.rewards(reward, acted, np.flatnonzero(alive & ~acted))
             ended[own] = not alive.any()
             team.write(self.percept, index, observations, _masks(infos), alive, ~terminated[own])
+            self._observations[index] = observations
+            self.infos[index] = mean_of([flatten(i) for i in (infos or {}).values() if _is_dict(i)])
         return rewards, terminated, ended
 
-    def _restart(self, which: np.ndarray) -> None:
+    def _restart(self, which: np.ndarray, seeds: Seeds) -> None:
         for index in np.flatnonzero(which).tolist():
-            self._reset(index, None)
+            self._reset(index, seeds[index])
 
     def _reset(self, index: int, seed: int | None) -> None:
         env = self._envs[index]
@@ -82,6 +85,7 @@ class TeamEnvs(VectorEnvs):
         if not alive.any():
             raise EnvError("After `reset`, the environment's `agents` must name at least one.")
         self._team.write(self.percept, index, result[0], _masks(result[1]), alive, alive)
+        self._observations[index] = result[0]
 
 
 def _is_dict(value: Any) -> bool:

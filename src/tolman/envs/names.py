@@ -19,12 +19,20 @@ TURN_BASED = (
 )
 HELD_OUT_ARGS: dict[str, dict[str, Any]] = {}
 """By id, the arguments that select what training never sees."""
+OWN_PARTS = "network", "encoder", "algorithm", "optimizer", "learning_rate"
+"""The arguments that may name code too."""
+_CODE_NAME = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d]\w*")
 _VERSIONED = re.compile(r".*-v\d+|.*/.*_v\d+")
 
 
 def names_code(name: str) -> bool:
     """Whether making this environment would import something that the name chooses."""
     return ":" in name
+
+
+def is_code_name(value: object) -> bool:
+    """Whether it reads as `file.py:name` or `module:name`, and not as a path or a number."""
+    return isinstance(value, str) and bool(_CODE_NAME.fullmatch(value))
 
 
 def anchored(name: str) -> str:
@@ -38,13 +46,20 @@ def find(name: str) -> Any:
     if not names_code(name):
         return _registered(name)
     where, _, what = name.rpartition(":")
-    module = _import(where)
     if _VERSIONED.fullmatch(what):
+        _import(where)
         return _registered(what)
-    if not hasattr(module, what):
-        raise EnvError(f"{where} has no '{what}'.{suggestion(what, vars(module))}")
-    found = getattr(module, what)
+    found = find_code(name)
     return getattr(found, "parallel_env", found)  # PettingZoo has a module for each environment
+
+
+def find_code(name: str) -> Any:
+    where, _, what = name.rpartition(":")
+    if not where:
+        raise EnvError(f"Write file.py:name or module:name, not '{name}'.")
+    if not hasattr(module := _import(where), what):
+        raise EnvError(f"{where} has no '{what}'.{suggestion(what, vars(module))}")
+    return getattr(module, what)
 
 
 def _registered(name: str) -> Any:

@@ -15,10 +15,10 @@ import jax
 import numpy as np
 
 from tolman.envs.copies import fingerprint
-from tolman.envs.helper import Helper, Opener
-from tolman.envs.vector import Outcome, Task, VectorEnvs, idle
+from tolman.envs.helper import Helper, Opener, Reply
+from tolman.envs.vector import Outcome, Seeds, Task, VectorEnvs, idle
 from tolman.errors import EnvError
-from tolman.experience import Action, Percept
+from tolman.experience import Action
 from tolman.machine import free_memory
 from tolman.maths.trees import take
 from tolman.process import own_cores
@@ -29,7 +29,6 @@ _PATIENCE_SECONDS = 0.5  # of stepping, before helpers are started
 _HELPER_BYTES = 2**29
 
 Call = tuple[Any, ...]  # a method's name, and its arguments for all the environments
-Reply = tuple[Outcome | None, Percept]
 
 
 class SpreadEnvs(VectorEnvs):
@@ -45,7 +44,7 @@ class SpreadEnvs(VectorEnvs):
         """`processes` may be 0, for as many as pay. `before` is the `opener`'s `fingerprint`."""
         super().__init__(local.layout, local.num_envs, limit)
         self._local: VectorEnvs = local
-        self.percept = local.percept
+        self.percept, self.infos = local.percept, local.infos
         self._opener, self._before, self._on_refusal = opener, before, on_refusal
         self._shares: dict[Helper, slice] = {}  # of the environments
         self._own = np.ones(self.streams, bool)
@@ -77,9 +76,9 @@ class SpreadEnvs(VectorEnvs):
                 whole[streams] = part
         return outcome
 
-    def _restart(self, which: np.ndarray) -> None:
-        self._send("_restart", which)
-        self._local._restart(which & self._own[:: self.layout.team_size])
+    def _restart(self, which: np.ndarray, seeds: Seeds) -> None:
+        self._send("_restart", which, seeds)
+        self._local._restart(which & self._own[:: self.layout.team_size], seeds)
         self._receive()
 
     def close(self) -> None:
@@ -96,7 +95,7 @@ class SpreadEnvs(VectorEnvs):
     def _receive(self) -> list[tuple[slice, Any]]:
         results = []
         for helper, share in self._shares.items():
-            result, percept = helper.receive()
+            result, percept, self.infos[share] = helper.receive()
             copy_percept(percept, take(self.percept, streams := self._streams(share)))
             results.append((streams, result))
         return results
@@ -107,7 +106,7 @@ class SpreadEnvs(VectorEnvs):
     def _part_of(self, call: Call, share: slice) -> Call:
         if call[0] == "_step":
             return call[0], *take(call[1:], self._streams(share))
-        return call[0], call[1][share]
+        return call[0], *(each[share] for each in call[1:])
 
     def _divide(self, processes: int) -> list[slice]:
         """The helpers' shares. This process has the first, and never a larger one."""

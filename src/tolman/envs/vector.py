@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import iterate
 
 from tolman.envs.copies import Sharing
+from tolman.envs.info import EpisodeInfo, Info, flatten, split
 from tolman.errors import EnvError
 from tolman.experience import Action, Percept, any_true
 from tolman.spaces.layout import MASK_KEY, Layout, copy_percept, read_end, read_reward
@@ -17,6 +19,7 @@ from tolman.spaces.layout import MASK_KEY, Layout, copy_percept, read_end, read_
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The last three fields of a `StepResult`."""
 Task = Callable[[], None]
+Seeds = Sequence[int | None]
 
 _OLD_INTERFACE = (
     "That is the interface of the old Gym. Gymnasium's is reset(self, *, seed=None, options=None), "
@@ -67,6 +70,17 @@ class VectorEnvs(ABC):
         self.restarts = True
         """If not, the episodes that end now are the last."""
         self.sharing: Sharing | None = None  # to be watched over the first step
+        self.next_seeds: list[int | None] = [None] * num_envs
+        """For each environment's next episode, where it can be given one."""
+        self.infos: list[Info] = [{} for _ in range(num_envs)]  # of each one's latest step
+        self.ended_infos = [EpisodeInfo() for _ in range(num_envs)]  # and its latest whole episode
+        self._open_infos = [EpisodeInfo() for _ in range(num_envs)]
+        self._observations: list[Any] = [None] * num_envs
+
+    @property
+    def observations(self) -> list[Any]:
+        """What `percept` was made from, as each environment in this process gave it."""
+        return self._observations
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None: ...
@@ -81,22 +95,30 @@ class VectorEnvs(ABC):
                 reward, terminated, ended = self._step(chosen, active, meanwhile)
         if self._limit:
             self._ages, ended = aged(self._ages + active, ended, self._limit)
-        if not (any_true(ended) and self.restarts):
+        size = self.layout.team_size
+        if any(self.infos):
+            for env in np.flatnonzero(active[::size]).tolist():
+                self._open_infos[env].add(self.infos[env])
+        if has_ended := any_true(ended):
+            for env in np.flatnonzero(ended[::size]).tolist():
+                self.ended_infos[env], self._open_infos[env] = self._open_infos[env], EpisodeInfo()
+        if not (has_ended and self.restarts):
             return StepResult(self.percept, reward, terminated, ended)
         copy_percept(self.percept, self._final)
-        self._restart(ended[:: self.layout.team_size])
+        self._restart(ended[::size], self.next_seeds)
         return StepResult(self._final, reward, terminated, ended & active)
 
     def start_over(self, seeds: Sequence[int]) -> None:
         self.reset(seeds)
         self._ages[:], self.is_disturbed = 0, False
+        self._open_infos = [EpisodeInfo() for _ in range(self.num_envs)]
 
     @abstractmethod
     def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
-        """Leaves the observations that the step led to in `percept`."""
+        """Leaves the observations that the step led to in `percept`, and its `infos`."""
 
     @abstractmethod
-    def _restart(self, which: np.ndarray) -> None:
+    def _restart(self, which: np.ndarray, seeds: Seeds) -> None:
         """Starts new episodes in the environments `which`, bool [num_envs]."""
 
 
@@ -134,13 +156,15 @@ class SerialEnvs(VectorEnvs):
                 observation, reward, terminated, truncated, info = result
                 rewards[index] = read_reward(reward)
                 self._write(index, observation, info)
+                if info or self.infos[index]:
+                    self.infos[index] = flatten(info)
                 if (terminated := read_end(terminated)) | read_end(truncated):
                     ends[:, index] = terminated, True
         return rewards, ends[0], ends[1]
 
-    def _restart(self, which: np.ndarray) -> None:
+    def _restart(self, which: np.ndarray, seeds: Seeds) -> None:
         for index in np.flatnonzero(which).tolist():
-            self._reset(index, None)
+            self._reset(index, seeds[index])
 
     def _reset(self, index: int, seed: int | None) -> None:
         result = seeded_reset(self._envs[index], seed)
@@ -156,6 +180,7 @@ class SerialEnvs(VectorEnvs):
         else:
             raise EnvError(f"The last of what `step` returns is `info`, a dict, not {info!r:.100}.")
         self.layout.write(self.percept, index, observation, mask)
+        self._observations[index] = observation
 
 
 def _holder_of(name: str, env: Any) -> Any:
@@ -179,6 +204,10 @@ class GymnasiumVectorEnvs(VectorEnvs):
         self._asks_for_masks, self._restart_themselves = False, np.zeros(self.streams, bool)
         self._shown: tuple[Any, dict[str, Any]]
 
+    @property
+    def observations(self) -> list[Any]:
+        return list(iterate(self._env.observation_space, self._shown[0]))
+
     def reset(self, seeds: Sequence[int]) -> None:
         self.ready[:] = True
         result = seeded_reset(self._env, seeds[0])
@@ -193,7 +222,10 @@ class GymnasiumVectorEnvs(VectorEnvs):
             # They cannot sit the step out, so they need legal actions too.
             legal = Action.from_discrete(self.percept.mask.argmax(-1))
             actions[~active] = self.layout.actions.to_env(legal)[~active]
-        return self._receive(*self._env.step(actions))
+        outcome = self._receive(*self._env.step(actions))
+        infos = split(self._shown[1], self.num_envs)
+        self.infos[:] = [flatten(info.get("final_info", info)) for info in infos]
+        return outcome
 
     def _receive(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
@@ -216,7 +248,7 @@ class GymnasiumVectorEnvs(VectorEnvs):
                 self.layout.write(self.percept, index, info["final_obs"][index], masks[index])
         return np.array(reward, np.float64), terminated, ended
 
-    def _restart(self, which: np.ndarray) -> None:
+    def _restart(self, which: np.ndarray, seeds: Seeds) -> None:
         if self._mode == AutoresetMode.SAME_STEP:
             self._write(*self._shown)
         if (which := which & ~self._restart_themselves).any():

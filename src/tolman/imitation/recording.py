@@ -27,6 +27,7 @@ from tolman.storage.migrations import read_arrays
 from tolman.storage.run_folder import RunFolder
 from tolman.stored_names import by_name, from_names, stored_as
 from tolman.training.evaluation import step_frozen
+from tolman.training.policies import AgentPolicy
 from tolman.training.step_log import env_seeds
 
 _SHARE_OF_RANDOM = 0.2
@@ -99,7 +100,7 @@ def _play(
             if is_random:
                 for part, random in zip(chosen, layout.actions.at_random(mask, rng), strict=True):
                     part[:] = random
-            reward, ended = step_frozen(collector, envs, chosen, active)
+            reward, _, ended = step_frozen(AgentPolicy(collector), envs, chosen, active)
             first = ended | ~active
 
 

@@ -23,7 +23,7 @@ from tolman.networks.layers import Dense, Init, activate, scatter_bias
 from tolman.networks.preprocessing import Preprocessor
 from tolman.networks.recurrent import LSTM, communicate
 from tolman.networks.resnet import BLOCKS, ResNet
-from tolman.settings.schema import Settings
+from tolman.settings.schema import Activation, Settings
 from tolman.stored_names import stored_as
 
 UserNetwork = Callable[[Any], Any]
@@ -54,6 +54,7 @@ class Encoder(eqx.Module):
     after_lstm: list[Dense]
     rounds: int = eqx.field(static=True)
     normalized: bool = eqx.field(static=True)
+    activation: Activation = eqx.field(static=True)
     nesting: Any = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
@@ -107,7 +108,7 @@ class Encoder(eqx.Module):
             self.lstm = LSTM(width, settings.lstm_size or width, seen, rng)
             width = self.lstm.width + width * bool(settings.after_lstm)
             width = stack(self.after_lstm, width, settings.after_lstm)
-        self.normalized = settings.layer_norm
+        self.normalized, self.activation = settings.layer_norm, settings.activation
         if self.normalized:
             every: list[Dense | Conv] = [*self.dense, *chain(*self.convs), *self.after_lstm]
             for layer in every:
@@ -162,7 +163,7 @@ class Encoder(eqx.Module):
         return Features(x, carries, activations)
 
     def _activate(self, x: Array) -> Array:
-        return activate(x, self.normalized)
+        return activate(x, self.normalized, self.activation)
 
 
 def _for_field(

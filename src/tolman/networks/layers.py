@@ -17,6 +17,7 @@ from tolman.experience import AnyArray
 from tolman.maths import randomness
 from tolman.maths.moments import Moments
 from tolman.networks.weight_limit import claim
+from tolman.settings.schema import Activation
 from tolman.stored_names import stored_as
 
 _SMALL_BATCH = 128
@@ -133,8 +134,8 @@ def standardized(x: Array, moments: Moments) -> Array:
     return (x - moments.mean) * lax.rsqrt(moments.variance + _LEAST_VARIANCE)
 
 
-def activate(x: Array, normalized: bool) -> Array:
-    return jnp.asarray(jax.nn.relu(layer_norm(x) if normalized else x))
+def activate(x: Array, normalized: bool, activation: Activation = "relu") -> Array:
+    return jnp.asarray(getattr(jax.nn, activation)(layer_norm(x) if normalized else x))
 
 
 def scatter_bias(weight: AnyArray, bias: AnyArray, rng: np.random.Generator) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from tolman.experience import AnyArray
-from tolman.maths.optimizers import Optimizer, OptimizerState
+from tolman.maths.optimizers import Optimizer, OptimizerState, OwnOptimizer, UserOptimizer
 from tolman.maths.packing import Packed, Packing
 from tolman.maths.trees import in_32_bits
 from tolman.networks.preprocessing import Normalizer
@@ -54,12 +54,17 @@ class Model(Generic[Network]):
         build: Callable[[np.random.Generator], Network],
         settings: Settings,
         target_update: TargetUpdate | None = None,
+        optimizer: UserOptimizer | None = None,
     ) -> None:
         self._name, self._build, self._target_update = name, build, target_update
         self.example = in_32_bits(build(np.random.default_rng(0)))
         weights, self._static = eqx.partition(_bare(self.example), eqx.is_inexact_array)
         self.packing: Packing[Any] = Packing(weights)
-        self._optimizer = Optimizer(settings)
+        self._optimizer = (
+            OwnOptimizer(optimizer, settings, self.packing)
+            if settings.optimizer == "custom"
+            else Optimizer(settings)
+        )
         self._l1, self._l2 = settings.l1_penalty, settings.l2_penalty
         flags = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), weights)
         for head in getattr(flags, "value_heads", ()):

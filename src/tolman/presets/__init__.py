@@ -3,9 +3,10 @@
 A file has a `description`, an `algorithm`, a default budget of `steps`, optionally the kind of
 observation that it `needs`, whether it is `only_for_teams`, `needs_expert` or is `asynchronous`, a
 preset that it `extends`, and tables of settings. They apply where they fit, in the order
-`settings`, `images`, `atari`, `continuous`, `recurrent`, `long`, `long_images`; and all of a file's
-apply over all of its parent's. A count may be `{share, min, max}`, a share of the budget; and any
-value may be `{rule, ...}`, which `sizing.py` works out from the task's sizes and the budget.
+`settings`, `images`, `atari`, `continuous`, `recurrent`, `long`, `long_images`, `short_atari`; and
+all of a file's apply over all of its parent's. A count may be `{share, min, max}`, a share of the
+budget; and any value may be `{rule, ...}`, which `sizing.py` works out from the task's sizes and
+the budget.
 """
 
 import inspect
@@ -20,7 +21,8 @@ from typing import Any, Literal
 
 from tolman.algorithms import BUILT_IN
 from tolman.errors import SettingError, suggestion
-from tolman.presets.sizing import is_long, shortened, sized
+from tolman.presets.other_names import translation
+from tolman.presets.sizing import is_long, is_short_atari, shortened, sized
 from tolman.settings.regimes import AgentSettings
 from tolman.settings.requirements import InputKind, Situation
 from tolman.settings.schema import Settings
@@ -28,7 +30,10 @@ from tolman.settings.values import read_flag, validate
 
 Tables = Mapping[str, Mapping[str, Any]]
 
-_TABLES = ("settings", "images", "atari", "continuous", "recurrent", "long", "long_images")
+_TABLES = (
+    *("settings", "images", "atari", "continuous", "recurrent"),
+    *("long", "long_images", "short_atari"),
+)
 _SHORTENS = "shorten_horizons"
 _ROOT: Tables = {"atari": {"stacked": True, "grey": True, "history": 4, "frame_size": 84}}
 
@@ -108,11 +113,14 @@ class Preset:
     def _values(self, situation: Situation, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
         images = situation.inputs != "vectors", situation.inputs == "atari"
         long = [is_long(situation, steps) and has == images[0] for has in (False, True)]
-        fits = True, *images, situation.continuous, situation.recurrent, *long
+        own = any(layer.get("settings", {}).get(_SHORTENS) for layer in self.layers)
+        shortens = read_flag(_SHORTENS, given.get(_SHORTENS, own))
+        short = shortens and is_short_atari(situation, steps)
+        fits = True, *images, situation.continuous, situation.recurrent, *long, short
         values = self.schema.defaults() | ({"recurrent": True} if situation.recurrent else {})
         for layer, key in product(self.layers, compress(_TABLES, fits)):
             values |= layer.get(key, {})
-        if _SHORTENS in values and read_flag(_SHORTENS, given.get(_SHORTENS, values[_SHORTENS])):
+        if _SHORTENS in values and shortens:
             values = shortened(values)
         return {name: sized(value, situation, steps) for name, value in values.items()}
 
@@ -171,7 +179,9 @@ def check_names(names: Iterable[str], schema: type[Settings] | None = None) -> N
         if schema is not None and owners:
             cause = f"'{name}' is a setting of {' and '.join(owners)}, not of {schema.title}."
         else:
-            cause = f"Unknown setting '{name}'.{suggestion(name, known)}"
+            cause = (
+                f"Unknown setting '{name}'.{translation(name, known) or suggestion(name, known)}"
+            )
         raise SettingError(f"{cause} `tolman presets NAME` lists a preset's settings.")
 
 

@@ -6,6 +6,7 @@ import io
 import json
 import re
 import tomllib
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,15 +16,16 @@ import numpy as np
 import tomli_w
 from pydantic import Field
 
-from tolman.envs.names import names_code
+from tolman.envs.names import OWN_PARTS, is_code_name, names_code
 from tolman.errors import EnvError, SettingError
-from tolman.paths import command_line, user_path
+from tolman.paths import as_options, command_line, user_path
 from tolman.presets import check_names, find_preset
 from tolman.settings.schema import Settings
 from tolman.settings.values import NOT_A_LITERAL, Count, Positive, Strict, validate
 from tolman.storage.migrations import upgraded_settings
 
 _LARGEST_FILE = 2**20
+_TABLES = "eval_env_args", "env_args"
 _LOST = {"python": "..."}
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 # tomllib takes time and memory by the square of a dotted key's parts.
@@ -43,6 +45,10 @@ class RunConfig(Strict):
     situation: str | None = None  # for which the preset filled in a complete config
     scaled_for: Positive | None = None  # and for which budget, if `steps` has changed since
     sizes: dict[str, Count] | None = None  # those of the situation
+    parent: str | None = None  # the folder of the agent that it went on from,
+    parent_steps: Count | None = None  # which had so many of the `steps`
+    eval_env: str | None = None  # `custom` if it had no name
+    eval_env_args: dict[str, Any] = Field(default_factory=dict)
     env_args: dict[str, Any] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -53,8 +59,12 @@ class RunConfig(Strict):
         arguments = {name: values.pop(name) for name in names & values.keys()}
         values = upgraded_settings(values) if "situation" in arguments else values
         config = validate(RunConfig, {**arguments, "settings": values})
-        env_args = {name: _decode(value) for name, value in config.env_args.items()}
-        return config.model_copy(update={"env_args": env_args})
+        for name in (name for name in OWN_PARTS if is_code_name(values.get(name))):
+            raise SettingError(
+                f"{path} names code as its {name}, which Tolman never runs on a file's word. Give "
+                "that on the command line."
+            )
+        return config.model_copy(update=config._tables(_decode))
 
     def chosen_settings(self) -> dict[str, Any]:
         """Of a complete config, the settings that its preset and budget do not explain."""
@@ -91,18 +101,36 @@ class RunConfig(Strict):
             )
         return self.env, self.env_args
 
-    def resume_command(self, path: Path, env: Any, cluster: str | None) -> str:
-        """For the shell, unless Python must supply something that is the user's own."""
-        is_known = isinstance(env, str) and env == self.env and not names_code(env)
-        own = [name for name in ("network", "encoder") if self.settings.get(name) == "custom"]
+    def is_of(self, env: str, env_args: Mapping[str, Any]) -> bool:
+        """Whether that is the run's task, as far as names tell. A file may have moved."""
+        is_same = self.env is None or self.env.rpartition(":")[2] == env.rpartition(":")[2]
+        return is_same and env_args == self.env_args
+
+    def evaluated_on(self, given: Any) -> tuple[Any, dict[str, Any]]:
+        """Likewise its `eval_env`, or None, and the arguments for evaluation."""
+        if given is None and (self.eval_env == "custom" or names_code(self.eval_env or "")):
+            raise EnvError(
+                "This run's eval_env is your own code. Give it again: --eval-env ENV on the "
+                "command line, eval_env=... in Python."
+            )
+        return self.eval_env if given is None else given, self.eval_env_args
+
+    def resume_command(self, path: Path, passed: Mapping[str, Any]) -> str:
+        """For the shell, unless Python must supply some of what the user has `passed`."""
+        own = [name for name in OWN_PARTS if self.settings.get(name) == "custom"]
         own += ["algorithm"] * bool(self.algorithm)
-        own += ["env"] * (_LOST in map(_encode, self.env_args.values()))
-        given = {"env": None if is_known else env, "cluster": cluster} | dict.fromkeys(own, ...)
+        given = {name: passed.get(name) for name in ("env", "eval_env", "cluster")}
+        for name, stored in (("env", self.env), ("eval_env", self.eval_env)):
+            if stored and given[name] == stored and not names_code(stored):
+                given[name] = None
+        given |= {name: passed[name] if is_code_name(passed.get(name)) else ... for name in own}
+        if is_code_name(schedule := passed.get("learning_rate")):
+            given["optimizer"] = schedule
+        given |= {"env": ...} if _LOST in map(_encode, self.env_args.values()) else {}
         given = {name: value for name, value in given.items() if value is not None}
         if all(isinstance(value, str) for value in given.values()):
             folder = f"./{path}" if str(path).startswith("-") else str(path)
-            options = [word for name, value in given.items() for word in (f"--{name}", str(value))]
-            return command_line(["tolman", "resume", folder, *options])
+            return command_line(["tolman", "resume", folder, *as_options(given)])
         words = (f", {k}={repr(v) if isinstance(v, str) else '...'}" for k, v in given.items())
         return f"tolman.resume({str(path)!r}{''.join(words)})"
 
@@ -119,10 +147,10 @@ class RunConfig(Strict):
                 )
 
     def to_toml(self) -> str:
-        arguments = self.model_dump(exclude={"settings", "env_args"}, exclude_none=True)
-        env_args = {name: _encode(value) for name, value in self.env_args.items()}
+        arguments = self.model_dump(exclude={"settings", *_TABLES}, exclude_none=True)
+        tables = {k: v for k, v in self._tables(_encode).items() if v or k == "env_args"}
         settings = {name: value for name, value in self.settings.items() if value is not None}
-        text = tomli_w.dumps({**arguments, **settings, "env_args": env_args})
+        text = tomli_w.dumps({**arguments, **settings, **tables})
         try:
             size = len(text.encode())
         except UnicodeEncodeError as error:
@@ -134,6 +162,9 @@ class RunConfig(Strict):
                 "in a file, and give its path in env_args."
             )
         return text
+
+    def _tables(self, change: Callable[[Any], Any]) -> dict[str, dict[str, Any]]:
+        return {key: {k: change(v) for k, v in getattr(self, key).items()} for key in _TABLES}
 
     def _args_suit(self, env: Any) -> bool:
         """Not another id, nor an instance, nor a function that has no place for them."""

@@ -10,6 +10,7 @@ _FEW_DIMENSIONS = 2
 _MANY_ACTIONS = 1024
 _DECISIONS_AN_EPISODE, _MOST_REPEATS = 250, 4
 _LONG_STEPS, _LONG_STEPS_ON_IMAGES = 300_000, 5_000_000
+_SHORT_STEPS_ON_ATARI = 2_000_000
 _HORIZONS: dict[str, dict[str, float]] = {
     "warmup": {"share": 0.02, "min": 100},
     "replay_size": {"share": 1, "min": 10_000},
@@ -24,6 +25,11 @@ def is_long(situation: Situation, steps: int) -> bool:
     """Whether a preset's table `long` or `long_images` applies: a plain agent has many steps."""
     most = _LONG_STEPS if situation.inputs == "vectors" else _LONG_STEPS_ON_IMAGES
     return steps > most and not (situation.recurrent or situation.team)
+
+
+def is_short_atari(situation: Situation, steps: int) -> bool:
+    """Whether the table of that name applies, if horizons are shortened."""
+    return situation.inputs == "atari" and steps <= _SHORT_STEPS_ON_ATARI
 
 
 def shortened(values: Mapping[str, Any]) -> dict[str, Any]:

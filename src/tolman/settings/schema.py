@@ -29,6 +29,7 @@ from tolman.settings.values import (
 Network = Literal[
     "auto", "mlp", "convlstm", "impala", "resnet18", "resnet50", "resnet152", "custom"
 ]
+Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
 Widths = Annotated[Several[Size], Field(max_length=MOST_LAYERS)]
 Conv = tuple[Size, Annotated[Size, Field(le=1024)], Annotated[Size, Field(le=1024)]]
 
@@ -94,11 +95,18 @@ class Settings(Strict):
             "rms_decay optimizer_eps", "an optimizer other than sgd", lambda s: s.optimizer != "sgd"
         ),
         Requirement(
+            "learning_rate learning_rate_end learning_rate_decay momentum rms_decay optimizer_eps",
+            "one of Tolman's optimisers, as yours has its own",
+            lambda s: s.optimizer != "custom",
+        ),
+        Requirement(
             "anneal_steps anneal_revisions",
             "a learning_rate_end below 1",
             lambda s: s.learning_rate_end < 1 or getattr(s, "prioritized", False),
         ),
-        Requirement("eval_episodes", "an eval_every above 0", lambda s: s.eval_every),
+        Requirement(
+            "eval_episodes final_episodes", "an eval_every above 0", lambda s: s.eval_every
+        ),
     )
 
     # Observations and actions
@@ -149,8 +157,8 @@ class Settings(Strict):
         "auto",
         description="What images pass through: `auto` is `convs`, and `mlp` flattens them. "
         "`convlstm` makes the first of `convs` an LSTM over the history's frames. `impala` puts "
-        "pooling and two residual blocks after each. In Python also your own Equinox module, which "
-        "is recorded as `custom`.",
+        "pooling and two residual blocks after each. Also your own Equinox module, which is "
+        "recorded as `custom`.",
     )
     embed_above: Count = Field(
         1024,
@@ -168,7 +176,7 @@ class Settings(Strict):
     encoder: Place = Field(
         "",
         description="A frozen encoder, whose features replace the images that it takes: a ResNet, "
-        "named as for `pretrained`, or the folder of a run or an agent. In Python also your own "
+        "named as for `pretrained`, or the folder of a run or an agent. Also your own "
         "function or module, which is recorded as `custom`.",
     )
     predictor: Place = Field(
@@ -182,7 +190,11 @@ class Settings(Strict):
         "the image's size.",
     )
     hidden: Widths = Field((512,), description="Widths of the dense layers.")
-    layer_norm: bool = Field(False, description="Layer normalisation before every ReLU.")
+    activation: Activation = Field(
+        "relu",
+        description="After the dense layers and `convs`. Residual networks keep ReLU.",
+    )
+    layer_norm: bool = Field(False, description="Layer normalisation before every activation.")
     init: Literal["normal", "uniform"] = Field("normal", description="How the weights are drawn.")
     conv_init: float = Field(
         2.0, gt=0, description="Convolutions start with this variance, divided by their fan-in."
@@ -214,12 +226,18 @@ class Settings(Strict):
     reward_scale: float = Field(
         1.0, gt=0, description="A factor on rewards in the loss, after any normalisation."
     )
-    optimizer: Literal["adam", "sgd", "rmsprop", "graves"] = Field(
+    optimizer: Literal["adam", "sgd", "rmsprop", "graves", "custom"] = Field(
         "adam",
         description="`rmsprop` has its ε inside the root, and `graves` is that, centred. Choosing "
-        "another than the preset's brings its usual `momentum`, `rms_decay` and `optimizer_eps`.",
+        "another than the preset's brings its usual `momentum`, `rms_decay` and `optimizer_eps`. "
+        "Also an Optax optimiser, which is recorded as `custom`.",
     )
-    learning_rate: OnHost[float] = Field(2.5e-4, gt=0, description="The first learning rate.")
+    learning_rate: OnHost[float] = Field(
+        2.5e-4,
+        gt=0,
+        description="The first learning rate. An Optax schedule here stands for "
+        "optimizer=optax.adam(schedule).",
+    )
     learning_rate_end: OnHost[float] = Field(
         1.0, gt=0, le=1, description="The last learning rate, as a share of the first."
     )
@@ -270,6 +288,11 @@ class Settings(Strict):
     )
     eval_every: OnHost[Count] = Field(250_000, description="Steps between evaluations; 0 for none.")
     eval_episodes: OnHost[Size] = Field(10, description="Episodes in each of those evaluations.")
+    final_episodes: OnHost[Count] = Field(
+        400,
+        description="The last evaluation plays on, up to this many episodes and a tenth of the "
+        "run's steps, for a standard error of 0.5%. Giving `eval_episodes` alone turns that off.",
+    )
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -293,6 +316,8 @@ class Settings(Strict):
         implied: dict[str, Any] = {}
         if given.get("predictor") or given.get("encoder"):
             implied |= {"encoder": "", "predictor": ""}
+        if "eval_episodes" in given and not cls.is_config(given):
+            implied["final_episodes"] = 0
         if given.get("optimizer") not in (None, base.get("optimizer", given.get("optimizer"))):
             implied |= _USUAL.get(str(given["optimizer"]), {})
         merged = SimpleNamespace(**{**cls.defaults(), **base, **given})

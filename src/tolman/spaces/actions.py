@@ -157,6 +157,13 @@ class DiscreteActions(Actions):
         within = self.space if self._subset is None else (self._subset + self._starts).tolist()
         raise UsageError(f"action={actions!r} is not one of the agent's actions, {within}.")
 
+    def over_space(self, shares: np.ndarray) -> np.ndarray | list[np.ndarray]:
+        """[..., branches, actions] as [..., n] of a Discrete, or a list of those; 0 if left out."""
+        flat = np.zeros((*shares.shape[:-2], self.mask_size))
+        flat[..., self._mask_entry[self.all_legal]] = shares[..., self.all_legal]
+        is_one = isinstance(self.space, spaces.Discrete)
+        return flat if is_one else np.split(flat, self._sizes.cumsum()[:-1], axis=-1)
+
     def read_mask(self, mask: Any, lead: tuple[int, ...], xp: Any = np) -> AnyArray:
         """That of a MultiDiscrete is one array for each branch, or those arrays joined."""
         apart = [(*lead, size) for size in self._sizes.tolist()]

@@ -46,7 +46,11 @@ class AgentManifest(Strict):
     state: str
     replay: SavedReplay | None
     run: dict[str, Any] | None
+    schedule_start: Count = 0
+    trained_on: dict[str, str] | None = None  # what told its last environment from others
 
     @staticmethod
     def of(manifest: dict[str, Any]) -> "AgentManifest":
-        return AgentManifest.model_validate({k: manifest[k] for k in AgentManifest.model_fields})
+        fields = AgentManifest.model_fields.items()
+        names = (name for name, field in fields if field.is_required() or name in manifest)
+        return AgentManifest.model_validate({name: manifest[name] for name in names})

@@ -15,6 +15,8 @@ from tolman.errors import StorageError
 from tolman.storage.files import explaining, sync_folder
 from tolman.storage.run_folder import RunFolder
 
+RESERVED = "kind", "step", "time", "histograms"
+"""The fields of a line that are no figure."""
 _BINS = 20
 _CHUNK, _LONGEST_LINE = 2**16, 2**27  # bytes
 
@@ -26,6 +28,21 @@ def histogram(values: np.ndarray) -> dict[str, Any]:
     counts = np.bincount(np.minimum(bins.astype(int), _BINS - 1), minlength=_BINS)
     moments = {"mean": float(values.mean()), "std": float(values.std())}
     return {"min": low, "max": high, **moments, "counts": counts.tolist()}
+
+
+def scalars_of(record: Mapping[str, Any]) -> dict[str, float]:
+    """A line's numbers, by their tags in TensorBoard."""
+    kind, scalars = record["kind"], dict[str, float]()
+    for name, value in record.items():
+        if name in RESERVED or value is None:
+            continue
+        if isinstance(value, list | dict):
+            group = name if kind == "learning" else f"{kind}/{name}"
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            scalars |= {f"{group}/{key}": item for key, item in items}
+        else:
+            scalars[f"{kind}/{name}"] = value
+    return scalars
 
 
 class MetricsLog:
@@ -49,15 +66,10 @@ class MetricsLog:
     def write(self, record: Mapping[str, Any]) -> None:
         summary = summary_pb2.Summary()
         kind = record["kind"]
-        for name, value in record.items():
-            if name == "histograms":
-                for tag, bins in value.items():
-                    summary.value.add(tag=tag, histo=_histogram_proto(bins))
-            elif isinstance(value, list | dict):
-                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                    summary.value.add(tag=f"{name}/{key}", simple_value=item)
-            elif name not in ("kind", "step", "time") and value is not None:
-                summary.value.add(tag=f"{kind}/{name}", simple_value=value)
+        for tag, value in scalars_of(record).items():
+            summary.value.add(tag=tag.encode(errors="replace").decode(), simple_value=value)
+        for tag, bins in record.get("histograms", {}).items():
+            summary.value.add(tag=tag, histo=_histogram_proto(bins))
         with explaining("write", self._path):
             self._append(json.dumps(record, allow_nan=False).encode() + b"\n")
             if self._episodes and (kind, record["step"]) != ("episode", self._episodes[0][0]):

@@ -48,6 +48,7 @@ class RunFolder:
         self.config = self.path / "config.toml"
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
+        self.baselines = self.path / "baselines.json"
         self.last = self.path / "last"
         self.previous = self.path / "previous"
         self.best = self.path / "best"
@@ -78,7 +79,7 @@ class RunFolder:
     def check_holds_no_run(self) -> None:
         if (self.path / MANIFEST).is_file():
             read_manifest(self.path)  # an agent may replace an agent, but nothing else
-        if (run := RunFolder.around(self.path))._is_run():
+        if (run := RunFolder.around(self.path)).is_run():
             raise StorageError(f"{run.path} is a run's folder. Save to a folder of its own.")
 
     def check_is_run(self) -> None:
@@ -87,7 +88,7 @@ class RunFolder:
                 f"{self.path} has lost its config.toml, so it cannot be resumed. Its agent still "
                 "opens, and trains on by tolman.train(env, agent=tolman.load(path))."
             )
-        if not self._is_run():
+        if not self.is_run():
             lack = (
                 "has no config.toml with a checkpoint" if self.path.exists() else "does not exist"
             )
@@ -155,7 +156,7 @@ class RunFolder:
     def _holds_checkpoint(self) -> bool:
         return any((folder / MANIFEST).is_file() for folder in (self.last, self.previous))
 
-    def _is_run(self) -> bool:
+    def is_run(self) -> bool:
         return self.config.is_file() and self._holds_checkpoint()
 
     def _has_lost_config(self) -> bool:

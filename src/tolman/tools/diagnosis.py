@@ -14,12 +14,15 @@ from tolman.presets.run_config import RunConfig
 from tolman.storage.metrics import read_metrics
 from tolman.storage.run_folder import RunFolder
 
+TRENDS = "still improving", "plateau"
+"""The findings that are no trouble."""
 _BINS = 100  # over the budget
 _LINES = 3  # of statistics in a row, before they count
 _FIRST_EPISODES, _FEWEST_EPISODES = 20, 5
 _WINDOW = 15  # bins, over which a peak and a collapse must last
 _COLLAPSE = 0.75  # the share of the gain that is lost again
 _EARLY, _LATE = 0.3, 0.8  # shares of the budget, after which a lack of progress may and does count
+_SMALL_SHARE = 0.02  # of a return: a lesser change is no trend
 _DEAD = 0.9
 _MOSTLY_RANDOM = 0.2  # an ε at which training returns say little
 _ENTROPY_LEFT, _NATS_LOST = 0.03, 4.0  # of discrete actions; of continuous ones
@@ -53,6 +56,8 @@ class Diagnosis:
 
     def __init__(self, config: RunConfig) -> None:
         self._settings, self.total = config.settings, config.steps or 1
+        self._start = config.parent_steps or 0
+        self._is_timed = config.minutes is not None
         self._has_epsilon = "epsilon_steps" in self._settings
         weight = max(5 * self._settings.get("entropy_weight", 0), 0.02)
         self._more_entropy = f"entropy_weight={weight:.2g}"
@@ -60,6 +65,8 @@ class Diagnosis:
         self._bins, self._first = np.zeros((_BINS, 3)), np.zeros(3)
         self._lines: deque[Mapping[str, Any]] = deque(maxlen=_LINES)
         self._evaluation: Mapping[str, Any] | None = None
+        self._best_evaluation: Mapping[str, Any] | None = None
+        self._has_seen_reward = False
         self._step = self._longest = 0
         self._random_until = self._settings.get("warmup", 0) + 1
         self._began_fresh: bool | None = None  # else the first episodes were not random play
@@ -77,38 +84,105 @@ class Diagnosis:
                 diagnosis.add(line)
         return diagnosis
 
+    @property
+    def _length(self) -> int:
+        """The steps of this run, without those of a parent."""
+        return max(self.total - self._start, 1)
+
+    @property
+    def _reached(self) -> int:
+        return min(self._step * _BINS // self._length, _BINS)
+
+    @property
+    def first_returns(self) -> float | None:
+        """Their mean, if the first episodes were near random."""
+        first = _Returns.of(self._first)
+        return first.mean if self._began_fresh and first.episodes else None
+
     def add(self, line: Mapping[str, Any]) -> None:
-        self._step = step = line["step"]
+        self._step = step = line["step"] - self._start
         if line["kind"] == "episode":
+            self._has_seen_reward |= bool(line["return"] or line.get("discounted_return"))
             sums = 1, line["return"], line["return"] * line["return"]
-            self._bins[min((step - 1) * _BINS // self.total, _BINS - 1)] += sums
+            self._bins[min(max(step - 1, 0) * _BINS // self._length, _BINS - 1)] += sums
             self._longest = max(self._longest, line["length"])
             # By its start, since in parallel environments the first to end are the shortest.
             began = step - line["length"] * self._settings.get("num_envs", 1)
-            enough = _FEWEST_EPISODES if step > self.total / 5 else _FIRST_EPISODES
+            enough = _FEWEST_EPISODES if step > self._length / 5 else _FIRST_EPISODES
             if self._first[0] < enough:
                 self._random_until = max(self._random_until, began + 1)
             if began < self._random_until:
                 self._first += sums
         elif line["kind"] == "evaluation":
             self._evaluation = line
+            self._has_seen_reward |= bool(line["min"] or line["max"])
+            best = self._best_evaluation
+            self._best_evaluation = line if best is None or line["mean"] >= best["mean"] else best
         elif line["kind"] == "learning":
             if self._began_fresh is None:
-                self._began_fresh = step < 1.5 * self._settings.get("log_every", math.inf)
+                self._began_fresh = line["step"] < 1.5 * self._settings.get("log_every", math.inf)
             if "loss_mean" in line:
                 self._lines.append(line)
+                self._has_seen_reward |= bool(line["reward_max"] or line["reward_mean"])
                 self._best_reward = max(self._best_reward, line["reward_max"])
                 self._reward_size = max(self._reward_size, self._best_reward, -line["reward_mean"])
                 self._most_entropy = max(self._most_entropy, line.get("entropy_max", -math.inf))
 
     def findings(self) -> list[Finding]:
         """What holds now. A trouble that has passed is not listed."""
-        found = [*self._collapse()]
+        if self._step >= _EARLY * self._length and self._lines and not self._has_seen_reward:
+            return [self._no_reward()]
+        found = [*self._collapse()] or [*self._setback()]
         if len(self._lines) == _LINES:
             found += self._impossible_values()
-            if self._step >= _EARLY * self.total:
+            if self._step >= _EARLY * self._length:
                 found += [*self._dead_units(), *self._vanished_entropy()]
         return [*found, *self._no_progress()]
+
+    def verdict(self) -> list[Finding]:
+        """The `findings`, or without any, where the returns are heading."""
+        return self.findings() or [*self._trend()]
+
+    def _trend(self) -> Iterator[Finding]:
+        now, earlier = self._window(self._reached), self._window(self._reached * 7 // 10)
+        if self._reached < 2 * _WINDOW or min(now.episodes, earlier.episodes) < _FEWEST_EPISODES:
+            return
+        whole_gain = abs(now.mean - (self.first_returns or 0))
+        margin = _SMALL_SHARE * (min(abs(now.mean), whole_gain) or whole_gain)
+        change = f"from {earlier.mean:.4g} to {now.mean:.4g} over the last third of the run"
+        if now.exceeds(earlier, 2) and now.mean - earlier.mean > margin:
+            more = "Give it more --minutes" if self._is_timed else f"Try --steps {3 * self._length}"
+            yield Finding("still improving", f"The return in training rose {change}. {more}.")
+        elif not (earlier.exceeds(now, 4) and earlier.mean - now.mean > 5 * margin):
+            yield Finding(
+                "plateau",
+                f"The return in training shows no clear gain: it went {change}. To see whether "
+                "that is good, use `tolman eval --baseline`. If not, try `tolman sweep --minutes`.",
+            )
+        else:
+            yield Finding("fell back", f"The return in training went {change}. {self._try()}")
+
+    def _no_reward(self) -> Finding:
+        more = f"epsilon_steps={self._length // 2}" if self._has_epsilon else self._more_entropy
+        return Finding(
+            "no reward seen",
+            f"Every reward in {self._step:,} steps was 0, so there is nothing to learn from. Check "
+            f"that one can be earned. Then reward progress, start nearer the goal, or try {more}.",
+        )
+
+    def _setback(self) -> Iterator[Finding]:
+        """Beside a very poor start, even a large fall is no collapse."""
+        best, last = self._best_evaluation, self._evaluation
+        if best is None or last is None or self._step < self._length or best["cut"] or last["cut"]:
+            return
+        errors: list[Any] = [line.get("standard_error") for line in (best, last)]
+        fall, size = best["mean"] - last["mean"], max(abs(best["mean"]), abs(last["mean"]))
+        if None not in errors and fall > max(4 * math.hypot(*errors), 5 * _SMALL_SHARE * size):
+            yield Finding(
+                "fell back",
+                f"An evaluation gave {best['mean']:.4g} at step {best['step']:,}, and the last "
+                f"{last['mean']:.4g}. {self._try()} `tolman eval --best` scores the best one.",
+            )
 
     def _impossible_values(self) -> Iterator[Finding]:
         if "q_taken_mean" not in self._lines[-1] or not self._reward_size:
@@ -155,7 +229,7 @@ class Diagnosis:
             )
 
     def _collapse(self) -> Iterator[Finding]:
-        first, reached = _Returns.of(self._first), self._step * _BINS // self.total
+        first, reached = _Returns.of(self._first), self._reached
         windows = [self._window(stop) for stop in range(_WINDOW // 3, reached + 1)]
         windows = [window for window in windows if window.episodes >= _FEWEST_EPISODES]
         if len(windows) < 2:
@@ -175,10 +249,10 @@ class Diagnosis:
 
     def _no_progress(self) -> Iterator[Finding]:
         is_exploring = bool(self._lines) and self._lines[-1]["epsilon"] > _MOSTLY_RANDOM
-        is_late = self._step >= (1 if is_exploring else _LATE) * self.total
+        is_late = self._step >= (1 if is_exploring else _LATE) * self._length
         if is_late and self._has_improved() is False:
-            first, now = _Returns.of(self._first), self._window(self._step * _BINS // self.total)
-            more = f"epsilon_steps={self.total // 2}"
+            first, now = _Returns.of(self._first), self._window(self._reached)
+            more = f"epsilon_steps={self._length // 2}"
             more = more if self._has_epsilon else self._more_entropy
             or_lstm = "" if self._settings.get("recurrent") else " (else set recurrent=true)"
             yield Finding(
@@ -191,7 +265,7 @@ class Diagnosis:
 
     def _has_improved(self) -> bool | None:
         """None while too little is known. An evaluation shows gains that ε hides."""
-        first, now = _Returns.of(self._first), self._window(self._step * _BINS // self.total)
+        first, now = _Returns.of(self._first), self._window(self._reached)
         counts = first.episodes, now.episodes, self._bins[:, 0].sum() - first.episodes
         if not self._began_fresh or min(counts) < _FEWEST_EPISODES:
             return None
@@ -202,7 +276,8 @@ class Diagnosis:
 
     def _fresh_evaluation(self) -> _Returns | None:
         line = self._evaluation
-        if line is None or line["cut"] or self._step - line["step"] > self.total * _WINDOW / _BINS:
+        age = 0 if line is None else self._start + self._step - line["step"]
+        if line is None or line["cut"] or age > self._length * _WINDOW / _BINS:
             return None
         return _Returns(line["episodes"], line["mean"], 0)
 

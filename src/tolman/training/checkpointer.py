@@ -29,7 +29,7 @@ class Checkpointer:
         self._config, self._text = config, config.to_toml().encode()
         self._log: MetricsLog | None = None
         self._saved_step: int | None = None  # that of a sound checkpoint in `last`
-        self._best_score: float | None = None
+        self.best_score: float | None = None  # when it was opened
         self._pace, self._due = SaveSchedule(), 0.0
 
     def open(self, collectors: Collectors, progress: Progress, *, is_last: bool) -> None:
@@ -44,7 +44,7 @@ class Checkpointer:
         self._saved_step = step
         self._log = MetricsLog(folder, step, progress.metrics_bytes)
         with suppress(StorageError):
-            self._best_score = read_progress(folder.best).score
+            self.best_score = read_progress(folder.best).score
         self._due = time.monotonic() + self._pace.wait
 
     def close(self) -> None:
@@ -83,7 +83,5 @@ class Checkpointer:
         self._saved_step = collectors.runtime.clock.steps
         self._due = time.monotonic() + self._pace.wait
 
-    def save_if_best(self, collectors: Collectors, score: float) -> None:
-        if self._best_score is None or score >= self._best_score:
-            checkpoints.save(collectors, self._folder.best, replay=False, run=Progress(score=score))
-            self._best_score = score
+    def save_best(self, collectors: Collectors, score: float) -> None:
+        checkpoints.save(collectors, self._folder.best, replay=False, run=Progress(score=score))

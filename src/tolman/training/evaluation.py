@@ -4,108 +4,124 @@ import logging
 import math
 import time
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import wraps
+from os import PathLike
+from typing import Any, Literal, ParamSpec
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tolman.agent.agent import Agent
 from tolman.agent.collector import Collector
 from tolman.agent.runtime import Runtime
 from tolman.envs.factory import EnvFactory
+from tolman.envs.info import EpisodeInfo
 from tolman.envs.vector import VectorEnvs
-from tolman.errors import EnvError, UsageError
+from tolman.errors import EnvError, StorageError, UsageError
 from tolman.experience import Action
+from tolman.paths import user_path
 from tolman.settings.values import read_count
+from tolman.spaces.actions import Actions
+from tolman.spaces.layout import Layout
+from tolman.training.policies import AgentPolicy, Function, FunctionPolicy, Policy, RandomPolicy
+from tolman.training.score import Score, joined
 from tolman.training.step_log import env_seeds
+from tolman.training.transcript import Transcript
 
 _MOST_ENVS = 16
 _ENDLESS = 100_000  # steps after which an episode without a time limit is cut
 _FIRST_WORD, _LATER_WORDS = 5.0, 20.0  # seconds before a long evaluation tells how it stands
+
+Given = ParamSpec("Given")
+Player = Runtime | Function | Literal["random"]
 
 
 class OutOfTimeError(Exception):
     """The episodes that have ended are the short ones, so they give no score."""
 
 
-@dataclass(frozen=True)
-class Score:
-    """The raw return and the length of each episode. A team's return is its members' mean."""
+def _also_as_policy(function: Callable[Given, Score]) -> Callable[Given, Score]:
+    """`agent` is the first argument's released name, and `policy` the truer one."""
 
-    returns: NDArray[np.float64]
-    lengths: NDArray[np.int64]
-    baselines: dict[str, float] = field(default_factory=dict)
-    """The returns of simple policies, by name, where the environment declares them."""
+    @wraps(function)
+    def either(*arguments: Given.args, **keywords: Given.kwargs) -> Score:
+        if "policy" in keywords and "agent" not in keywords:
+            keywords["agent"] = keywords.pop("policy")
+        return function(*arguments, **keywords)
 
-    @property
-    def mean(self) -> float:
-        return float(self.returns.mean())
-
-    @property
-    def std(self) -> float:
-        return float(self.returns.std())
-
-    def __repr__(self) -> str:
-        own = f"{self.mean:.6g} ± {self.std:.3g} over {len(self.returns)} episodes"
-        beside = "".join(f"; {name} {value:.6g}" for name, value in self.baselines.items())
-        return f"<tolman.Score {own}{beside}>"
+    return either
 
 
+@_also_as_policy
 def evaluate(
-    agent: Agent,
+    agent: Agent | Function | Literal["random"],
     env: Any,
     *,
     episodes: int = 100,
     seed: int = 0,
     env_args: Mapping[str, Any] | None = None,
+    csv: str | PathLike[str] | None = None,
 ) -> Score:
-    """Plays `episodes` episodes with the agent frozen, and leaves the agent unchanged.
+    """Plays some `episodes` with a policy: an agent, a function of one observation, or "random".
 
+    An agent plays frozen, and is left unchanged. `policy` is another name for the first argument.
+    Policies that are given one `seed` meet the same episodes. `csv` is a file for every step.
     If the environment declares no time limit, an episode is cut after 100,000 steps.
     `tolman/Market-v0` gives its held-out period, unless `env_args` names a `period`.
     """
-    if not isinstance(agent, Agent):
-        raise UsageError(f"evaluate takes an Agent, not {agent!r}. `tolman.load` opens one.")
+    given: Any = agent
+    is_function = callable(given) and not isinstance(given, type)
+    if not (is_function or isinstance(given, Agent) or (type(given), given) == (str, "random")):
+        raise UsageError(
+            f'evaluate takes an Agent, a function of one observation or "random", not {given!r}. '
+            "`tolman.load` opens an agent."
+        )
     episodes, seed = read_count("episodes", episodes), read_count("seed", seed, minimum=0)
+    file = None if csv is None else user_path(csv).absolute()
+    if file is not None and file.is_dir():
+        raise StorageError(f"{csv} is a folder. Name a file for the episodes.")
     with EnvFactory(env, env_args, held_out=True) as factory:
-        factory.check_fits(agent._spec.layout, agent._spec.atari)
+        if isinstance(given, Agent):
+            factory.check_fits(given._spec.layout, given._spec.atari)
+            given = given._runtime
         factory.warn_of_statistics()
-        score = play(agent._runtime, factory, episodes, (seed, 4), _ENDLESS)
+        transcript = None if file is None else Transcript(factory.team)
+        score = play(given, factory, episodes, (seed, 4), _ENDLESS, math.inf, transcript)
         if cut := np.count_nonzero(score.lengths == (limit := factory.cut_after(_ENDLESS))):
             warnings.warn(f"{cut} episodes were cut after {limit:,} steps.", stacklevel=2)
+    if file and transcript:
+        transcript.write(file)
     return score
 
 
 def play(
-    runtime: Runtime,
+    player: Player,
     env: EnvFactory,
     episodes: int,
     entropy: tuple[int, ...],
     limit: int,
     seconds: float = math.inf,
+    transcript: Transcript | None = None,
 ) -> Score:
     """Each environment's number of episodes is fixed beforehand, lest short ones be favoured.
 
     Raises `OutOfTimeError` so many `seconds` after the first step, which has to be compiled.
     """
-    if episodes > 1 and env.episodes_are_identical and not runtime.settings.epsilon_frozen:
-        one = play(runtime, env, 1, entropy, limit, seconds)
-        return replace(
-            one, returns=one.returns.repeat(episodes), lengths=one.lengths.repeat(episodes)
-        )
-    runtime = runtime.with_team(env.team)
-    spec, team_size = runtime.spec, runtime.spec.layout.team_size
-    count = math.ceil(episodes / math.ceil(episodes / _MOST_ENVS))
-    limit, processes = env.cut_after(limit), spec.settings.env_processes
-    if count > 1 and processes < 2 and not env.has_independent_copies(spec.layout):
-        count = 1
-    with env.parallel(spec.layout, count, spec.atari, limit, processes=processes) as envs:
-        collector = Collector(runtime, envs.streams, entropy)
-        envs.reset(env_seeds(envs.streams, *entropy))
+    is_fixed = isinstance(player, Runtime) and not player.settings.epsilon_frozen
+    if episodes > 1 and env.episodes_are_identical and is_fixed:
+        return joined([play(player, env, 1, entropy, limit, seconds, transcript)] * episodes)
+    limit = env.cut_after(limit)
+    with _seated(player, env, episodes, entropy, limit, bool(transcript)) as (
+        envs,
+        policy,
+        reseeds,
+    ):
+        size, seeds = envs.layout.team_size, env_seeds(episodes + envs.streams, *entropy)
+        envs.reset(seeds[: envs.streams])
         returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
-        members, episode = np.zeros(episodes), np.arange(envs.streams) // team_size
+        took_part, infos = np.zeros((episodes, size), bool), [EpisodeInfo()] * episodes
+        episode, member = np.divmod(np.arange(envs.streams), size)
         end, progress = math.inf, _Progress(limit, may_be_endless=not env.episode_limit)
         while (unfinished := episode < episodes).any():
             if (now := time.monotonic()) > end:
@@ -115,17 +131,59 @@ def play(
             progress.tell(now, lengths, episode)
             # A reset after the last episode might take a case that is not there.
             envs.restarts = envs.num_envs > 1 or episode[0] < episodes - 1
+            if reseeds:
+                following = np.minimum(episode[::size] + envs.num_envs, episodes).tolist()
+                envs.next_seeds = [seeds[number] for number in following]
             active = envs.ready & unfinished
-            chosen = collector.choose(envs.percept, active)
-            reward, ended = step_frozen(collector, envs, chosen, active)
+            acting = active if envs.percept.alive is None else active & envs.percept.alive
+            took_part[episode[acting], member[acting]] = True
+            chosen = policy.choose(envs, active)
+            if transcript:
+                transcript.begin_step(envs, chosen)
+            reward, terminated, ended = step_frozen(policy, envs, chosen, active)
+            if transcript:
+                transcript.end_step(envs, episode, active, reward, terminated, ended)
             end = min(end, time.monotonic() + seconds)
             playing = episode[active]
             np.add.at(returns, playing, reward[active])
             lengths[playing] += 1  # once, however many of a team's streams name the episode
-            if collector.joined is not None:
-                np.add.at(members, playing, collector.joined[active])
-            episode += envs.streams // team_size * ended
-    return Score(returns / np.maximum(members, 1), lengths, env.baselines)
+            for stream in np.flatnonzero(ended & active).tolist():
+                infos[episode[stream]] = envs.ended_infos[stream // size]
+            episode += envs.num_envs * ended
+    return Score(returns / took_part.sum(1), lengths, env.baselines, infos)
+
+
+@contextmanager
+def _seated(
+    player: Player,
+    env: EnvFactory,
+    episodes: int,
+    entropy: tuple[int, ...],
+    limit: int,
+    is_watched: bool,
+) -> Iterator[tuple[VectorEnvs, Policy, bool]]:
+    """Also says whether each episode may have its own seed: one may start a list of cases over."""
+    atari, processes = None, 1
+    if isinstance(player, Runtime):
+        player = player.with_team(env.team)
+        layout, atari = player.spec.layout, player.spec.atari
+        processes = 1 if is_watched else player.settings.env_processes
+    else:
+        observations, actions = env.spaces(None)
+        layout = Layout(observations, Actions.of(actions), env.team.size if env.team else 0)
+    is_apart = episodes == 1 or processes > 1 or env.has_independent_copies(layout)
+    # A function plays one episode at a time, since it may remember its steps.
+    most = _MOST_ENVS if is_apart and not callable(player) else 1
+    count = math.ceil(episodes / math.ceil(episodes / most))
+    with env.parallel(layout, count, atari, limit, processes=processes) as envs:
+        policy: Policy
+        if isinstance(player, Runtime):
+            policy = AgentPolicy(Collector(player, envs.streams, entropy))
+        elif callable(player):
+            policy = FunctionPolicy(player, env.team, envs)
+        else:
+            policy = RandomPolicy(entropy)
+        yield envs, policy, is_apart and env.can_copy
 
 
 class _Progress:
@@ -152,11 +210,11 @@ class _Progress:
 
 
 def step_frozen(
-    collector: Collector, envs: VectorEnvs, chosen: Action, active: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Takes a frozen collector's actions. Gives the rewards, and where an episode ended."""
+    policy: Policy, envs: VectorEnvs, chosen: Action, active: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Takes a policy's actions. Gives the rewards, where it terminated, and where it ended."""
     _, reward, terminated, ended = envs.step(chosen, active)
     if not np.isfinite(reward).all():
         raise EnvError(f"In evaluation the reward is {reward[~np.isfinite(reward)][0]}.")
-    collector.add_step(None, reward, terminated, ended, active)
-    return reward, ended
+    policy.observe(terminated, ended, active)
+    return reward, terminated, ended

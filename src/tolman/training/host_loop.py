@@ -71,6 +71,10 @@ class HostLoop(Loop):
             if clock.steps >= until or any_true(ended) or time.monotonic() > deadline:
                 log = StepLog(*(np.array(column) for column in zip(*steps, strict=True)))
                 log = log._replace(abandoned=abandoned)
+                if any_true(ended) and any(envs.ended_infos):  # only the last step ends episodes
+                    info = np.zeros((len(steps), envs.num_envs), object)
+                    info[-1] = envs.ended_infos
+                    log = log._replace(info=info)
                 if collector.bonus_return is None:
                     return log
                 return log._replace(bonus_return=log.ended * np.array(collector.bonus_return))

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from tolman.agent.runtime import Runtime
 from tolman.envs.factory import EnvFactory
 from tolman.experience import Batch
-from tolman.training.evaluation import Score, play
+from tolman.training.evaluation import play
+from tolman.training.score import Score
 from tolman.training.step_log import StepLog
 
 

@@ -1,6 +1,7 @@
 """Starting and resuming runs."""
 
 import logging
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,22 +13,27 @@ from typing import Any
 from tolman.agent import checkpoints
 from tolman.agent.agent import Agent
 from tolman.agent.collectors import Collectors
+from tolman.agent.own_code import with_own_code
 from tolman.agent.runtime import Runtime
 from tolman.agent.spec import AgentSpec, for_env
 from tolman.algorithms.base import Algorithm
 from tolman.cluster.connection import Placement
 from tolman.envs.factory import EnvFactory
-from tolman.errors import SettingError, StorageError
+from tolman.errors import SettingError, SpaceError, StorageError
+from tolman.maths.optimizers import UserOptimizer
 from tolman.networks.encoder import UserNetwork
 from tolman.presets.run_config import RunConfig
 from tolman.process import start_of_call, tune_for_training
-from tolman.settings.values import read_count, read_number
+from tolman.settings.values import read_count, read_flag, read_number
 from tolman.storage.run_folder import Progress, RunFolder, read_progress
 from tolman.training.checkpointer import Checkpointer, budget_of
 from tolman.training.compiled_loop import CompiledLoop
 from tolman.training.deadline import Deadline
+from tolman.training.events import Callback, Callbacks, listed
+from tolman.training.fine_tuning import ready_to_go_on
 from tolman.training.planning import plan
-from tolman.training.trainer import Callback, Trainer
+from tolman.training.progress_bar import ProgressBar, is_interactive
+from tolman.training.trainer import Trainer
 
 _NO_WAY_BACK = "A run cannot go back to its best. Use train(env, agent=load(path, best=True))."
 
@@ -43,10 +49,14 @@ def train(
     out: str | PathLike[str] | None = None,
     agent: Agent | None = None,
     env_args: Mapping[str, Any] | None = None,
-    callback: Callback | None = None,
+    callback: Callbacks = None,
     workers: int = 0,
     cluster: str | None = None,
-    algorithm: type[Algorithm] | None = None,
+    algorithm: type[Algorithm] | str | None = None,
+    eval_env: Any = None,
+    eval_env_args: Mapping[str, Any] | None = None,
+    restart_schedules: bool | None = None,
+    progress_bar: bool | None = None,
     **settings: Any,
 ) -> Agent:
     """Trains for `steps` environment steps or for `minutes`, and returns the final agent, frozen.
@@ -54,9 +64,13 @@ def train(
     It stops sooner once the frozen policy's mean return reaches `until`.
     `env` is a Gymnasium id, `module:Id-v0`, `file.py:factory`, `module:factory`, a function that
     makes an environment, or an instance. `out` is the run's folder; without it nothing is written.
-    `agent` is trained `steps` further. `callback` is given an `Event` for each line of metrics.
+    `agent` is trained `steps` further, with any settings that are given. Its schedules start anew
+    if the environment has changed, or as `restart_schedules` says.
+    `callback`, or each of a list, is given an `Event` for each line of metrics.
+    Evaluations play `eval_env` with `eval_env_args`; those alone go over `env_args`, on `env`.
+    A `progress_bar` shows by default in a terminal or a notebook.
     `workers` processes step the environment, on a private Ray or on the one at `cluster`.
-    `algorithm` is a class of your own. Every other keyword is a setting.
+    `algorithm` is a class of your own, or its `file.py:name`. Every other keyword is a setting.
     """
     started, placement = start_of_call(), Placement.of(workers, cluster)
     tune_for_training()
@@ -64,44 +78,55 @@ def train(
     deadline = None if minutes is None else Deadline(started + 60 * minutes)
     if agent is not None and not isinstance(agent, Agent):
         raise SettingError(f"agent takes an Agent, not {agent!r}. `tolman.load` opens one.")
-    _check_callback(callback)
+    if restart_schedules is not None:
+        restart_schedules = read_flag("restart_schedules", restart_schedules)
+    given_code = settings | {"algorithm": algorithm}
+    callbacks, settings = listed(callback), with_own_code(given_code)
+    own_algorithm = settings.pop("algorithm")
     seed = read_count("seed", seed, minimum=0)
     named = None if out is None else RunFolder(out)
     if named is not None:
         named.check_unused()
         folder = named.anchored()
     with EnvFactory(env, env_args) as factory, ExitStack() as stack:
+        judged_on = _open_eval_env(stack, env, factory, eval_env, eval_env_args)
+        further, parent = None if steps is None else read_count("steps", steps), {}
         if agent is None:
-            given = settings | {"algorithm": algorithm}
-            spec = for_env(factory, preset, steps, seed, given)
+            spec = for_env(factory, preset, steps, seed, settings | {"algorithm": own_algorithm})
             if deadline is not None:
                 is_default = preset is None and algorithm is None
                 spec = plan(spec, factory, deadline, settings, placement.workers, is_default)
-            agent = _fresh(spec)
-        elif algorithm not in (None, agent._spec.algorithm):
+            agent, further = _fresh(spec), spec.budget
+        elif _name_of(own_algorithm) not in (None, _name_of(agent._spec.algorithm)):
             raise SettingError("An agent keeps its algorithm: with `agent`, leave out `algorithm`.")
-        elif settings or preset not in (None, agent.preset):
-            names = ", ".join(settings or ["preset"])
-            raise SettingError(f"An agent keeps its settings: with `agent`, leave out {names}.")
+        elif preset not in (None, agent.preset):
+            raise SettingError("An agent keeps its preset: with `agent`, leave out `preset`.")
         else:
-            _move_into(agent, factory)
-        further = agent._spec.budget if steps is None else read_count("steps", steps)
-        total = agent.steps + further
+            _move_into(agent, factory, judged_on)
+            parent = {"parent": agent._source and str(agent._source), "parent_steps": agent.steps}
+            changes = settings, restart_schedules, deadline, placement.workers
+            further = ready_to_go_on(agent, factory, further or agent._spec.budget, *changes)
+        _move_into(agent, factory, judged_on)
+        agent._runtime.trained_on, total = factory.description, agent.steps + further
         progress = Progress(seconds_left=minutes and 60 * minutes, until=until)
+        watching = _with_bar(callbacks, progress_bar, stack), progress, deadline, judged_on
         if named is None:
-            Trainer(agent, factory, total, seed, None, callback, progress, deadline).run(placement)
+            Trainer(agent, factory, total, seed, None, *watching).run(placement)
             return agent
         config = config_of(agent._spec, factory, total, seed, placement.workers)
-        config = config.model_copy(update={"minutes": minutes, "until": until})
-        saver = Checkpointer(folder, config, config.resume_command(named.path, env, cluster))
+        evaluated = {"eval_env": eval_env if isinstance(eval_env, str | None) else "custom"}
+        arguments = {"minutes": minutes, "until": until, "eval_env_args": dict(eval_env_args or {})}
+        config = config.model_copy(update=arguments | evaluated | parent)
+        again = {"env": env, "cluster": cluster, "eval_env": eval_env} | given_code
+        saver = Checkpointer(folder, config, config.resume_command(named.path, again))
 
         def claim_folder() -> None:
             stack.enter_context(folder.locked())
             folder.check_unused()
             saver.open(agent._collectors, progress, is_last=False)
+            agent._source = folder.path
 
-        trainer = Trainer(agent, factory, total, seed, saver, callback, progress, deadline)
-        trainer.run(placement, claim_folder)
+        Trainer(agent, factory, total, seed, saver, *watching).run(placement, claim_folder)
     return agent
 
 
@@ -112,23 +137,30 @@ def resume(
     minutes: float | None = None,
     until: float | None = None,
     env: Any = None,
-    callback: Callback | None = None,
-    network: UserNetwork | None = None,
-    encoder: UserNetwork | None = None,
-    algorithm: type[Algorithm] | None = None,
+    callback: Callbacks = None,
+    network: UserNetwork | str | None = None,
+    encoder: UserNetwork | str | None = None,
+    algorithm: type[Algorithm] | str | None = None,
     workers: int | None = None,
     cluster: str | None = None,
+    optimizer: UserOptimizer | str | None = None,
+    eval_env: Any = None,
+    progress_bar: bool | None = None,
 ) -> Agent:
     """Goes on from a run's last checkpoint, to its budget or to a new total, or `until`.
 
-    An environment, network, encoder or algorithm that is your own code must be passed again, and
-    so must a `cluster`. The run keeps its number of `workers` unless given another, such as 0.
+    Whatever is your own code, such as an environment or a network, must be passed again, and so
+    must a `cluster`. The run keeps its number of `workers` unless given another, such as 0.
     With the run's `previous` folder as `folder`, it goes on from the checkpoint before the last.
     """
     started = start_of_call()
     tune_for_training()
     minutes, until = _read_limits(steps, minutes, until)
-    _check_callback(callback)
+    own = {"network": network, "encoder": encoder, "algorithm": algorithm, "optimizer": optimizer}
+    callbacks, again = (
+        listed(callback),
+        own | {"env": env, "cluster": cluster, "eval_env": eval_env},
+    )
     named = RunFolder.around(folder)
     named.check_is_run()
     run = named.anchored()
@@ -139,16 +171,18 @@ def resume(
         config = RunConfig.read(run.config)
         placement = Placement.of((config.workers or 0) if workers is None else workers, cluster)
         total = read_count("steps", config.steps if steps is None else steps)
-        with EnvFactory(*config.environment(env)) as factory:
-            offer = f"To go on from it: {config.resume_command(named.previous, env, cluster)}"
+        made_from, env_args = config.environment(env)
+        with EnvFactory(made_from, env_args) as factory, ExitStack() as stack:
+            judged_on = _open_eval_env(stack, made_from, factory, *config.evaluated_on(eval_env))
+            offer = f"To go on from it: {config.resume_command(named.previous, again)}"
             with run.offering_previous(checkpoint, offer):
                 progress = read_progress(checkpoint)
-                own = {"network": network, "encoder": encoder, "algorithm": algorithm}
-                agent = _reopen(checkpoint, checkpoint == run.previous, own)
+                agent = _reopen(checkpoint, checkpoint == run.previous, with_own_code(own))
+                agent._source = run.path
             if progress.score is not None:  # it knows nothing of the log, which would be lost
                 raise StorageError(f"{checkpoint} is a copy of a best checkpoint. {_NO_WAY_BACK}")
             config.check_describes(agent.preset, agent.settings, run.config)
-            _move_into(agent, factory)
+            _move_into(agent, factory, judged_on)
             left = progress.seconds_left if minutes is None else 60 * minutes - progress.seconds
             deadline = None if left is None or steps is not None else Deadline(started + left)
             if minutes is not None and 60 * minutes <= progress.seconds:
@@ -162,17 +196,18 @@ def resume(
                     f"steps is the run's total, and {total:,} is less than the {agent.steps:,} "
                     "that it has done."
                 )
-            if total > agent.steps or (progress.owes_evaluation and factory.can_copy):
+            if total > agent.steps or (
+                progress.owes_evaluation and (judged_on or factory.can_copy)
+            ):
                 until = progress.until if until is None else until
                 progress = progress.model_copy(update={"until": until})
                 changes = {"until": until, "workers": placement.workers or None}
                 changes["minutes"] = (minutes or config.minutes) if steps is None else None
                 config = config.model_copy(update=changes | budget_of(agent._spec, total))
                 is_last = checkpoint == run.last
-                saver = Checkpointer(run, config, config.resume_command(named.path, env, cluster))
-                trainer = Trainer(
-                    agent, factory, total, config.seed, saver, callback, progress, deadline
-                )
+                saver = Checkpointer(run, config, config.resume_command(named.path, again))
+                watching = _with_bar(callbacks, progress_bar, stack), progress, deadline, judged_on
+                trainer = Trainer(agent, factory, total, config.seed, saver, *watching)
                 reopen = partial(saver.open, agent._collectors, progress, is_last=is_last)
                 trainer.run(placement, reopen)
     return agent
@@ -185,7 +220,7 @@ def train_seeds(
     preset: str | None = None,
     steps: int | float | str | None = None,
     env_args: Mapping[str, Any] | None = None,
-    algorithm: type[Algorithm] | None = None,
+    algorithm: type[Algorithm] | str | None = None,
     **settings: Any,
 ) -> list[Agent]:
     """One frozen agent for each seed: all at once on a compiled environment, else in turn."""
@@ -194,7 +229,9 @@ def train_seeds(
     tune_for_training()
     seeds = [read_count("seed", seed, minimum=0) for seed in seeds]
     with EnvFactory(env, env_args) as factory:
-        spec = for_env(factory, preset, steps, 0, settings | {"algorithm": algorithm})
+        spec = for_env(
+            factory, preset, steps, 0, with_own_code(settings | {"algorithm": algorithm})
+        )
         agents = [_fresh(replace(spec, seed=seed)) for seed in seeds]
         total = spec.budget
         if agents and all(CompiledLoop.suits(a._runtime, factory) for a in agents):
@@ -204,7 +241,7 @@ def train_seeds(
                 loop.advance(total)
             loop.unstack()
         for agent, seed in zip(agents, seeds, strict=True):
-            agent.learning = False
+            agent.learning, agent._runtime.trained_on = False, factory.description
             if agent.steps < total:
                 Trainer(agent, factory, total, seed).run(Placement())
     return agents
@@ -241,9 +278,27 @@ def _read_limits(
     )
 
 
-def _check_callback(callback: object) -> None:
-    if callback is not None and not callable(callback):
-        raise SettingError(f"callback must be a function of one Event, not {callback!r}.")
+def _name_of(algorithm: Any) -> str | None:
+    """A file that is imported twice gives two classes."""
+    return algorithm and str(getattr(algorithm, "__qualname__", algorithm))
+
+
+def _open_eval_env(
+    stack: ExitStack, env: Any, factory: EnvFactory, given: Any, arguments: Mapping[str, Any] | None
+) -> EnvFactory | None:
+    if not isinstance(arguments or {}, Mapping):
+        raise SettingError(f"eval_env_args takes a dict, not {arguments!r:.100}.")
+    if given is None and not arguments:
+        return None
+    arguments = arguments if given is not None else factory.env_args | dict(arguments or {})
+    return stack.enter_context(EnvFactory(env if given is None else given, arguments))
+
+
+def _with_bar(callbacks: list[Callback], wanted: bool | None, stack: ExitStack) -> list[Callback]:
+    if not (is_interactive(sys.stderr) if wanted is None else read_flag("progress_bar", wanted)):
+        return callbacks
+    stack.callback((bar := ProgressBar()).close)
+    return [*callbacks, bar]
 
 
 def _reopen(checkpoint: Path, is_fallback: bool, own_code: Mapping[str, Any]) -> Agent:
@@ -260,6 +315,11 @@ def _reopen(checkpoint: Path, is_fallback: bool, own_code: Mapping[str, Any]) ->
     return Agent._around(load(replay=False))
 
 
-def _move_into(agent: Agent, factory: EnvFactory) -> None:
+def _move_into(agent: Agent, factory: EnvFactory, eval_env: EnvFactory | None) -> None:
     factory.check_fits(agent._spec.layout, agent._spec.atari)
+    try:
+        if eval_env is not None:
+            eval_env.check_fits(agent._spec.layout, agent._spec.atari)
+    except SpaceError as error:
+        raise SpaceError(f"eval_env does not fit. {error}") from None
     agent._regroup(factory.team_in_training)

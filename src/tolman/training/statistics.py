@@ -66,6 +66,8 @@ class EpisodeLogger:
             }
             if log.bonus_return is not None:
                 record["imitation_return"] = float(log.bonus_return[index, env])
+            if log.info is not None and log.info[index, env]:
+                record |= log.info[index, env].views()
             yield record
         for env in np.flatnonzero(self._open[1] == 0).tolist():
             extend(env, len(each))
@@ -102,7 +104,7 @@ class LearningLogger:
             "step": clock.steps,
             "updates": updates,
             "epsilon": clock.epsilon,
-            "learning_rate": clock.rates[0],
+            "learning_rate": None if self._runtime.spec.optimizer else clock.rates[0],
         }
         if np.isfinite(self._totals).all():
             columns = self._totals.T[:-1].tolist()

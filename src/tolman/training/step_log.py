@@ -18,16 +18,17 @@ class StepLog(NamedTuple):
     alive: np.ndarray | None = None  # bool [T, B]: the members of a team that acted
     joined: np.ndarray | None = None  # [T, B]: those that did for the first time
     bonus_return: np.ndarray | None = None  # [T, B]: an ended episode's rewards from a predictor
-    abandoned: np.ndarray | None = (
-        None  # bool [B]: the open episodes were lost, as with their worker
-    )
+    abandoned: np.ndarray | None = None  # bool [B]: the open episodes were lost, as with a worker
+    info: np.ndarray | None = None  # object [T, environments]: an ended episode's `EpisodeInfo`
 
     @staticmethod
     def concatenate(logs: list["StepLog"]) -> "StepLog":
-        if logs[-1].bonus_return is not None:  # it is None until an episode has ended
-            logs = [
-                t._replace(bonus_return=0 * t.reward) if t.bonus_return is None else t for t in logs
-            ]
+        for name in ("bonus_return", "info"):  # they may be None where no episode has ended
+            if any(getattr(log, name) is not None for log in logs):
+                logs = [
+                    t._replace(**{name: 0 * t.reward}) if getattr(t, name) is None else t
+                    for t in logs
+                ]
         columns = zip(*logs, strict=True)
         return StepLog._make(
             None if parts[0] is None else np.concatenate(parts) for parts in columns
@@ -43,7 +44,7 @@ class StepLog(NamedTuple):
         value = (value * alive).sum(2) / np.maximum(alive.sum(2), 1)
         columns = active[..., 0], value, reward.sum(2), ended[..., 0], None, joined.sum(2)
         abandoned = None if self.abandoned is None else self.abandoned[::team_size]
-        return StepLog._make([*self[:3], *columns, None, abandoned])
+        return StepLog._make([*self[:3], *columns, None, abandoned, self.info])
 
 
 def env_seeds(count: int, *entropy: int) -> list[int]:

@@ -1,18 +1,16 @@
 """Runs a loop to its budget, and does what falls due: lines, evaluations and checkpoints."""
 
 import logging
-import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 from tolman import envs
 from tolman.agent.agent import Agent
 from tolman.agent.collectors import Collectors
 from tolman.cluster.connection import Placement
-from tolman.envs.factory import EnvFactory, OneCopyError
+from tolman.envs.factory import EnvFactory
 from tolman.errors import ClusterError, EnvError, TolmanError
 from tolman.presets import is_asynchronous
 from tolman.signals import Insisted, Interrupted, Signals
@@ -21,32 +19,15 @@ from tolman.training.checkpointer import Checkpointer
 from tolman.training.compiled_loop import CompiledLoop
 from tolman.training.deadline import Deadline
 from tolman.training.distributed.loop import RayLoop
-from tolman.training.evaluation import OutOfTimeError, Score
+from tolman.training.evaluator import Evaluator
+from tolman.training.events import Callback, Events
 from tolman.training.host_loop import HostLoop
 from tolman.training.loop import Loop
+from tolman.training.progress_bar import ProgressBar
+from tolman.training.score import Score
 from tolman.training.statistics import EpisodeLogger, LearningLogger
 
-_CONFIRMATIONS = 2, 10, 50  # episodes: a policy that is far from `until` costs only the first
 _ENDLESS = 2**58  # steps
-
-
-@dataclass(frozen=True)
-class Event:
-    """What a callback is given, once for each line of `metrics.jsonl`."""
-
-    kind: str
-    """`episode`, `learning` or `evaluation`. Later versions may add kinds."""
-    step: int
-    total_steps: int
-    """The step at which the run ends; with `minutes`, the latest estimate of it."""
-    metrics: Mapping[str, Any]
-    agent: Agent
-    """The agent in training. For the callback it is frozen: acting with it disturbs nothing."""
-    stop: Callable[[], None] = field(repr=False)
-    """Ends the run early, and cleanly."""
-
-
-Callback = Callable[[Event], object]
 
 
 def open_loop(
@@ -68,28 +49,32 @@ class Trainer:
         total: int,
         seed: int,
         checkpointer: Checkpointer | None = None,
-        callback: Callback | None = None,
+        callbacks: Sequence[Callback] = (),
         progress: Progress | None = None,
         deadline: Deadline | None = None,
+        eval_env: EnvFactory | None = None,
     ) -> None:
         """`progress` is where the run stands. With a `deadline`, `total` is only an estimate."""
         self._agent, self._runtime, self._env = agent, agent._runtime, env
-        self._total, self._seed = total, seed
-        self._checkpointer, self._callback = checkpointer, callback
+        self._total, self._seed, self._eval_env = total, seed, eval_env
+        self._checkpointer, progress = checkpointer, progress or Progress()
+        self._events = Events(agent, list(callbacks), checkpointer, progress.seconds)
+        self._is_logged = bool(checkpointer or callbacks)
+        self._is_evaluated = bool(checkpointer) or any(
+            not isinstance(each, ProgressBar) for each in callbacks
+        )
         # A user's callback may reach into the environments, or change what they read.
-        env.may_spread = callback is None or hasattr(callback, "only_watches")
+        env.may_spread = all(hasattr(each, "only_watches") for each in callbacks)
         env.warn_of_statistics()
-        progress = progress or Progress()
-        self._episodes, self._started = progress.episodes, time.monotonic() - progress.seconds
-        self._signals, self._stopping, self._is_time_up = Signals(), False, False
-        self._is_calling_back, self._owes_evaluation = False, progress.owes_evaluation
+        self._episodes, self._owes_evaluation = progress.episodes, progress.owes_evaluation
+        self._signals, self._is_time_up = Signals(), False
         self._deadline, self._until = deadline, progress.until
-        self._eval_episodes = self._runtime.settings.eval_episodes
-        self._eval_seconds = math.inf if deadline is None else deadline.longest_evaluation
-        if self._until is not None and not env.can_copy:
+        self._best_score: float | None = None
+        self._evaluation: dict[str, Any] = {}  # the latest
+        if self._until is not None and not (env.can_copy or eval_env):
             raise EnvError(
                 "`until` plays episodes beside the training ones. Give an id or a function that "
-                "makes the environment, not an instance."
+                "makes the environment, not an instance; or give an `eval_env`."
             )
 
     @property
@@ -119,6 +104,7 @@ class Trainer:
             )
             try:
                 open_checkpointer()
+                self._best_score = checkpointer.best_score if checkpointer else None
                 self._train(loop)
             except BaseException as error:
                 if checkpointer is not None and checkpointer.what_is_kept:
@@ -130,8 +116,11 @@ class Trainer:
         self._signals.obey()
 
     def _train(self, loop: Loop) -> None:
+        evaluator = Evaluator(loop, self._eval_env, self._seed, self._signals, self._deadline)
+        clock = self._runtime.clock
         try:
-            self._step_and_log(loop)
+            self._emit({"kind": "start", "step": clock.steps})
+            self._step_and_log(loop, evaluator)
         except (Exception, KeyboardInterrupt, SystemExit) as error:
             self._env.has_hung = isinstance(error, Interrupted)  # nothing else lets that out
             if not self._is_sound_after(error, loop):
@@ -141,6 +130,13 @@ class Trainer:
                     self._finish()
                 raise
         self._finish()
+        # After the checkpoint, so that a run which goes on from that drops these lines.
+        is_cut_short = self._events.is_stopping and not self._signals.received
+        if is_cut_short and evaluator.period and self._evaluation.get("step") != clock.steps:
+            self._owes_evaluation = True
+            self._evaluate_if_owed(evaluator)
+        final = self._evaluation if self._evaluation.get("step") == clock.steps else {}
+        self._emit(final | {"kind": "end", "step": clock.steps})
 
     def _is_sound_after(self, error: BaseException, loop: Loop) -> bool:
         """Not after a divergence or a failed write. Bad data is refused before it is stored."""
@@ -149,33 +145,34 @@ class Trainer:
         is_from_outside = isinstance(error, ClusterError | EnvError) or not isinstance(
             error, TolmanError
         )
-        return self._is_calling_back or (is_from_outside and loop.survives_errors)
+        return self._events.is_calling_back or (is_from_outside and loop.survives_errors)
 
-    def _step_and_log(self, loop: Loop) -> None:
+    def _step_and_log(self, loop: Loop, evaluator: Evaluator) -> None:
         clock, settings = self._runtime.clock, self._runtime.settings
-        is_watched = self._checkpointer is not None or self._callback is not None
         value_name = self._runtime.core.algorithm.value_name
         episodes = EpisodeLogger(loop.num_envs, self._episodes, value_name, settings)
         learning = LearningLogger(loop)
-        eval_every = settings.eval_every if self._env.can_copy else 0
+        eval_every = evaluator.period
 
         def next_multiple(period: int) -> int:
             return min((clock.steps // period + 1) * period, self._end) if period else self._end
 
         if eval_every:
-            self._evaluate_if_owed(loop)
-        while clock.steps < self._end and not (self._stopping or self._signals.received):
+            self._evaluate_if_owed(evaluator)
+        while clock.steps < self._end and not (self._events.is_stopping or self._signals.received):
             log_at, eval_at = next_multiple(settings.log_every), next_multiple(eval_every)
             # Towards a deadline the stretches shorten, so that none runs far over it.
             pause_at = self._end if self._deadline is None else self._halfway
             log = loop.advance(min(log_at, eval_at, pause_at))
             self._keep_time()
-            reached = self._check_target(loop) if clock.steps >= min(log_at, self._end) else None
+            is_line_due = clock.steps >= min(log_at, self._end)
+            reached = self._check_target(evaluator) if is_line_due else None
             if reached is None and clock.steps >= self._end:
                 loop.finish(log)
-            if not is_watched:
+            if not self._is_logged:
                 continue
-            self._owes_evaluation = bool(eval_every) and clock.steps >= min(eval_at, self._end)
+            is_due = bool(eval_every) and clock.steps >= min(eval_at, self._end)
+            self._owes_evaluation = is_due and self._is_evaluated
             learning.add(log)
             for record in episodes.add(log.by_team(self._runtime.core.layout.team_size)):
                 self._episodes = episodes.count
@@ -183,8 +180,8 @@ class Trainer:
             if clock.steps >= min(log_at, self._end):
                 self._emit(learning.close())
             if reached is not None:
-                self._report(reached)
-            self._evaluate_if_owed(loop)
+                self._report(evaluator, reached)
+            self._evaluate_if_owed(evaluator)
             if self._checkpointer and self._checkpointer.is_due and clock.steps < self._end:
                 self._save()
         if self._until is not None and clock.steps >= self._end:
@@ -205,97 +202,45 @@ class Trainer:
         if self._deadline.training_seconds <= 0 and clock.steps:
             self._total, self._deadline, self._is_time_up = clock.steps, None, True
             return
-        has_learnt = clock.next_round > settings.delay + 2 * settings.train_every
+        has_learnt = clock.next_round - clock.start > settings.delay + 2 * settings.train_every
         if has_learnt and (total := self._deadline.revised_total(clock.steps)):
             self._total = total
-            if settings.anneal_revisions and settings.annealed_at(clock.steps) < 1:
+            if settings.anneal_revisions and settings.annealed_at(clock.scheduled) < 1:
                 self._runtime.revise_annealing(total)
         self._total = max(self._total, clock.steps + 1)
 
-    def _check_target(self, loop: Loop) -> Score | None:
-        """Ends the run, and gives the last score, if ever more fresh episodes all reach `until`."""
+    def _check_target(self, evaluator: Evaluator) -> Score | None:
+        """Ends the run, and gives the score, if the policy has reached `until`."""
         if self._until is None or self._is_time_up:
             return None
-        steps, episode_seconds = self._runtime.clock.steps, 0.0
-        for stage, episodes in enumerate(_CONFIRMATIONS):
-            left = math.inf if self._deadline is None else self._deadline.training_seconds
-            if episodes * episode_seconds > left:
-                return None
-            started = time.monotonic()
-            try:
-                score = self._play(loop, episodes, (self._seed, 8 + stage, steps), left)
-            except (Interrupted, OutOfTimeError):
-                return None
-            if score.mean < self._until:
-                return None
-            episode_seconds = (time.monotonic() - started) / episodes
-        self._total, self._deadline, self._until = steps, None, None
+        if (score := evaluator.confirm(self._until, self._deadline)) is not None:
+            self._total, self._deadline, self._until = self._runtime.clock.steps, None, None
         return score
 
-    def _evaluate_if_owed(self, loop: Loop) -> None:
-        self._owes_evaluation &= self._eval_episodes > 0
-        if self._owes_evaluation:
-            with suppress(Interrupted):
-                self._evaluate(loop)
+    def _evaluate_if_owed(self, evaluator: Evaluator) -> None:
+        self._owes_evaluation &= evaluator.episodes > 0
+        if not self._owes_evaluation:
+            return
+        steps, is_stopping = self._runtime.clock.steps, self._events.is_stopping
+        is_final = is_stopping or steps >= self._end
+        with suppress(Interrupted):
+            score = evaluator.evaluate(steps if is_final else self._total, is_final=is_final)
+            self._owes_evaluation = False
+            if score is not None:
+                self._report(evaluator, score)
 
-    def _evaluate(self, loop: Loop) -> None:
-        started, entropy = time.monotonic(), (self._seed, 5, self._runtime.clock.steps)
-        try:
-            self._report(self._play(loop, self._eval_episodes, entropy, self._eval_seconds))
-        except OutOfTimeError:
-            self._eval_episodes, self._owes_evaluation = int(self._eval_episodes > 1), False
-            if not self._eval_episodes:
-                logging.getLogger("tolman").warning(
-                    "One episode takes too much of the time, so this run has no more evaluations."
-                )
-        except OneCopyError as error:
-            self._eval_episodes, self._owes_evaluation = 0, False
-            cause = str(error).rpartition(" To train")[0]
-            logging.getLogger("tolman").warning(f"This run has no evaluations. {cause}")
-        if self._deadline is not None:
-            self._deadline.evaluation_seconds = time.monotonic() - started
-
-    @property
-    def _episode_limit(self) -> int:
-        """Without a time limit, an evaluation takes at most as many steps as lie between two."""
-        settings = self._runtime.settings
-        return max(settings.eval_every // settings.eval_episodes, 1000)
-
-    def _play(self, loop: Loop, episodes: int, entropy: tuple[int, ...], seconds: float) -> Score:
-        with self._signals.at_once():  # it changes nothing, and may be long
-            return loop.evaluate(episodes, entropy, self._episode_limit, seconds)
-
-    def _report(self, score: Score) -> None:
-        if self._checkpointer is not None:
-            self._checkpointer.save_if_best(self._agent._collectors, score.mean)
-        self._owes_evaluation, limit = False, self._env.cut_after(self._episode_limit)
-        self._emit(
-            {
-                "kind": "evaluation",
-                "step": self._runtime.clock.steps,
-                "episodes": len(score.returns),
-                "mean": score.mean,
-                "min": float(score.returns.min()),
-                "max": float(score.returns.max()),
-                "length": float(score.lengths.mean()),
-                "cut": int((score.lengths == limit).sum())
-                if limit != self._env.episode_limit
-                else 0,
-            }
-        )
+    def _report(self, evaluator: Evaluator, score: Score) -> None:
+        is_best = self._best_score is None or score.mean >= self._best_score
+        if is_best and self._checkpointer is not None:
+            self._checkpointer.save_best(self._agent._collectors, score.mean)
+        self._owes_evaluation, self._evaluation = False, evaluator.record_of(score)
+        self._emit(self._evaluation)
+        if is_best:
+            self._best_score = score.mean
+            self._emit(self._evaluation | {"kind": "best"})
 
     def _emit(self, record: dict[str, Any]) -> None:
-        record["time"] = round(time.monotonic() - self._started, 3)
-        if self._checkpointer is not None:
-            self._checkpointer.write(record)
-        if self._callback is not None:
-            kind, step = record["kind"], record["step"]
-            self._is_calling_back = True
-            self._callback(Event(kind, step, self._total, record, self._agent, self._stop))
-            self._is_calling_back = self._agent.learning = False
-
-    def _stop(self) -> None:
-        self._stopping = True
+        self._events.emit(record, self._total)
 
     def _finish(self) -> None:
         self._agent.learning = False
@@ -308,7 +253,7 @@ class Trainer:
         now, deadline = time.monotonic(), self._deadline
         progress = Progress(
             episodes=self._episodes,
-            seconds=now - self._started,
+            seconds=self._events.seconds,
             owes_evaluation=self._owes_evaluation,
             seconds_left=None if deadline is None else deadline.end - now,
             until=self._until,

@@ -29,6 +29,7 @@ from tolman.networks.encoder import Encoder
 from tolman.networks.model import TrainState
 
 _LEAST_SPREAD = 0.01  # of returns, as a share of their mean
+_SOFTENING = 0.2  # a factor on the logits
 _OFFSET_RATE = 0.2  # the share of a rollout's mean error that moves all values at once
 
 
@@ -185,6 +186,16 @@ class PolicyGradient(Algorithm):
 
     def _initial_statistics(self) -> dict[str, AnyArray]:
         return {name: np.zeros((), np.float32) for name in ("value_offset", "return_variance")}
+
+    def _loosened(self, state: TrainState, updates: int) -> TrainState:
+        """A settled policy never tries what the change has made best. Its mode stays."""
+        head: Any = self._policy.online(state).policy_head  # views of the state's arrays
+        if head.log_std is None:
+            head.linear.weight[:] *= _SOFTENING
+            head.linear.bias[:] *= _SOFTENING
+        else:
+            head.log_std[:] = np.maximum(head.log_std, np.log(self.settings.initial_std / 2))
+        return super()._loosened(state, updates)
 
     def _in_rewards(self, state: TrainState, output: Array) -> Array:
         return self.value_unit(state) * output + state.variables["value_offset"]

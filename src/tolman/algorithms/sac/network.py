@@ -22,6 +22,7 @@ from tolman.networks.layers import (
     scatter_bias,
     standardized,
 )
+from tolman.settings.schema import Activation
 from tolman.stored_names import stored_as
 
 Statistics = list[list[Moments]]  # of each layer of each critic
@@ -40,6 +41,7 @@ class Tower(eqx.Module):
     head: Dense
     layer_norm: bool = eqx.field(static=True)
     batch_norm: bool = eqx.field(static=True)
+    activation: Activation = eqx.field(static=True)
 
     def __init__(
         self,
@@ -50,7 +52,7 @@ class Tower(eqx.Module):
     ) -> None:
         """`widths` are those of the input, the hidden layers and the output."""
         self.layer_norm, self.batch_norm = settings.layer_norm and not batch_norm, batch_norm
-        init = Init(settings.dense_init, settings.init)
+        self.activation, init = settings.activation, Init(settings.dense_init, settings.init)
         self.dense = [Dense(*sizes, init, False, rng) for sizes in pairwise(widths[:-1])]
         self.head = Dense(widths[-2], widths[-1], Init(0), False, rng)
         for layer in self.dense if self.layer_norm else ():
@@ -67,7 +69,7 @@ class Tower(eqx.Module):
                 used.append(own)
             else:
                 x = dense(x, None)
-            x = activations[f"dense.{depth}"] = activate(x, self.layer_norm)
+            x = activations[f"dense.{depth}"] = activate(x, self.layer_norm, self.activation)
         return TowerOutput(self.head(x, None).T, activations, used)
 
 

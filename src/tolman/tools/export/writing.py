@@ -15,6 +15,7 @@ from tolman.agent.collector import Collector
 from tolman.agent.runtime import Runtime
 from tolman.errors import ExportError, UsageError
 from tolman.paths import user_path
+from tolman.spaces.descriptions import describe_spaces
 from tolman.spaces.layout import MASK_KEY, Layout
 from tolman.storage.files import explaining, write_atomically
 from tolman.tools.export.policy import STATE, Policy, Port
@@ -22,6 +23,10 @@ from tolman.tools.export.policy import STATE, Policy, Port
 _STREAMS, _STEPS = 8, 6  # of the check
 _TOLERANCE = 2e-3  # of the largest score, or of a continuous action's range
 _WIDEST = 1e6  # a bound beyond this stands for none
+_LACKS_MASK = (
+    "This agent trained with action masks, but the model takes none, so it will choose illegal "
+    "actions. Export with --mask (in Python, mask=True)."
+)
 
 
 def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> dict[str, list[Port]]:
@@ -47,8 +52,17 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
     except NoRuleError as error:
         raise ExportError(f"The network uses JAX's {error}, which cannot be exported.") from None
     model.producer_name, model.producer_version = "tolman", tolman.__version__
-    notes = {"preset": agent.preset, "steps": agent.steps, "atari": agent._spec.atari}
-    for key, value in (notes | {"action_repeat": agent.settings.action_repeat}).items():
+    notes: dict[str, Any] = {
+        "preset": agent.preset,
+        "steps": agent.steps,
+        "atari": agent._spec.atari,
+    }
+    lacks_mask = agent._runtime.has_met_mask and not policy.has_mask
+    notes |= {"action_repeat": agent.settings.action_repeat, "lacks_mask": lacks_mask}
+    notes |= describe_spaces(agent.observation_space, agent.action_space)
+    model.doc_string = f"Observations: {agent.observation_space}. Actions: {agent.action_space}."
+    model.doc_string += f" {_LACKS_MASK}" * lacks_mask
+    for key, value in notes.items():
         model.metadata_props.add(key=key, value=json.dumps(value))
     data = model.SerializeToString()
     try:
@@ -60,11 +74,8 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
     with explaining("write", file):
         file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, data)
-    if agent._runtime.has_met_mask and not policy.has_mask:
-        logging.getLogger("tolman").warning(
-            "This agent trained with action masks, but the model takes none, so it will choose "
-            "illegal actions. Export with --mask (in Python, mask=True)."
-        )
+    if lacks_mask:
+        logging.getLogger("tolman").warning(_LACKS_MASK)
     return {"inputs": policy.inputs, "outputs": policy.outputs}
 
 

@@ -4,15 +4,17 @@ import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tolman.errors import StorageError
+from tolman.errors import SettingError, StorageError
 from tolman.presets.run_config import RunConfig
-from tolman.storage.metrics import read_metrics
+from tolman.storage.baselines import Baseline, read_baselines
+from tolman.storage.metrics import RESERVED, read_metrics
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.diagnosis import Diagnosis, Finding
 
@@ -22,6 +24,8 @@ _COLUMNS = {
     "evaluation": ("step", "time", "mean"),
 }
 _LONGEST_LABEL = 60
+_BUDGETS = "steps", "minutes"
+_PLANNED = "anneal_revisions", "train_every", "eval_episodes", "shorten_horizons"
 
 
 class Run:
@@ -29,6 +33,9 @@ class Run:
         self.name, self.config = str(folder.path), RunConfig.read(folder.config)
         self.step, self.seconds = 0, 0.0
         self._columns: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))
+        self.baselines, self.evaluations = read_baselines(folder), list[dict[str, Any]]()
+        self.figures: dict[tuple[str, str], None] = {}
+        """The user's own, in order: each as the kind of line that has it, and its name."""
         diagnosis = Diagnosis(self.config)
         try:
             for line in read_metrics(folder) if folder.metrics.exists() else ():
@@ -36,9 +43,23 @@ class Run:
                 self.step, self.seconds = line["step"], line["time"]
                 for name in _COLUMNS.get(line["kind"], ()):
                     self._columns[line["kind"], name].append(line.get(name, np.nan))
-            self.findings: list[Finding] = diagnosis.findings()
-        except (LookupError, TypeError) as error:
+                self._add_figures(line)
+            self.verdict: list[Finding] = diagnosis.verdict()
+            self.first_returns = diagnosis.first_returns
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise StorageError(f"The run in {folder.path} is damaged: {error!r}.") from None
+
+    def _add_figures(self, line: dict[str, Any]) -> None:
+        kind = line["kind"]
+        if kind == "evaluation":
+            self.evaluations.append(line)
+            declared = line.get("baselines", {})
+            self.baselines |= {name: Baseline(mean=mean) for name, mean in declared.items()}
+        own = {k: v for k, v in line.items() if k not in RESERVED} if kind == "custom" else {}
+        for name, value in (own or line.get("info", {})).items():
+            self.figures.setdefault(("episode" if kind == "evaluation" else kind, name))
+            self._columns[kind, f"step of {name}"].append(line["step"])
+            self._columns[kind, f"value of {name}"].append(np.nan if value is None else value)
 
     def column(self, kind: str, name: str) -> np.ndarray[Any, Any]:
         return np.asarray(self._columns[kind, name])
@@ -53,8 +74,14 @@ class Run:
         """All that defines the run but its seed."""
         config = self.config
         preset = f"{config.algorithm} on {config.preset}" if config.algorithm else config.preset
-        own = {"environment": self.task, "preset": preset, "steps": config.steps}
-        every = own | {"workers": config.workers or 0} | config.settings
+        budget = {"steps": config.steps} if config.minutes is None else {"minutes": config.minutes}
+        own = {"environment": self.task, "preset": preset, **budget, "workers": config.workers or 0}
+        settings = config.settings
+        if config.minutes is not None:  # the rest follow the steps that each seed came to
+            with suppress(SettingError):
+                settings = config.chosen_settings()
+            settings = {k: v for k, v in settings.items() if k not in _PLANNED}
+        every = own | settings | ({"parent": config.parent} if config.parent else {})
         return {name: _text(value) for name, value in every.items()}
 
 
@@ -74,10 +101,10 @@ def read_groups(paths: Sequence[Path]) -> list[Group]:
     for group in groups.values():
         rivals = [g for g in groups.values() if g.runs[0].task == group.runs[0].task]
         # Other presets and budgets bring many settings with them.
-        alike = [
-            g for g in rivals if all(g.values[k] == group.values[k] for k in ("preset", "steps"))
-        ]
-        names = [n for n in differing(rivals) if n == "steps"] + differing(alike)
+        kind = [group.values.get(name) for name in ("preset", *_BUDGETS)]
+        alike = [g for g in rivals if [g.values.get(n) for n in ("preset", *_BUDGETS)] == kind]
+        budgets = [n for n in differing(rivals) if n in _BUDGETS and n in group.values]
+        names = budgets + differing(alike)
         words = [group.values["preset"], *(f"{name}={group.values.get(name)}" for name in names)]
         is_short = len(label := " ".join(words)) <= _LONGEST_LABEL
         group.label = label if is_short else group.runs[0].name[-_LONGEST_LABEL:]

@@ -69,9 +69,20 @@ class Values(Fields):
     obs: Any
 
 
-class Act(Fields):
+class Probabilities(Fields):
     obs: Any
     mask: Any = None
+
+
+class Act(Probabilities):
+    sample: bool = False
+
+
+class Predict(Fields):
+    obs: list[Any]
+    mask: list[Any] | None = None
+    sample: bool = False
+    probabilities: bool = False
 
 
 class Observe(Fields):
@@ -93,6 +104,8 @@ REQUESTS: dict[str, type[Fields]] = {
     "act": Act,
     "observe": Observe,
     "values": Values,
+    "probabilities": Probabilities,
+    "predict": Predict,
     "save": Storage,
     "load": Storage,
     **dict.fromkeys(("reset", "freeze", "unfreeze", "status", "quit"), Fields),

@@ -7,7 +7,7 @@ import numpy as np
 from tolman.agent.agent import Agent
 from tolman.errors import diverged
 from tolman.spaces.layout import MASK_KEY
-from tolman.tools.serve.messages import Act, Observe, RequestError, Values
+from tolman.tools.serve.messages import Act, Observe, Predict, Probabilities, RequestError, Values
 from tolman.tools.serve.values import mask_reader, reader_for
 
 
@@ -30,7 +30,7 @@ class Served:
                 "The last action still needs its 'observe'. To give it up, send 'reset'.", "order"
             )
         obs, mask = self._percept(request.obs, request.mask)
-        action = self.agent.act(obs, mask=mask)
+        action = self.agent.act(obs, mask=mask, sample=request.sample)
         self._next = "observe" if self.agent.learning else "either"
         return np.asarray(action).tolist()
 
@@ -56,8 +56,33 @@ class Served:
         branches = found if isinstance(found, list) else [np.asarray(found)]
         if not all(np.isfinite(branch).all() for branch in branches):
             raise diverged(self.agent.steps)
-        lists = [branch.tolist() for branch in branches]
-        return lists if isinstance(found, list) else lists[0]
+        return _as_lists(found)
+
+    def probabilities(self, request: Probabilities) -> Any:
+        obs, mask = self._percept(request.obs, request.mask)
+        return _as_lists(self.agent.probabilities(obs, mask=mask))
+
+    def predict(self, request: Predict) -> dict[str, Any]:
+        count, obs, masks = len(request.obs), [], []
+        if request.mask is not None and len(request.mask) != count:
+            raise RequestError(f"'mask' needs an entry for each of the {count:,} in 'obs'.")
+        for index, given in enumerate(
+            zip(request.obs, request.mask or [None] * count, strict=True)
+        ):
+            try:
+                seen, legal = self._percept(*given)
+            except RequestError as error:
+                raise RequestError(f"In entry {index} of the batch: {error}") from None
+            obs.append(seen)
+            masks.append(legal)
+        mask = None if request.mask is None else masks
+        reply = {"actions": self.agent.predict(obs, mask=mask, sample=request.sample).tolist()}
+        if request.probabilities:
+            found = _as_lists(shares := self.agent.predict_probabilities(obs, mask=mask))
+            reply["probabilities"] = (
+                [*zip(*found, strict=True)] if isinstance(shares, list) else found
+            )
+        return reply
 
     def reset(self) -> None:
         self.agent.reset()
@@ -79,3 +104,10 @@ class Served:
             if not is_terminal and not allowed.any(-1).all():
                 raise RequestError("The mask allows no action.")
         return obs, mask
+
+
+def _as_lists(found: Any) -> Any:
+    """Of an array, or of one for each branch."""
+    if isinstance(found, list):
+        return [branch.tolist() for branch in found]
+    return np.asarray(found).tolist()

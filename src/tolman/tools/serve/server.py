@@ -4,12 +4,14 @@ import json
 import logging
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from tolman.errors import TolmanError
+from tolman.agent.agent import load
+from tolman.agent.own_code import with_own_code
+from tolman.errors import SettingError, TolmanError
 from tolman.signals import Signals
 from tolman.storage.files import explaining
 from tolman.storage.run_folder import RunFolder
@@ -18,11 +20,25 @@ from tolman.tools.serve.session import Session
 from tolman.tools.serve.streams import lines_of
 
 
-def serve(requests: BinaryIO, replies: BinaryIO, folder: Path | None) -> int:
-    """Answers until the client or a signal ends it, saves, and gives the exit status."""
-    signals, turn = Signals(), threading.Lock()
+def serve(
+    requests: BinaryIO,
+    replies: BinaryIO,
+    folder: Path | None,
+    best: bool = False,
+    parts: Mapping[str, Any] = {},
+) -> int:
+    """Answers until the client or a signal ends it, saves, and gives the exit status.
+
+    A run is only read. `parts` name the user's own code.
+    """
+    signals, turn, parts = Signals(), threading.Lock(), with_own_code(parts)
     with ExitStack() as stack:
-        session = Session(None if folder is None else stack.enter_context(_claimed(folder)))
+        if folder is not None and RunFolder.around(folder).is_run():
+            session = Session(None, load(folder, best=best, replay=False, **parts), parts)
+        elif best:
+            raise SettingError("--best needs a run's folder.")
+        else:
+            session = Session(folder and stack.enter_context(_claimed(folder)), None, parts)
         stack.enter_context(signals.deferred())
         stack.callback(session.keep)
         stack.enter_context(_keeping(session, turn))

@@ -1,6 +1,7 @@
 """Answers each request, and decides which agent is served and where it is kept."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,16 @@ from tolman.storage.checkpoint import MANIFEST
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.serve import messages
 from tolman.tools.serve.declarations import declared_spaces
-from tolman.tools.serve.messages import Act, Declare, Observe, RequestError, Storage, Values
+from tolman.tools.serve.messages import (
+    Act,
+    Declare,
+    Observe,
+    Predict,
+    Probabilities,
+    RequestError,
+    Storage,
+    Values,
+)
 from tolman.tools.serve.served import Served
 
 Reply = dict[str, Any]
@@ -22,10 +32,13 @@ _LONGEST_MESSAGE = 1000
 
 
 class Session:
-    def __init__(self, home: Path | None = None) -> None:
-        """`home` is the folder in which the agent is kept."""
-        self._home = home
-        self._served: Served | None = None
+    def __init__(
+        self, home: Path | None = None, run: Agent | None = None, parts: Mapping[str, Any] = {}
+    ) -> None:
+        """`home` is where the agent is kept, unless it is a `run`'s. `parts` are users' code."""
+        self._home, self._parts = home, parts
+        self._served = None if run is None else Served(run)
+        self._awaits_declaration = run is not None
         self._is_kept = True
         self._has_gone_back = False  # to the home's previous checkpoint, which must then stay
         self.has_quit = False
@@ -78,6 +91,10 @@ class Session:
                 self.served.set_learning(op == "unfreeze")
             case _, Values() as values:
                 return {"values": self.served.values(values)}
+            case _, Probabilities() as probabilities:
+                return {"probabilities": self.served.probabilities(probabilities)}
+            case _, Predict() as predict:
+                return self.served.predict(predict)
             case "status", _:
                 return self._status()
             case "quit", _:
@@ -88,19 +105,28 @@ class Session:
         return reply
 
     def _declare(self, request: Declare) -> Reply:
+        if self._awaits_declaration:  # a run's agent is there already, and stays frozen
+            _check_same(_declared(request, self.served.agent), self.served.agent, "the run", "")
+            self._awaits_declaration = False
+            return self._status() | {"resumed": True}
         if self._served is not None:
             raise RequestError("There is an agent already. Start a server for each.", "order")
         spaces, settings = declared_spaces(request), request.settings or {}
-        check_names(settings)  # or `steps` or `members` among them would pass for an argument
+        schema = getattr(self._parts.get("algorithm"), "Settings", None)
+        check_names(
+            settings, schema
+        )  # or `steps` or `members` among them would pass for an argument
         if (earlier := self._earlier()) is None:
             arguments: Any = {
                 "preset": request.preset,
                 "steps": request.steps,
                 "seed": request.seed or 0,
             }
-            self._served = Served(Agent(spaces[0], spaces[1], **arguments, **settings))
+            self._served = Served(
+                Agent(spaces[0], spaces[1], **arguments, **{**settings, **self._parts})
+            )
         else:
-            served = Served(load(earlier))
+            served = Served(load(earlier, **self._parts))
             remedy = "Declare it as it was, send 'load', or serve another folder."
             _check_same(_declared(request, served.agent), served.agent, earlier, remedy)
             # A new client starts a new episode, and expects to train.
@@ -126,7 +152,7 @@ class Session:
                 "start `tolman serve` without a folder.",
                 "conflict",
             )
-        served = Served(load(folder, replay=request.replay))
+        served = Served(load(folder, replay=request.replay, **self._parts))
         if self._served is not None:
             _check_same(_spaces(self._served.agent), served.agent, folder, "Start another server.")
         self._served, self._has_gone_back = served, is_previous
@@ -166,13 +192,14 @@ def _declared(request: Declare, saved: Agent) -> dict[str, Any]:
     return stated
 
 
-def _check_same(wanted: dict[str, Any], agent: Agent, folder: Path, remedy: str) -> None:
+def _check_same(wanted: dict[str, Any], agent: Agent, folder: Path | str, remedy: str) -> None:
     arguments = {"preset": agent.preset, "steps": agent._spec.budget, "seed": agent._spec.seed}
     found = _spaces(agent) | arguments | dict(agent.settings)
     for name, value in wanted.items():
         if found[name] != value:
             raise RequestError(
-                f"The agent in {folder} has {name} {found[name]}, not {value}. {remedy}", "conflict"
+                f"The agent in {folder} has {name} {found[name]}, not {value}. {remedy}".rstrip(),
+                "conflict",
             )
 
 

@@ -4,10 +4,11 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from tolman.errors import SettingError, StorageError
@@ -19,6 +20,7 @@ from tolman.storage.files import explaining, write_atomically
 _MOST_RUNS = 10_000
 _LONGEST_NAME = 80
 _ARGUMENTS = ("preset", "steps")  # of a run, which a grid may vary like its settings
+_OF_ENV = "env."  # begins the name of an environment's argument
 _FORMAT = 1
 
 Variant = dict[str, Any]
@@ -43,8 +45,12 @@ class Trial:
     @property
     def score(self) -> float | None:
         """None until the trial has finished."""
+        return None if (returns := self.returns) is None else fmean(returns)
+
+    @property
+    def returns(self) -> list[float] | None:
         try:
-            return float(json.loads(self.score_file.read_bytes())["mean"])
+            return [float(each) for each in json.loads(self.score_file.read_bytes())["returns"]]
         except FileNotFoundError:
             return None
         except (ValueError, LookupError, TypeError):
@@ -54,35 +60,31 @@ class Trial:
 @dataclass(frozen=True)
 class Plan:
     base: RunConfig
-    grid: Mapping[str, list[Any]]
+    variants: Sequence[Variant]
     seeds: int
     episodes: int
     folder: Path
 
     def __post_init__(self) -> None:
-        check_names((self.base.settings.keys() | self.grid.keys()) - set(_ARGUMENTS))
-        fixed = [*self.base.settings, *(a for a in _ARGUMENTS if getattr(self.base, a) is not None)]
-        for name in self.grid.keys() & fixed:
+        base, varied = self.base, {name for variant in self.variants for name in variant}
+        names = {name for name in (*base.settings, *varied) if not name.startswith(_OF_ENV)}
+        if "algorithm" not in names:  # whose settings are known only once it is imported
+            check_names(names - set(_ARGUMENTS))
+        for name in varied.intersection(fixed_in(base)):
             raise SettingError(f"'{name}' is in the grid, so it cannot also have one value.")
-        if (runs := self.seeds * math.prod(map(len, self.grid.values()))) > _MOST_RUNS:
-            raise SettingError(f"That is {runs:,} runs, and a sweep takes at most {_MOST_RUNS:,}.")
-
-    @property
-    def variants(self) -> list[Variant]:
-        return [dict(zip(self.grid, each, strict=True)) for each in product(*self.grid.values())]
+        _check_size(self.seeds * len(self.variants))
 
     def trials(self, variant: Variant) -> list[Trial]:
-        arguments = {name: variant[name] for name in _ARGUMENTS if name in variant}
-        varied = {name: value for name, value in variant.items() if name not in _ARGUMENTS}
-        arguments["settings"] = self.base.settings | varied
-        return [
-            Trial(
-                self.base.model_copy(update=arguments | {"seed": seed}),
-                self.episodes,
-                self.folder / _folder_name(variant) / f"seed-{seed}",
-            )
-            for seed in range(self.seeds)
-        ]
+        folder = self.folder / _folder_name(variant)
+        return [self.trial(variant, seed, folder / f"seed-{seed}") for seed in range(self.seeds)]
+
+    def trial(self, variant: Variant, seed: int, folder: Path) -> Trial:
+        changes: dict[str, Any] = {"seed": seed}
+        changes |= {"settings": dict(self.base.settings), "env_args": dict(self.base.env_args)}
+        for name, value in variant.items():
+            table = changes["env_args" if name.startswith(_OF_ENV) else "settings"]
+            (changes if name in _ARGUMENTS else table)[name.removeprefix(_OF_ENV)] = value
+        return Trial(self.base.model_copy(update=changes), self.episodes, folder)
 
     def claim_folder(self) -> None:
         """A sweep may go on with more seeds and another grid, but all else has to stay."""
@@ -107,6 +109,22 @@ class Plan:
                 f"The sweep in {self.folder} has {name} {earlier.get(name) or 'unset'}, not "
                 f"{fixed[name] or 'unset'}. Only its seeds and its grid may change."
             )
+
+
+def fixed_in(base: RunConfig) -> list[str]:
+    """What has one value, by the names that a variant would use."""
+    arguments = (name for name in _ARGUMENTS if getattr(base, name) is not None)
+    return [*base.settings, *arguments, *(_OF_ENV + name for name in base.env_args)]
+
+
+def variants_of(grid: Mapping[str, list[Any]]) -> list[Variant]:
+    _check_size(math.prod(map(len, grid.values())))
+    return [dict(zip(grid, each, strict=True)) for each in product(*grid.values())]
+
+
+def _check_size(runs: int) -> None:
+    if runs > _MOST_RUNS:
+        raise SettingError(f"That is {runs:,} runs, and a sweep takes at most {_MOST_RUNS:,}.")
 
 
 def read_grid(assignments: list[str]) -> dict[str, list[Any]]:

@@ -1,14 +1,16 @@
 """Sums a sweep up: a mean and an interval for each variant, and the best one's config."""
 
 import json
-import math
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from pathlib import Path
+from statistics import fmean
 
-from scipy.special import stdtrit
+from pydantic import TypeAdapter, ValidationError
 
+from tolman.errors import StorageError
+from tolman.estimates import interval
 from tolman.presets.run_config import RunConfig
-from tolman.storage.files import write_atomically
+from tolman.storage.files import explaining, write_atomically
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep.plan import Plan, Variant, describe
 
@@ -29,11 +31,7 @@ class Result:
     @property
     def interval(self) -> tuple[float, float] | None:
         """Student's 95% interval for the mean over seeds."""
-        scores = self.finished
-        if len(scores) < 2:
-            return None
-        reach = float(stdtrit(len(scores) - 1, 0.975)) * stdev(scores) / math.sqrt(len(scores))
-        return fmean(scores) - reach, fmean(scores) + reach
+        return interval(self.finished) if len(self.finished) > 1 else None
 
 
 def conclude(plan: Plan) -> list[Result]:
@@ -52,17 +50,31 @@ def conclude(plan: Plan) -> list[Result]:
     return results
 
 
-def table(results: list[Result]) -> str:
+def read_results(folder: Path) -> list[Result]:
+    """None unless it is the folder of a sweep that has concluded."""
+    if not ((file := folder / "results.json").is_file() and (folder / "sweep.json").is_file()):
+        return []
+    with explaining("read", file):
+        try:
+            return TypeAdapter(list[Result]).validate_json(file.read_bytes())
+        except ValidationError:
+            raise StorageError(f"{file} is damaged. The sweep's command writes it anew.") from None
+
+
+def rows_of(results: list[Result]) -> list[tuple[str, str, str, str]]:
+    """Under their heading."""
     rows = [("Variant", "Mean", "95% interval", "Scores by seed")]
     for result in results:
         mean = "" if result.mean is None else f"{result.mean:.5g}"
-        interval = "{:.5g} to {:.5g}".format(*result.interval) if result.interval else ""
+        reach = "{:.5g} to {:.5g}".format(*result.interval) if result.interval else ""
         scores = ", ".join("failed" if s is None else f"{s:.4g}" for s in result.scores)
-        rows.append((describe(result.variant), mean, interval, scores))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    if len(results) > 1:
-        first, second = results[0].interval, results[1].interval
-        if first is None or (second is not None and first[0] <= second[1]):
-            lines.append("These seeds do not tell the first two apart.")
-    return "\n".join(lines)
+        rows.append((describe(result.variant), mean, reach, scores))
+    return rows
+
+
+def remarks_on(results: list[Result]) -> list[str]:
+    if len(results) < 2:
+        return []
+    first, second = results[0].interval, results[1].interval
+    overlap = first is None or (second is not None and first[0] <= second[1])
+    return ["These seeds do not tell the first two apart."] * overlap

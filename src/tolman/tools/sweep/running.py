@@ -14,9 +14,11 @@ from functools import partial
 from pathlib import Path
 
 import tolman
-from tolman.agent.spec import for_env
+from tolman.agent.own_code import with_own_code
+from tolman.agent.spec import AgentSpec, for_env
 from tolman.cluster.connection import Cluster, Placement, connected
 from tolman.envs.factory import EnvFactory
+from tolman.envs.names import anchored, is_code_name
 from tolman.errors import SettingError, TolmanError
 from tolman.machine import usable_cores
 from tolman.signals import Signals
@@ -28,6 +30,8 @@ from tolman.tools.sweep.remote import run_on_node
 
 _STOPPING_SECONDS = 60  # for a run on Ray to write its checkpoint
 
+Report = Callable[[Trial, str | None], None]
+"""Is given a trial that has ended, and what befell it if it has no score."""
 Runner = Callable[[Trial, threading.Event], str | None]
 
 
@@ -35,14 +39,13 @@ def run_sweep(
     plan: Plan,
     jobs: int | None,
     placement: Placement,
-    report: Callable[[Trial, str | None], None],
+    report: Report,
     signals: Signals,
 ) -> None:
-    """`report` is given each trial as it ends, and the cause if it failed."""
     if jobs is not None and placement:
         raise SettingError("--jobs is for local processes. On Ray, --workers says how many run.")
     with signals.at_once(), ExitStack() as stack:
-        _check_variants(plan)
+        check_variants(plan)
         stack.enter_context(RunFolder(plan.folder).locked())
         plan.claim_folder()
         by_seed = zip(*map(plan.trials, plan.variants), strict=True)
@@ -57,32 +60,42 @@ def run_sweep(
                 placement.workers or cluster.free_cpus or 1,
             )
         else:
-            cores = usable_cores()
-            jobs = min(jobs or cores, len(waiting))
-            runner = partial(one.run, threads=1 if 2 * jobs > cores else None)
+            runner = local_runner(jobs := min(jobs or usable_cores(), len(waiting)))
         signals.check()
         pool, stop = ThreadPoolExecutor(jobs), threading.Event()
         try:
             running = {pool.submit(runner, trial, stop): trial for trial in waiting}
             for finished in as_completed(running):
-                report(running[finished], finished.result())
+                failure = finished.result()
+                report(running[finished], failure and f"failed. {failure}")
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             stop.set()
             pool.shutdown()
 
 
-def _check_variants(plan: Plan) -> None:
-    """So that a mistake stops the sweep before its first run."""
+def check_variants(plan: Plan) -> list[AgentSpec]:
+    """So that a mistake stops the sweep before its first run. Gives each variant's agent."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the runs may share a GPU
-    with chdir(Path.cwd()), EnvFactory(plan.base.env, plan.base.env_args) as factory:
+    specs, factories = [], dict[str, EnvFactory]()
+    with chdir(Path.cwd()), ExitStack() as stack:
+        env = anchored(str(plan.base.env))
         for variant in plan.variants:
             config = plan.trials(variant)[0].config
             try:
-                for_env(factory, config.preset, config.steps, 0, config.settings)
+                if (key := repr(config.env_args)) not in factories:
+                    stack.close()  # there may be room for only one at a time
+                    factories = {key: stack.enter_context(EnvFactory(env, config.env_args))}
+                settings = with_own_code(config.settings)
+                specs.append(for_env(factories[key], config.preset, config.steps, 0, settings))
             except TolmanError as error:
                 which = f"With {describe(variant)}: " if variant else ""
                 raise type(error)(f"{which}{error}") from None
+    return specs
+
+
+def local_runner(jobs: int) -> Runner:
+    return partial(one.run, threads=1 if 2 * jobs > usable_cores() else None)
 
 
 def _arguments(trials: list[Trial]) -> Iterator[object]:
@@ -93,7 +106,9 @@ def _arguments(trials: list[Trial]) -> Iterator[object]:
 
 def _run_on_ray(cluster: Cluster, trial: Trial, stop: threading.Event) -> str | None:
     ray, env = cluster.ray, cluster.name_for(str(trial.config.env))
-    sent = replace(trial, config=trial.config.model_copy(update={"env": env}))
+    given = trial.config.settings
+    settings = {k: cluster.name_for(v) if is_code_name(v) else v for k, v in given.items()}
+    sent = replace(trial, config=trial.config.model_copy(update={"env": env, "settings": settings}))
     task = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(run_on_node)
     call = task.remote(sent, tolman.__version__, cluster.context)
     while not ray.wait([call], timeout=0.2)[0]:

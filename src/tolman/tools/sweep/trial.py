@@ -10,7 +10,7 @@ import sys
 import threading
 
 import tolman
-from tolman.envs.names import anchored
+from tolman.envs.names import OWN_PARTS, anchored, is_code_name
 from tolman.errors import TolmanError
 from tolman.process import OUT_OF_CTRL_C
 from tolman.storage.files import explaining, write_atomically
@@ -47,7 +47,9 @@ def _train_and_score(trial: Trial) -> None:
     env, score_file = anchored(str(config.env)), trial.score_file.absolute()
     tolman.tune_process()
     if folder.config.is_file():
-        agent = tolman.resume(folder.path, env=config.env)
+        own = {k: v for k, v in config.settings.items() if k in OWN_PARTS and is_code_name(v)}
+        own = {k.replace("learning_rate", "optimizer"): v for k, v in own.items()}
+        agent = tolman.resume(folder.path, env=config.env, **own)
     else:
         arguments = config.model_dump(include={"preset", "steps", "seed"}) | config.settings
         agent = tolman.train(config.env, out=folder.path, env_args=config.env_args, **arguments)

@@ -19,6 +19,7 @@ from tolman.errors import EnvError
 from tolman.experience import Action, AnyArray
 from tolman.networks.frames import Frames
 from tolman.training.evaluation import step_frozen
+from tolman.training.policies import AgentPolicy
 from tolman.training.step_log import env_seeds
 
 _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
@@ -86,7 +87,7 @@ class Player:
                 yield Moment(picture, list(self._bars(scores, chosen)), caption)
             if self._screen is not None:
                 screen = self._screen.step(np.asarray(self._layout.actions.to_env(chosen)))[0]
-            reward, ended = step_frozen(collector, envs, chosen, active)
+            reward, _, ended = step_frozen(AgentPolicy(collector), envs, chosen, active)
             total, age = total + float(reward[:size].sum()) * active[0], age + int(active[0])
             if ended[0]:
                 self.returns.append(total / max(members, 1))

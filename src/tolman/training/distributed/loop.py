@@ -4,7 +4,7 @@ import logging
 import time
 from collections import deque
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -18,8 +18,8 @@ from tolman.errors import ClusterError, EnvError, TolmanError
 from tolman.experience import Batch
 from tolman.training.distributed.actor import TolmanWorker
 from tolman.training.distributed.learner import Learner, Pending
-from tolman.training.evaluation import Score
 from tolman.training.loop import Loop
+from tolman.training.score import Score, joined
 from tolman.training.step_log import StepLog
 
 _PATIENCE = 0.2  # seconds of waiting, after which the trainer gets a turn
@@ -123,8 +123,7 @@ class RayLoop(Loop):
                 scores.append(self._result(call))
             except self._deaths:
                 scores.append(super().evaluate(*share))
-        returns, lengths = zip(*((score.returns, score.lengths) for score in scores), strict=True)
-        return replace(scores[0], returns=np.concatenate(returns), lengths=np.concatenate(lengths))
+        return joined(scores)
 
     def _close(self) -> None:
         """Gives the environments a moment to close: a simulator may have processes of its own."""

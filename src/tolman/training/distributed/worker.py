@@ -23,8 +23,8 @@ from tolman.training.distributed.messages import (
     policy_of,
     with_policy,
 )
-from tolman.training.evaluation import Score
 from tolman.training.host_loop import HostLoop
+from tolman.training.score import Score
 from tolman.training.step_log import StepLog
 
 _LONGEST_REQUEST = 0.5  # seconds, after which rows are sent though the request is not filled

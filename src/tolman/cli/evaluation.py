@@ -1,0 +1,120 @@
+"""The command that scores a policy, beside others."""
+
+import json
+import sys
+from contextlib import redirect_stdout, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+import tolman
+from tolman.cli.options import (
+    AgentFolder,
+    Algorithm,
+    Best,
+    Encoder,
+    EnvAgain,
+    EnvArgs,
+    Network,
+    Seed,
+    count_option,
+    open_agent,
+    stored_environment,
+)
+from tolman.cli.words import aligned
+from tolman.errors import SettingError, StorageError
+from tolman.estimates import stated
+
+if TYPE_CHECKING:
+    from tolman import Score
+
+app = typer.Typer()
+
+
+@app.command("eval")
+def evaluate(
+    folder: AgentFolder,
+    episodes: Annotated[int, count_option("How many episodes to play.")] = 100,
+    baseline: Annotated[
+        list[str] | None,
+        Option(metavar="POLICY", help="Compare with file.py:function, another run, or `random`."),
+    ] = None,
+    best: Best = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    csv: Annotated[Path | None, Option(help="Write the agent's every step to this file.")] = None,
+    seed: Seed = 0,
+    env: EnvAgain = None,
+    env_arg: EnvArgs = None,
+    network: Network = None,
+    encoder: Encoder = None,
+    algorithm: Algorithm = None,
+) -> None:
+    """Score an agent on fresh episodes."""
+    from tolman.presets.run_config import RunConfig
+    from tolman.storage.baselines import keep_baselines
+    from tolman.storage.run_folder import RunFolder
+    from tolman.training.score import summary_of
+
+    name, env_args = stored_environment(folder, env, env_arg)
+    with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the result
+        agent = open_agent(folder, best, network=network, encoder=encoder, algorithm=algorithm)
+        policies = {given: _policy(given) for given in baseline or ()}
+        play = partial(tolman.evaluate, env=name, episodes=episodes, seed=seed, env_args=env_args)
+        others = {given: play(policy) for given, policy in policies.items()}
+        score = play(agent, csv=csv)
+    run = RunFolder.around(folder)
+    if others and run.config.is_file() and RunConfig.read(run.config).is_of(name, env_args):
+        with suppress(StorageError):  # a run may be read-only
+            keep_baselines(run, {given: summary_of(other) for given, other in others.items()})
+    if not as_json:
+        print(*_lines(score, others, agent.steps), sep="\n")
+        return
+    result = summary_of(score) | {"std": score.std, "steps": agent.steps}
+    result |= {"returns": score.returns.tolist(), "lengths": score.lengths.tolist()}
+    result["baselines"] = score.baselines | {given: other.mean for given, other in others.items()}
+    result["comparisons"] = {
+        given: summary_of(other) | {"difference": score.compare(other)._asdict()}
+        for given, other in others.items()
+    }
+    print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None)))
+
+
+def _policy(name: str) -> Any:
+    from tolman.agent.own_code import named
+    from tolman.envs.names import is_code_name
+
+    if is_code_name(name):
+        return named("baseline", name)
+    if name != "random" and not Path(name).expanduser().is_dir():
+        raise SettingError(
+            f"--baseline takes file.py:function, a run's folder or `random`, not '{name}'."
+        )
+    return name if name == "random" else tolman.load(name, replay=False)
+
+
+def _lines(score: "Score", others: dict[str, "Score"], steps: int) -> list[str]:
+    from tolman.training.progress_bar import printable
+
+    count, returns = len(score.returns), score.returns
+    lines = [
+        f"Score: {stated(score.mean, score.standard_error, count)}, from {returns.min():.6g} to "
+        f"{returns.max():.6g}, after {steps:,} steps of training."
+    ]
+    lines += [f"Success rate: {rate:.1%}." for rate in [score.success_rate] if rate is not None]
+    lines += [f"Beside it, {policy}: {value:.6g}." for policy, value in score.baselines.items()]
+    for name, other in others.items():
+        gain, _, (low, high) = score.compare(other)
+        verdict = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
+        lines.append(f"Baseline {name}: {stated(other.mean, other.standard_error)}.")
+        sure = f", 95% interval {low:+.5g} to {high:+.5g}: the agent is {verdict}" * (count > 1)
+        lines.append(f"  Difference on the same episodes: {gain:+.5g}{sure}.")
+    views = {"An episode's sum": score.info, "Mean step": score.info_mean, "Last": score.info_last}
+    views |= {f"Sum, {name.rpartition(':')[2]}": other.info for name, other in others.items()}
+    rows = [
+        (printable(name), *(f"{view[name]:.5g}" if name in view else "" for view in views.values()))
+        for name in score.info
+    ]
+    return [*lines, "", *aligned([("info", *views), *rows])] if rows else lines

@@ -1,0 +1,200 @@
+"""Readies a trained agent to go on, with other settings, another environment or new schedules."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+
+from tolman.agent import checkpoints
+from tolman.agent.agent import Agent
+from tolman.agent.collectors import Collectors
+from tolman.agent.runtime import Runtime
+from tolman.agent.spec import AgentSpec
+from tolman.buffers import allocation
+from tolman.envs.factory import EnvFactory
+from tolman.errors import SettingError
+from tolman.maths.optimizers import own_optimizer
+from tolman.presets import check_names
+from tolman.settings.regimes import OffPolicySettings
+from tolman.settings.values import validate
+from tolman.stored_names import MisfitError, by_name, from_names
+from tolman.training.deadline import Deadline
+from tolman.training.planning import plan
+
+# The weights would mean something else. Other changes to the network show in their shapes.
+_BOUND_TO_WEIGHTS = {
+    *("normalize", "history", "past_actions", "stacked", "motion", "grey", "crop", "frame_size"),
+    *("channels", "actions", "network", "embed_above", "pretrained", "encoder", "predictor"),
+    *("convs", "hidden", "actor_hidden", "activation", "layer_norm", "recurrent", "lstm_size"),
+    *("after_lstm", "value_limit", "bounding", "normalize_rewards", "reward_scale"),
+}
+_BOUND_TO_REPLAY = {"replay_size", "replacement", "prioritized", "compress_images", "action_repeat"}
+_FOLLOW_THE_BUDGET = {"anneal_steps", "epsilon_steps", "warmup", "log_every", "eval_every"}
+_OLD_SHARE = 0.02  # of the new updates: all that the old running statistics count for
+# A replay agent soon forgets what a small buffer lacks. So it plays this share of the new steps
+# before it learns, at this share of the preset's rate, and mostly follows its policy.
+_FILLING_SHARE, _RATE_SHARE, _MOST_EPSILON = 0.2, 0.3, 0.1
+
+_logger = logging.getLogger("tolman")
+
+
+def ready_to_go_on(
+    agent: Agent,
+    env: EnvFactory,
+    steps: int,
+    given: Mapping[str, Any],
+    restart: bool | None,
+    deadline: Deadline | None,
+    workers: int,
+) -> int:
+    """Changes `agent` for `steps` more, and says how. Gives those steps, which a deadline revises.
+
+    If anything is refused, the agent is as it was.
+    """
+    old, before, now = agent._runtime, agent._runtime.trained_on, env.description
+    differences = [
+        f"{name} from {before.get(name, 'unset')} to {now.get(name, 'unset')}"
+        for name in sorted({*(before or ()), *now})
+        if before and before.get(name) != now.get(name)
+    ]
+    spec, asked = _with_settings(old.spec, given)
+    changed = [
+        name for name in asked if getattr(old.settings, name) != getattr(spec.settings, name)
+    ]
+    changed += ["optimizer"] * (
+        spec.optimizer is not old.spec.optimizer and "optimizer" not in changed
+    )
+    if restarts := bool(differences) if restart is None else restart:
+        kept = asked if differences else [*asked, "replay_size"]
+        spec = _rescheduled(spec, env, steps, kept, deadline, workers)
+        spec, steps = replace(spec, schedule_start=agent.steps), spec.budget
+    if not (changed or differences or restarts):
+        return steps
+    new = _with_state_of(old, spec, changed)
+    words = [f"The environment has changed: {', '.join(differences)}."] * bool(differences)
+    words += [f"{name} is now {getattr(spec.settings, name)}." for name in changed]
+    is_stale = bool(differences or _BOUND_TO_REPLAY.intersection(changed))
+    if old.buffer is not None and spec.settings.buffer == "replay":
+        agent._collectors.end_episodes()
+        keeps = not is_stale and _hand_over_replay(old, new)
+        words.append("The replay buffer is kept." if keeps else "The replay buffer starts empty.")
+    rate = f", at a learning rate of {new.clock.rates[0]:.2g}" * (spec.optimizer is None)
+    if restarts:
+        words.append(f"The schedules start anew, for {steps:,} steps{rate}.")
+    if restarts and new.buffer is None and spec.settings.buffer == "replay":
+        new.clock.wait_for_warmup(1 if "warmup" in asked else 1 + int(_FILLING_SHARE * steps))
+    if restarts and differences:
+        rounds = steps // spec.settings.train_every * spec.settings.updates_per_round
+        new.set_state(new.core.algorithm._loosened(new.get_state(), int(_OLD_SHARE * rounds) + 1))
+        words.append("Its statistics and its exploration are loosened, to suit the change.")
+    if not restarts:
+        words.append(
+            f"The schedules go on{rate}; for new ones use --restart-schedules (in Python, "
+            "restart_schedules=True)."
+        )
+    agent._adopt(Collectors(new))
+    _logger.warning(f"Going on from step {agent.steps:,}. {' '.join(words)}")
+    return steps
+
+
+def _with_settings(spec: AgentSpec, given: Mapping[str, Any]) -> tuple[AgentSpec, list[str]]:
+    """Also gives the names of those that were asked for, or are implied."""
+    schema, present = type(spec.settings), dict(spec.settings)
+    values, optimizer = own_optimizer(given)
+    for name in (name for name in ("network", "encoder") if callable(values.get(name))):
+        values[name] = "custom"  # the agent has its weights already
+    check_names(values, schema)
+    settings = validate(schema, schema.layered(present, values))
+    settings.check_suits(spec.situation)
+    asked = [name for name, value in settings if name in values or value != present[name]]
+    for name in sorted(_BOUND_TO_WEIGHTS.intersection(asked)):
+        if getattr(settings, name) != present[name]:
+            raise SettingError(
+                f"A trained agent keeps its {name}={present[name]}, which its weights depend on. "
+                "Leave that out, or train a new agent."
+            )
+    for name, needs in settings.without_effect(values, spec.situation):
+        if (value := getattr(settings, name)) != present[name]:
+            _logger.warning(f"The setting {name}={value} has no effect: it needs {needs}.")
+    optimizer = (optimizer or spec.optimizer) if settings.optimizer == "custom" else None
+    return replace(spec, settings=settings, optimizer=optimizer), asked
+
+
+def _rescheduled(
+    spec: AgentSpec,
+    env: EnvFactory,
+    steps: int,
+    asked: list[str],
+    deadline: Deadline | None,
+    workers: int,
+) -> AgentSpec:
+    """What the preset scales to a budget is scaled anew, unless the user has chosen it.
+
+    The horizons of an earlier run are never kept, since they were chosen for its length.
+    """
+    fixed = {*asked, *_BOUND_TO_WEIGHTS, "gamma", *["num_envs"] * (env.fixed_count is not None)}
+    required = {n: v for n, v in spec.settings if n not in spec.settings.defaults()}
+    usual = dict(spec.preset_settings(spec.budget, required))
+    chosen = {name for name, value in spec.settings if value != usual[name]} - _FOLLOW_THE_BUDGET
+    kept = {name: value for name, value in spec.settings if name in fixed | chosen}
+    spec = replace(spec.with_settings(anneal_revisions=()), episode_limit=env.episode_limit)
+    kept["anneal_revisions"] = ()
+    if isinstance(settings := spec.settings, OffPolicySettings):
+        gentler = {
+            "epsilon_start": max(min(settings.epsilon_start, _MOST_EPSILON), settings.epsilon_end),
+            "learning_rate": float(f"{_RATE_SHARE * settings.learning_rate:.3g}"),
+        }
+        gentler = {name: value for name, value in gentler.items() if name not in kept}
+        spec, kept = spec.with_settings(**gentler), kept | gentler
+    spec = spec.for_budget(steps, kept)
+    return spec if deadline is None else plan(spec, env, deadline, kept, workers)
+
+
+def _with_state_of(old: Runtime, spec: AgentSpec, changed: list[str]) -> Runtime:
+    new = Runtime(spec)
+    allocation.check_room(new.core.buffer(spec.layout.team_size), spec.settings)
+    collectors = Collectors(new)
+    arrays = checkpoints.get_arrays(collectors)
+    blank = by_name({"learner": arrays["learner"]})
+    learnt = by_name({"learner": checkpoints.get_arrays(Collectors(old))["learner"]})
+    # Target networks and optimisers may come and go. What was learnt has to fit.
+    learnt = {n: a for n, a in learnt.items() if n in blank or not _is_auxiliary(n)}
+    for name in filter(_is_auxiliary, blank):
+        if name not in learnt or ("optimizer" in changed and checkpoints.is_optimizers(name)):
+            online = learnt.get(name.replace(".target.", ".weights.", 1), blank[name])
+            learnt[name] = blank[name] if checkpoints.is_optimizers(name) else online
+    try:
+        checkpoints.set_arrays(
+            collectors, arrays | from_names({"learner": arrays["learner"]}, learnt)
+        )
+    except MisfitError:
+        raise SettingError(
+            f"The agent's weights do not fit a change of {', '.join(changed)}. Leave out what "
+            "shapes the network, or train a new agent."
+        ) from None
+    new.clock.steps, new.has_met_mask, new.warnings = (
+        old.clock.steps,
+        old.has_met_mask,
+        old.warnings,
+    )
+    new.clock.wait_for_warmup()
+    return new
+
+
+def _is_auxiliary(name: str) -> bool:
+    return checkpoints.is_optimizers(name) or name.split(".")[3:4] == ["target"]
+
+
+def _hand_over_replay(old: Runtime, new: Runtime) -> bool:
+    """Unless the new settings lay a buffer out otherwise."""
+    assert old.buffer is not None
+    buffers = [each.core.buffer(old.buffer.status.streams) for each in (old, new)]
+    first, second = (jax.eval_shape(buffer.init) for buffer in buffers)
+    if first != second or buffers[0].compresses != buffers[1].compresses:
+        return False
+    new.buffer, new.images, new.buffer_is_on_host = old.buffer, old.images, old.buffer_is_on_host
+    period = new.settings.train_every
+    new.clock.next_round = -(-old.clock.next_round // period) * period
+    return True
