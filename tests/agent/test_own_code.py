@@ -48,6 +48,8 @@ def test_an_optax_optimiser_is_the_one_that_steps_and_its_state_is_saved(tmp_pat
     first = tolman.train(Shop, out=tmp_path, **settings)
     resumed = tolman.resume(tmp_path, env=Shop, steps=120, optimizer=settings["optimizer"])
     assert_identical(whole_state(resumed), whole_state(tolman.train(Shop, agent=first, steps=60)))
+    tolman.load(tmp_path).save(bare := tmp_path.with_name("without_state"))
+    tolman.load(bare, optimizer=settings["optimizer"])
     before = first.get_weights()
     assert before["q.head.bias"].any()
     tolman.train(Shop, agent=first, steps=60)  # the schedule has come to 0

@@ -21,7 +21,7 @@ def vector(mode):
 
 @pytest.mark.parametrize("env", [Shop, *map(vector, AutoresetMode)])
 def test_figures_are_summed_averaged_and_last(env):
-    score = tolman.evaluate(lambda obs: int(obs[0] == 2), env, episodes=5)
+    score = tolman.evaluate(lambda obs: obs[0] == 2, env, episodes=5)
     assert (score.mean, score.info, score.success_rate) == (1, SUMS, 1)
     assert score.info_mean == pytest.approx({"day": 2, "costs.rent": 2, "is_success": 1 / 3})
     assert score.info_last == {"day": 3, "costs.rent": 2, "is_success": 1}
@@ -153,7 +153,7 @@ def test_evaluations_play_the_eval_env_also_after_resuming(tmp_path):
 
 
 def test_the_commands(run):
-    Path("mine.py").write_text("def always(obs):\n    return 1\n")
+    Path("mine.py").write_text("def always(obs=None):\n    return 1\n")
     settings = [f"--set={k}={v}" for k, v in plain().items() if k not in ("preset", "steps")]
     shop = SHOP, "--steps", "300", "--env-arg", "tips=1", "--eval-env-arg", "price=0"
     printed = run("train", *shop, "--out", "r", *settings)

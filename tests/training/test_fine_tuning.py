@@ -48,9 +48,9 @@ def test_a_changed_environment_gets_new_schedules_and_none_of_the_old_replay(age
     assert (agent.steps, tolman.evaluate(agent, Shop(-1), episodes=1).mean) == (700, 0)
 
 
-def test_the_same_environment_goes_on_in_silence_unless_asked(agent, caplog):
+def test_the_same_environment_goes_on_unless_asked(agent, caplog):
     assert rates(agent, SHOP, env_args={"price": 1}) == pytest.approx([0.025] * 4)
-    assert not caplog.text
+    assert "The schedules go on, at a learning rate of 5e-05" in caplog.text
     assert rates(agent, Shop, restart_schedules=True)[0] > 0.7
     assert "replay buffer is kept" in caplog.text
     assert rates(agent, lambda: Shop(2), restart_schedules=False) == pytest.approx([0.025] * 4)
@@ -100,3 +100,33 @@ def test_a_settled_policy_explores_again_in_a_changed_environment():
     assert agent.probabilities([0])[0] < 1e-4
     tolman.train(Shop, agent=agent, steps=1, env_args={"price": -1})
     assert agent.probabilities([0])[0] == pytest.approx(0.1192, abs=1e-3)
+
+
+def test_an_instance_whose_argument_is_also_its_state_has_not_changed(caplog):
+    class Rising(Shop):
+        def __init__(self, price=1):
+            super().__init__(price)
+
+        def step(self, action):
+            self.price += 1
+            return super().step(action)
+
+    agent = tolman.train(env := Rising(), **plain(steps=20, num_envs=1))
+    tolman.train(env, agent=agent, steps=20)
+    assert "changed" not in caplog.text
+
+
+def test_a_run_that_is_refused_late_leaves_the_agent_as_it_was():
+    agent = tolman.train(Shop(), **plain(steps=40, num_envs=1))
+    before = whole_state(agent)
+    with pytest.raises(tolman.EnvError, match="until"):
+        tolman.train(Shop(5), agent=agent, until=1)
+    assert_identical(whole_state(agent), before)
+
+
+def test_a_config_repeats_a_restart_and_a_child_keeps_the_evaluations_arguments(run):
+    tolman.train(SHOP, out="old", eval_env_args={"price": 0}, **plain(steps=100))
+    run("train", SHOP, "--from", "old", "--restart-schedules", "--steps", "200", "--out", "a")
+    run("train", SHOP, "--from", "old", "--config", "a/config.toml", "--out", "b")
+    assert_identical(*(tolman.load(name).get_weights().values() for name in "ab"))
+    assert lines(Path("a"), "evaluation")[-1]["mean"] == 0

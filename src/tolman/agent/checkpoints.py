@@ -183,8 +183,11 @@ def _restore(
     arrays = read_arrays(folder, manifest, saved.state)
     try:
         collectors = _blank(_spec(folder, saved, own_code), saved, _bytes_of(arrays))
-        if saved.settings["optimizer"] == "custom" and own_code.get("optimizer") is None:
+        has_both = own_code.get("optimizer") is not None and any(map(is_optimizers, arrays))
+        if saved.settings["optimizer"] == "custom" and not has_both:  # then its state starts anew
+            blank = by_name(get_arrays(collectors))
             arrays = {name: array for name, array in arrays.items() if not is_optimizers(name)}
+            arrays |= {name: array for name, array in blank.items() if is_optimizers(name)}
         set_arrays(collectors, from_names(get_arrays(collectors), arrays))
     except (MisfitError, WeightLimitError, SpaceError) as error:
         own = [name for name, code in own_code.items() if code is not None and name != "encoder"]

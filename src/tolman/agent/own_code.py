@@ -19,12 +19,13 @@ def with_own_code(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def named(kind: str, name: str) -> Any:
-    """A class or function that needs no argument, or only a `key`, is called for the thing."""
+    """A class or function that needs no argument, or only a `key`, is called for the part."""
     try:
         found = find_code(name)
     except EnvError as error:
         raise SettingError(f"Cannot find the {kind}. {error}") from error.__cause__
-    if kind == "algorithm" or not (inspect.isclass(found) or inspect.isfunction(found)):
+    may_be_factory = inspect.isfunction(found) and kind not in ("baseline", "callback")
+    if kind == "algorithm" or not (inspect.isclass(found) or may_be_factory):
         return found
     for needs_key in (False, True):
         try:

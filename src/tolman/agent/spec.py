@@ -31,7 +31,7 @@ from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team, TeamLayout
 
 _ARGUMENTS = {*RunConfig.model_fields, "agent", "callback", "cluster", "members", "out", "seeds"}
-_ARGUMENTS |= {"progress_bar", "restart_schedules"}
+_ARGUMENTS |= {"progress_bar"}
 
 
 @dataclass(frozen=True)

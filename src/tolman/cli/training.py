@@ -82,6 +82,7 @@ def train(
     from tolman.presets import check_names
     from tolman.presets.run_config import RunConfig
     from tolman.settings.values import read_assignments
+    from tolman.storage.run_folder import RunFolder
 
     stored = RunConfig() if config is None else RunConfig.read(config)
     if stored.algorithm is not None and algorithm is None:
@@ -100,7 +101,10 @@ def train(
     if env is None and _id_in(stored) is None:
         raise SettingError(f"Name the environment: tolman train ENV. {ENV_HELP}")
     env = env or str(stored.env)
-    eval_env, eval_env_args = stored.evaluated_on(eval_env)
+    origin = RunFolder.around(parent).config if parent and not config else None
+    inherits = origin is not None and origin.is_file() and eval_env is None
+    source = RunConfig.read(origin) if origin and inherits else stored
+    eval_env, eval_env_args = source.evaluated_on(eval_env)
 
     from tolman.cli.display import Display
     from tolman.presets import over_config
@@ -113,9 +117,11 @@ def train(
     agent = None
     if parent is not None:
         agent = _open_parent(parent, settings)
+        if restart_schedules is None:
+            restart_schedules = stored.restart_schedules
         # A run that does not record what it was trained on still has its arguments.
         if restart_schedules is None and agent._runtime.trained_on is None:
-            restart_schedules = env_args != inherited
+            restart_schedules = env_args != inherited or None
     elif stored.parent_steps is not None:
         logging.getLogger("tolman").warning(
             f"{config} is of a run that went on from another. Without --from, this one starts anew."

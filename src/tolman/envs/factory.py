@@ -1,8 +1,7 @@
 """Makes parallel environments from any of the ways in which users give an environment."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -15,11 +14,11 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
+from tolman.envs import identity
 from tolman.envs.atari import AtariEnvs, AtariGame, is_native
 from tolman.envs.compiled import CompiledEnv
 from tolman.envs.compiled_team import CompiledTeam
 from tolman.envs.copies import Sharing, fingerprint
-from tolman.envs.info import flatten
 from tolman.envs.making import INSTANCES, gym_hint, make_env
 from tolman.envs.multi_agent import TeamEnvs, refuse_turns, team_of
 from tolman.envs.names import HELD_OUT_ARGS, anchored, find, names_code
@@ -41,7 +40,6 @@ from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team
 
 _CLOSING_SECONDS = 3.0  # for all the copies of an environment that has hung
-_NO_PART_OF_A_TASK = "class", "render_mode", "seed", "port", "num_threads"
 _IN_USE: dict[int, VectorEnvs] = {}  # by the identity of each innermost environment
 
 
@@ -124,18 +122,10 @@ class EnvFactory:
 
     @property
     def description(self) -> dict[str, str]:
-        """What tells it from another task: its class, its arguments, and attributes named so."""
+        """What tells it from another task: its kind and its arguments."""
         env = self.compiled or innermost((members_of(self.example) or [self.example])[0])
-        values = dict(getattr(getattr(env, "spec", None), "kwargs", {}))
-        with suppress(TypeError, ValueError):
-            names = inspect.signature(type(env)).parameters
-            values |= {name: vars(env)[name] for name in names if name in vars(env)}
-        texts = {"class": str(self.name) if self.atari else type(env).__name__}
-        for name, value in (values | self.env_args).items():
-            if name not in _NO_PART_OF_A_TASK and (flat := flatten(value, longest=64)):
-                words = (v if isinstance(v, str) else f"{v:.10g}" for v in flat.values())
-                texts[name] = ", ".join(words)[:200]
-        return texts
+        own = {"class": str(self.name)} if self.atari else identity.of(env)
+        return own | identity.in_words(self.env_args)
 
     @property
     def can_copy(self) -> bool:

@@ -81,15 +81,19 @@ class OwnOptimizer:
         self, weights: Packed, state: OptimizerState, gradient: Packed, learning_rate: Array
     ) -> tuple[Packed, OptimizerState]:
         if self._chain is None:
-            raise SettingError(
-                "This agent's optimizer is your own, which a file cannot hold. To train on, give "
-                "it again: --optimizer file.py:name, or in Python optimizer=..."
-            )
+            raise lacks_optimizer()
         network, slopes = self._packing.unpack(weights), self._packing.unpack(gradient)
         nesting: Any = jax.tree.structure(jax.eval_shape(self._chain.init, network))
         step, after = self._chain.update(slopes, nesting.unflatten(state.moments), network)
         moved = self._packing.pack(optax.apply_updates(network, step))
         return moved, OptimizerState(jax.tree.leaves(after), ())
+
+
+def lacks_optimizer() -> SettingError:
+    return SettingError(
+        "This agent's optimizer is your own, which a file cannot hold. To train on, give it again: "
+        "--optimizer file.py:name, or in Python optimizer=..."
+    )
 
 
 def own_optimizer(given: Mapping[str, Any]) -> tuple[dict[str, Any], UserOptimizer | None]:

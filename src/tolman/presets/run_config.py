@@ -47,6 +47,7 @@ class RunConfig(Strict):
     sizes: dict[str, Count] | None = None  # those of the situation
     parent: str | None = None  # the folder of the agent that it went on from,
     parent_steps: Count | None = None  # which had so many of the `steps`
+    restart_schedules: bool | None = None
     eval_env: str | None = None  # `custom` if it had no name
     eval_env_args: dict[str, Any] = Field(default_factory=dict)
     env_args: dict[str, Any] = Field(default_factory=dict)

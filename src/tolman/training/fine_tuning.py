@@ -48,10 +48,10 @@ def ready_to_go_on(
     restart: bool | None,
     deadline: Deadline | None,
     workers: int,
-) -> int:
-    """Changes `agent` for `steps` more, and says how. Gives those steps, which a deadline revises.
+) -> tuple[int, bool]:
+    """Changes `agent` for `steps` more, and says how.
 
-    If anything is refused, the agent is as it was.
+    Gives those steps, which a deadline revises, and whether its schedules start anew.
     """
     old, before, now = agent._runtime, agent._runtime.trained_on, env.description
     differences = [
@@ -71,32 +71,43 @@ def ready_to_go_on(
         spec = _rescheduled(spec, env, steps, kept, deadline, workers)
         spec, steps = replace(spec, schedule_start=agent.steps), spec.budget
     if not (changed or differences or restarts):
-        return steps
+        has_fallen = old.settings.annealed_at(old.clock.scheduled) == 1
+        if has_fallen and old.settings.learning_rate_end < 1 and restart is None:
+            old.warnings.once("schedules", f"Going on from step {agent.steps:,}. {_going_on(old)}")
+        return steps, False
     new = _with_state_of(old, spec, changed)
     words = [f"The environment has changed: {', '.join(differences)}."] * bool(differences)
     words += [f"{name} is now {getattr(spec.settings, name)}." for name in changed]
-    is_stale = bool(differences or _BOUND_TO_REPLAY.intersection(changed))
+    is_stale = bool((differences and restarts) or _BOUND_TO_REPLAY.intersection(changed))
     if old.buffer is not None and spec.settings.buffer == "replay":
         agent._collectors.end_episodes()
         keeps = not is_stale and _hand_over_replay(old, new)
         words.append("The replay buffer is kept." if keeps else "The replay buffer starts empty.")
-    rate = f", at a learning rate of {new.clock.rates[0]:.2g}" * (spec.optimizer is None)
     if restarts:
-        words.append(f"The schedules start anew, for {steps:,} steps{rate}.")
+        words.append(f"The schedules start anew, for {steps:,} steps{_rate_of(new)}.")
     if restarts and new.buffer is None and spec.settings.buffer == "replay":
-        new.clock.wait_for_warmup(1 if "warmup" in asked else 1 + int(_FILLING_SHARE * steps))
+        share = _FILLING_SHARE if deadline is None else _FILLING_SHARE / 4  # of a rough estimate
+        new.clock.wait_for_warmup(1 if "warmup" in asked else 1 + int(share * steps))
     if restarts and differences:
         rounds = steps // spec.settings.train_every * spec.settings.updates_per_round
         new.set_state(new.core.algorithm._loosened(new.get_state(), int(_OLD_SHARE * rounds) + 1))
         words.append("Its statistics and its exploration are loosened, to suit the change.")
-    if not restarts:
-        words.append(
-            f"The schedules go on{rate}; for new ones use --restart-schedules (in Python, "
-            "restart_schedules=True)."
-        )
+    words += [_going_on(new)] * (not restarts)
     agent._adopt(Collectors(new))
     _logger.warning(f"Going on from step {agent.steps:,}. {' '.join(words)}")
-    return steps
+    return steps, restarts
+
+
+def _going_on(runtime: Runtime) -> str:
+    return (
+        f"The schedules go on{_rate_of(runtime)}; for new ones use --restart-schedules (in Python, "
+        "restart_schedules=True)."
+    )
+
+
+def _rate_of(runtime: Runtime) -> str:
+    is_own = runtime.settings.optimizer == "custom"
+    return "" if is_own else f", at a learning rate of {runtime.clock.rates[0]:.2g}"
 
 
 def _with_settings(spec: AgentSpec, given: Mapping[str, Any]) -> tuple[AgentSpec, list[str]]:

@@ -74,7 +74,7 @@ class FunctionPolicy(Policy):
         """A controller's output is clipped, as an agent's is."""
         action = self._function(observation)
         if not isinstance(space, gymnasium.spaces.Box):
-            return action
+            return np.asarray(action, int) if np.asarray(action).dtype == bool else action
         numbers = np.asarray(action)
         fits = numbers.dtype.kind in "iuf" and numbers.size == space.low.size
         return numbers.reshape(space.shape).clip(space.low, space.high) if fits else action

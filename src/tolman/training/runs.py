@@ -2,8 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -19,8 +19,8 @@ from tolman.agent.spec import AgentSpec, for_env
 from tolman.algorithms.base import Algorithm
 from tolman.cluster.connection import Placement
 from tolman.envs.factory import EnvFactory
-from tolman.errors import SettingError, SpaceError, StorageError
-from tolman.maths.optimizers import UserOptimizer
+from tolman.errors import SettingError, SpaceError, StorageError, TolmanError
+from tolman.maths.optimizers import UserOptimizer, lacks_optimizer
 from tolman.networks.encoder import UserNetwork
 from tolman.presets.run_config import RunConfig
 from tolman.process import start_of_call, tune_for_training
@@ -90,7 +90,7 @@ def train(
         folder = named.anchored()
     with EnvFactory(env, env_args) as factory, ExitStack() as stack:
         judged_on = _open_eval_env(stack, env, factory, eval_env, eval_env_args)
-        further, parent = None if steps is None else read_count("steps", steps), {}
+        further, parent = None if steps is None else read_count("steps", steps), dict[str, Any]()
         if agent is None:
             spec = for_env(factory, preset, steps, seed, settings | {"algorithm": own_algorithm})
             if deadline is not None:
@@ -105,7 +105,11 @@ def train(
             _move_into(agent, factory, judged_on)
             parent = {"parent": agent._source and str(agent._source), "parent_steps": agent.steps}
             changes = settings, restart_schedules, deadline, placement.workers
-            further = ready_to_go_on(agent, factory, further or agent._spec.budget, *changes)
+            stack.enter_context(_unless_refused(agent))
+            further, restarts = ready_to_go_on(
+                agent, factory, further or agent._spec.budget, *changes
+            )
+            parent["restart_schedules"] = restarts
         _move_into(agent, factory, judged_on)
         agent._runtime.trained_on, total = factory.description, agent.steps + further
         progress = Progress(seconds_left=minutes and 60 * minutes, until=until)
@@ -181,6 +185,8 @@ def resume(
                 agent._source = run.path
             if progress.score is not None:  # it knows nothing of the log, which would be lost
                 raise StorageError(f"{checkpoint} is a copy of a best checkpoint. {_NO_WAY_BACK}")
+            if agent.settings.optimizer == "custom" and optimizer is None:
+                raise lacks_optimizer()
             config.check_describes(agent.preset, agent.settings, run.config)
             _move_into(agent, factory, judged_on)
             left = progress.seconds_left if minutes is None else 60 * minutes - progress.seconds
@@ -276,6 +282,19 @@ def _read_limits(
         None if minutes is None else read_number("minutes", minutes, above=0),
         None if until is None else read_number("until", until),
     )
+
+
+@contextmanager
+def _unless_refused(agent: Agent) -> Iterator[None]:
+    """A run that is refused before its first step leaves the agent as it was."""
+    collectors, steps, trained_on = agent._collectors, agent.steps, agent._runtime.trained_on
+    try:
+        yield
+    except TolmanError:
+        if agent.steps == steps:
+            agent._adopt(collectors)
+            agent._runtime.trained_on = trained_on
+        raise
 
 
 def _name_of(algorithm: Any) -> str | None:

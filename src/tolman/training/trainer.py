@@ -69,6 +69,7 @@ class Trainer:
         self._episodes, self._owes_evaluation = progress.episodes, progress.owes_evaluation
         self._signals, self._is_time_up = Signals(), False
         self._deadline, self._until = deadline, progress.until
+        self._first_round = self._runtime.clock.next_round
         self._best_score: float | None = None
         self._evaluation: dict[str, Any] = {}  # the latest
         if self._until is not None and not (env.can_copy or eval_env):
@@ -202,7 +203,7 @@ class Trainer:
         if self._deadline.training_seconds <= 0 and clock.steps:
             self._total, self._deadline, self._is_time_up = clock.steps, None, True
             return
-        has_learnt = clock.next_round - clock.start > settings.delay + 2 * settings.train_every
+        has_learnt = clock.next_round >= self._first_round + 3 * settings.train_every
         if has_learnt and (total := self._deadline.revised_total(clock.steps)):
             self._total = total
             if settings.anneal_revisions and settings.annealed_at(clock.scheduled) < 1:

@@ -172,7 +172,9 @@ class Session:
         if request.path is not None:
             return user_path(request.path)
         if self._home is None:
-            raise RequestError("The request needs a 'path', as `tolman serve` was given no folder.")
+            raise RequestError(
+                "The request needs a 'path', as there is no folder that keeps the agent."
+            )
         return self._home
 
 
