@@ -55,11 +55,10 @@ PIXELS = {
     "Seaquest": PixelTask("ALE/Seaquest-v5", 20, 1000),
     "CarRacing": PixelTask("CarRacing-v3", 45, 500, episodes=10),
     "Pong-plain": PixelTask("ALE/Pong-v5 --env-arg repeat_action_probability=0", 4, 18),
-    "Pong-ppo": PixelTask("ALE/Pong-v5 --preset ppo", 20, None),
-    "dqn-nips": PixelTask("ALE/Breakout-v5 --preset dqn-nips", 40, 10),
+    "Pong-ppo": PixelTask("ALE/Pong-v5 --preset ppo", 10, None),
     **{
-        preset: PixelTask(f"ALE/Breakout-v5 --preset {preset}", 80, 10)
-        for preset in ("dqn-nature", "double-dueling", "dqn-graves")
+        preset: PixelTask(f"ALE/Breakout-v5 --preset {preset}", 40, 10)
+        for preset in ("dqn-nips", "dqn-nature", "double-dueling", "dqn-graves")
     },
 }
 

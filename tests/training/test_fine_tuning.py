@@ -39,10 +39,8 @@ def rates(agent, env, **arguments):
     ],
 )
 def test_a_changed_environment_gets_new_schedules_and_none_of_the_old_replay(agent, caplog, how):
-    assert rates(agent, **how, replay_size=999, updates=4) == pytest.approx(
-        [0.75625, 0.5125, 0.26875, 0.025]
-    )
-    assert agent.settings.learning_rate == pytest.approx(0.3 * 2e-3)
+    assert rates(agent, **how, replay_size=999) == pytest.approx([0.75625, 0.5125, 0.26875, 0.025])
+    assert agent.settings.exploration == "epsilon"
     assert "price from 1 to -1" in caplog.text
     assert {reward for _, reward, *_ in stored_transitions(agent)} == {0, -1}
     assert (agent.steps, tolman.evaluate(agent, Shop(-1), episodes=1).mean) == (700, 0)

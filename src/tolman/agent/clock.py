@@ -11,10 +11,10 @@ class Clock:
         self.epsilon_power = 1.0
         self.wait_for_warmup()
 
-    def wait_for_warmup(self, least: int = 1) -> None:
-        """Puts learning off until an empty buffer has a warm-up or a rollout, and `least` steps."""
+    def wait_for_warmup(self) -> None:
+        """Puts learning off until an empty buffer holds a warm-up, or a rollout."""
         period = self.settings.train_every
-        self.next_round = -(-(self.steps + max(self.settings.delay, least)) // period) * period
+        self.next_round = -(-(self.steps + max(self.settings.delay, 1)) // period) * period
 
     def take_rounds(self, steps: int | None = None) -> int:
         """How many rounds of updates have fallen due since the last call, by now or by `steps`."""

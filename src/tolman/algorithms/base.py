@@ -165,10 +165,6 @@ class Algorithm(ABC):
             key=rng.integers(2**32, size=2, dtype=np.uint32),
         )
 
-    def _loosened(self, state: TrainState, updates: int) -> TrainState:
-        """In NumPy, for a changed task: the running statistics count for at most `updates`."""
-        return state._replace(updates=np.array(min(int(state.updates), updates), np.int32))
-
     def _initial_statistics(self) -> dict[str, AnyArray]:
         rule = self.settings.target_update
         return {

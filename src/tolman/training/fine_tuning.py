@@ -12,6 +12,7 @@ from tolman.agent.agent import Agent
 from tolman.agent.collectors import Collectors
 from tolman.agent.runtime import Runtime
 from tolman.agent.spec import AgentSpec
+from tolman.algorithms.policy_gradient.algorithm import PolicyGradient
 from tolman.buffers import allocation
 from tolman.envs.factory import EnvFactory
 from tolman.errors import SettingError
@@ -32,10 +33,7 @@ _BOUND_TO_WEIGHTS = {
 }
 _BOUND_TO_REPLAY = {"replay_size", "replacement", "prioritized", "compress_images", "action_repeat"}
 _FOLLOW_THE_BUDGET = {"anneal_steps", "epsilon_steps", "warmup", "log_every", "eval_every"}
-_OLD_SHARE = 0.02  # of the new updates: all that the old running statistics count for
-# A replay agent soon forgets what a small buffer lacks. So it plays this share of the new steps
-# before it learns, at this share of the preset's rate, and mostly follows its policy.
-_FILLING_SHARE, _RATE_SHARE, _MOST_EPSILON = 0.2, 0.3, 0.1
+_MOST_EPSILON = 0.3  # at the start of new schedules
 
 _logger = logging.getLogger("tolman")
 
@@ -85,13 +83,9 @@ def ready_to_go_on(
         words.append("The replay buffer is kept." if keeps else "The replay buffer starts empty.")
     if restarts:
         words.append(f"The schedules start anew, for {steps:,} steps{_rate_of(new)}.")
-    if restarts and new.buffer is None and spec.settings.buffer == "replay":
-        share = _FILLING_SHARE if deadline is None else _FILLING_SHARE / 4  # of a rough estimate
-        new.clock.wait_for_warmup(1 if "warmup" in asked else 1 + int(share * steps))
-    if restarts and differences:
-        rounds = steps // spec.settings.train_every * spec.settings.updates_per_round
-        new.set_state(new.core.algorithm._loosened(new.get_state(), int(_OLD_SHARE * rounds) + 1))
-        words.append("Its statistics and its exploration are loosened, to suit the change.")
+    if restarts and differences and isinstance(algorithm := new.core.algorithm, PolicyGradient):
+        new.set_state(algorithm._loosened(new.get_state(), steps // spec.settings.train_every))
+        words.append("The policy explores more again, and its statistics follow the new data.")
     words += [_going_on(new)] * (not restarts)
     agent._adopt(Collectors(new))
     _logger.warning(f"Going on from step {agent.steps:,}. {' '.join(words)}")
@@ -153,12 +147,13 @@ def _rescheduled(
     spec = replace(spec.with_settings(anneal_revisions=()), episode_limit=env.episode_limit)
     kept["anneal_revisions"] = ()
     if isinstance(settings := spec.settings, OffPolicySettings):
-        gentler = {
-            "epsilon_start": max(min(settings.epsilon_start, _MOST_EPSILON), settings.epsilon_end),
-            "learning_rate": float(f"{_RATE_SHARE * settings.learning_rate:.3g}"),
-        }
-        gentler = {name: value for name, value in gentler.items() if name not in kept}
-        spec, kept = spec.with_settings(**gentler), kept | gentler
+        # A trained policy has found the rewards. What is left to learn lies near it.
+        lower = max(min(settings.epsilon_start, _MOST_EPSILON), settings.epsilon_end)
+        nearer: dict[str, Any] = {"epsilon_start": lower}
+        if getattr(settings, "exploration", None) == "extended":
+            nearer["exploration"] = "epsilon"
+        nearer = {name: value for name, value in nearer.items() if name not in kept}
+        spec, kept = spec.with_settings(**nearer), kept | nearer
     spec = spec.for_budget(steps, kept)
     return spec if deadline is None else plan(spec, env, deadline, kept, workers)
 

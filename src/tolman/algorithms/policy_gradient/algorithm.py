@@ -29,7 +29,9 @@ from tolman.networks.encoder import Encoder
 from tolman.networks.model import TrainState
 
 _LEAST_SPREAD = 0.01  # of returns, as a share of their mean
-_SOFTENING = 0.2  # a factor on the logits
+# For a changed task: a factor on the logits, and what the old running statistics count for, as a
+# share of the new rollouts.
+_SOFTENING, _OLD_SHARE = 0.2, 0.02
 _OFFSET_RATE = 0.2  # the share of a rollout's mean error that moves all values at once
 
 
@@ -187,15 +189,19 @@ class PolicyGradient(Algorithm):
     def _initial_statistics(self) -> dict[str, AnyArray]:
         return {name: np.zeros((), np.float32) for name in ("value_offset", "return_variance")}
 
-    def _loosened(self, state: TrainState, updates: int) -> TrainState:
-        """A settled policy never tries what the change has made best. Its mode stays."""
+    def _loosened(self, state: TrainState, rollouts: int) -> TrainState:
+        """In NumPy, for so many `rollouts` of a changed task. The policy's mode stays.
+
+        A settled policy never tries what the change has made best.
+        """
         head: Any = self._policy.online(state).policy_head  # views of the state's arrays
         if head.log_std is None:
             head.linear.weight[:] *= _SOFTENING
             head.linear.bias[:] *= _SOFTENING
         else:
             head.log_std[:] = np.maximum(head.log_std, np.log(self.settings.initial_std / 2))
-        return super()._loosened(state, updates)
+        counted = min(int(state.updates), int(_OLD_SHARE * rollouts) + 1)
+        return state._replace(updates=np.array(counted, np.int32))
 
     def _in_rewards(self, state: TrainState, output: Array) -> Array:
         return self.value_unit(state) * output + state.variables["value_offset"]
