@@ -207,6 +207,11 @@ def headlines(results: Result) -> dict[str, str]:
     """For each preset, the median final score on one of its tasks."""
     found: dict[str, tuple[str, list[Result]]] = {
         "atari-fast": ("ALE/Pong-v5", results["suite"]["runs"]["Pong"]),
+        **{
+            name: ("ALE/Breakout-v5", runs)
+            for name, runs in results["suite"]["runs"].items()
+            if name == runs[0]["preset"]
+        },
         "trader": next(iter(results["trading"]["series"].items())),
         **{name: ("Levers", runs) for name, runs in results["levers"]["teams"].items()},
     }

@@ -73,7 +73,10 @@ def test_the_manuals_line_for_a_tracker(tracker, tmp_path):
     manual = (Path(__file__).parents[2] / "docs/python.md").read_text("utf-8")
     (callback,) = re.findall(rf"`(callback=lambda e: {tracker}\..*?)`", manual)
     begin, end = {
-        "wandb": ("run = wandb.init(mode='offline')", "dict(run.summary)"),
+        "wandb": (
+            "run = wandb.init(mode='offline')",
+            "run.log({}, commit=True) or dict(run.summary)",
+        ),
         "mlflow": ("run = mlflow.start_run()", "mlflow.get_run(run.info.run_id).data.metrics"),
     }[tracker]
     script = f"import json, tolman, {tracker}\n{begin}\n"
