@@ -30,7 +30,7 @@ class Inventory(gymnasium.Env):
         super().reset(seed=seed)
         usual = min(round(self.demand), LARGEST_ORDER)
         self.day, self.on_hand, self.on_order = 0, 2 * usual, [usual] * (self.lead_time - 1)
-        return self._observation(), {}
+        return self.observation(), {}
 
     def step(self, action: int) -> tuple[Any, ...]:
         demand = int(self.np_random.poisson(self.demand))
@@ -38,9 +38,9 @@ class Inventory(gymnasium.Env):
         arrived, *self.on_order = *self.on_order, int(action)
         self.day, self.on_hand = self.day + 1, left + arrived
         costs = {"holding_cost": self.holding_cost * left, "shortage_cost": self.penalty * lost}
-        return self._observation(), -sum(costs.values()), False, self.day == DAYS, costs
+        return self.observation(), -sum(costs.values()), False, self.day == DAYS, costs
 
-    def _observation(self) -> dict[str, np.ndarray]:
+    def observation(self) -> dict[str, np.ndarray]:
         return {
             "on_hand": np.array([self.on_hand], np.float32),
             "on_order": np.array(self.on_order, np.float32),
