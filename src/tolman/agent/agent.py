@@ -165,17 +165,16 @@ class Agent:
 
         `obs` and `mask` are lists, or lead with N as a vector environment's do.
         """
-        self._predictor = self._predictor or Predictor(self._runtime)
-        return self._predictor.actions(obs, mask, sample=sample)
+        return self._own_predictor().actions(obs, mask, sample=sample)
 
     @in_turn
     def predict_probabilities(self, obs: Any, *, mask: Any = None) -> Any:
         """Likewise, `probabilities` [N, actions]."""
-        actions, self._predictor = (
-            self._discrete_actions(),
-            self._predictor or Predictor(self._runtime),
-        )
-        return actions.over_space(self._predictor.probabilities(obs, mask))
+        return self._discrete_actions().over_space(self._own_predictor().probabilities(obs, mask))
+
+    def _own_predictor(self) -> Predictor:
+        self._predictor = self._predictor or Predictor(self._runtime)
+        return self._predictor
 
     def _discrete_actions(self) -> DiscreteActions:
         if self._team is not None or not isinstance(self._layout.actions, DiscreteActions):

@@ -102,6 +102,11 @@ class Runtime:
     def buffer(self, buffer: BufferState | None) -> None:
         self._buffer = buffer
 
+    @property
+    def needs_mask(self) -> bool:
+        """Whether it has trained with masks that its observations do not hold."""
+        return self.has_met_mask and not self.spec.layout.has_mask
+
     def with_team(self, team: Team | None) -> "Runtime":
         """This one if the team is its own; else one that shares its train state, with no buffer."""
         if team == self.spec.team:

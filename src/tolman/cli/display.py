@@ -89,9 +89,7 @@ class Display:
         _say(f"Next: tolman eval {playing}")
         _say(f"      tolman report {command_line([folder])}\n      tolman watch {playing}")
         if self.agent.members is None:
-            mask = ["--mask"] * (
-                self.agent._runtime.has_met_mask and not self.agent._layout.has_mask
-            )
+            mask = ["--mask"] * self.agent._runtime.needs_mask
             _say(f"      tolman export {command_line([folder, *mask, *self._parts])}")
 
     def _diagnose(self, event: "Event") -> None:

@@ -147,7 +147,7 @@ def export(
     agent = open_agent(folder, best, network=network, encoder=encoder, algorithm=algorithm)
     out = _output(out, folder, "policy.onnx", ".onnx")
     ports = tolman.export(agent, out, mask=mask)
-    lacks_mask = agent._runtime.has_met_mask and not (mask or agent._layout.has_mask)
+    lacks_mask = agent._runtime.needs_mask and not mask
     acts = "IGNORES THE ACTION MASKS" if lacks_mask else "acts as the agent does in onnxruntime"
     print(f"Wrote {out}, which {acts}.")
     for side, listed in ports.items():

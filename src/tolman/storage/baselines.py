@@ -4,10 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel
 
-from tolman.errors import StorageError
-from tolman.storage.files import explaining, write_atomically
+from tolman.storage.files import read_json, write_atomically
 from tolman.storage.run_folder import RunFolder
 
 
@@ -20,11 +19,7 @@ class Baseline(BaseModel, allow_inf_nan=False):
 def read_baselines(run: RunFolder) -> dict[str, Baseline]:
     if not run.baselines.exists():
         return {}
-    with explaining("read", run.baselines):
-        try:
-            return TypeAdapter(dict[str, Baseline]).validate_json(run.baselines.read_bytes())
-        except ValidationError:
-            raise StorageError(f"{run.baselines} is damaged. Delete it.") from None
+    return read_json(run.baselines, dict[str, Baseline], "Delete it.")
 
 
 def keep_baselines(run: RunFolder, scores: Mapping[str, Mapping[str, Any]]) -> None:

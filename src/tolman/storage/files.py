@@ -7,9 +7,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from tolman.errors import StorageError
+
+Content = TypeVar("Content")
 
 PARTIAL = ".partial"
 _WAITS_FOR_READER = [0.01 * 2**n for n in range(11)]  # seconds
@@ -21,6 +25,14 @@ def explaining(action: str, path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(f"Cannot {action} {path}: {error.strerror or error}.") from error
+
+
+def read_json(path: Path, kind: type[Content], remedy: str = "") -> Content:
+    with explaining("read", path):
+        try:
+            return TypeAdapter(kind).validate_json(path.read_bytes())
+        except ValidationError:
+            raise StorageError(f"{path} is damaged. {remedy}".rstrip()) from None
 
 
 def write_atomically(path: Path, data: bytes) -> None:

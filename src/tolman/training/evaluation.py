@@ -89,7 +89,7 @@ def evaluate(
         transcript = None if file is None else Transcript(factory.team)
         score = play(given, factory, episodes, (seed, 4), _ENDLESS, math.inf, transcript)
         if cut := np.count_nonzero(score.lengths == (limit := factory.cut_after(_ENDLESS))):
-            warnings.warn(f"{cut} episodes were cut after {limit:,} steps.", stacklevel=2)
+            warnings.warn(f"{cut} episodes were cut after {limit:,} steps.", stacklevel=3)
     if file and transcript:
         transcript.write(file)
     return score

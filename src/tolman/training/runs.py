@@ -97,6 +97,7 @@ def train(
                 is_default = preset is None and algorithm is None
                 spec = plan(spec, factory, deadline, settings, placement.workers, is_default)
             agent, further = _fresh(spec), spec.budget
+            _move_into(agent, factory, judged_on)
         elif _name_of(own_algorithm) not in (None, _name_of(agent._spec.algorithm)):
             raise SettingError("An agent keeps its algorithm: with `agent`, leave out `algorithm`.")
         elif preset not in (None, agent.preset):
@@ -110,7 +111,6 @@ def train(
                 agent, factory, further or agent._spec.budget, *changes
             )
             parent["restart_schedules"] = restarts
-        _move_into(agent, factory, judged_on)
         agent._runtime.trained_on, total = factory.description, agent.steps + further
         progress = Progress(seconds_left=minutes and 60 * minutes, until=until)
         watching = _with_bar(callbacks, progress_bar, stack), progress, deadline, judged_on

@@ -22,6 +22,7 @@ _STARTS_OF_FORMULAS = "=", "+", "-", "@", "\t", "\r"
 class Transcript:
     def __init__(self, team: Team | None) -> None:
         self._team = team
+        self._team_layout: TeamLayout | None = None  # made at the first step
         self._columns: dict[str, int] = {}  # as they first appear
         self._rows: dict[int, list[tuple[str, int]]] = defaultdict(list)  # text, and its cells
         self._before: list[Info] = []
@@ -31,7 +32,7 @@ class Transcript:
         if self._team is None:
             actions = envs.layout.actions.each(chosen)
         else:
-            team = TeamLayout(self._team, envs.layout)
+            team = self._team_layout = self._team_layout or TeamLayout(self._team, envs.layout)
             actions = [
                 team.to_env(take(chosen, team.streams(env)), team.alive(envs.percept, env))
                 for env in range(envs.num_envs)

@@ -57,7 +57,7 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
         "steps": agent.steps,
         "atari": agent._spec.atari,
     }
-    lacks_mask = agent._runtime.has_met_mask and not policy.has_mask
+    lacks_mask = agent._runtime.needs_mask and not mask
     notes |= {"action_repeat": agent.settings.action_repeat, "lacks_mask": lacks_mask}
     notes |= describe_spaces(agent.observation_space, agent.action_space)
     model.doc_string = f"Observations: {agent.observation_space}. Actions: {agent.action_space}."

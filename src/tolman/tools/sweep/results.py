@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from pydantic import TypeAdapter, ValidationError
-
-from tolman.errors import StorageError
 from tolman.estimates import interval
 from tolman.presets.run_config import RunConfig
-from tolman.storage.files import explaining, write_atomically
+from tolman.storage.files import read_json, write_atomically
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep.plan import Plan, Variant, describe
 
@@ -51,14 +48,10 @@ def conclude(plan: Plan) -> list[Result]:
 
 
 def read_results(folder: Path) -> list[Result]:
-    """None unless it is the folder of a sweep that has concluded."""
+    """Empty unless it is the folder of a sweep that has concluded."""
     if not ((file := folder / "results.json").is_file() and (folder / "sweep.json").is_file()):
         return []
-    with explaining("read", file):
-        try:
-            return TypeAdapter(list[Result]).validate_json(file.read_bytes())
-        except ValidationError:
-            raise StorageError(f"{file} is damaged. The sweep's command writes it anew.") from None
+    return read_json(file, list[Result], "The sweep's command writes it anew.")
 
 
 def rows_of(results: list[Result]) -> list[tuple[str, str, str, str]]:

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel
 
 from tolman.agent.spec import AgentSpec
 from tolman.errors import SettingError, StorageError
 from tolman.machine import usable_cores
 from tolman.signals import Signals
-from tolman.storage.files import explaining, write_atomically
+from tolman.storage.files import read_json, write_atomically
 from tolman.storage.metrics import read_metrics
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep.plan import Plan, Trial, Variant, fixed_in
@@ -200,13 +200,7 @@ class Search:
     def _recall(self) -> None:
         """An earlier search in this folder counts, as far as it lay in this space."""
         if self._file.exists():
-            with explaining("read", self._file):
-                try:
-                    self._attempts = TypeAdapter(list[Attempt]).validate_json(
-                        self._file.read_bytes()
-                    )
-                except ValidationError:
-                    raise StorageError(f"{self._file} is damaged.") from None
+            self._attempts = read_json(self._file, list[Attempt])
         choices = {name for name, values in self.space.items() if isinstance(values, list)}
         for attempt in (each for each in self._attempts if each.score is not None):
             with suppress(ValueError):
