@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
+SUITES := .venv-suites
 
-.PHONY: demo test test-slow test-slow-offline test-cluster lint faults bench
+.PHONY: demo test test-slow test-slow-offline test-cluster suites test-suites lint faults bench
 
 demo: $(VENV)/.tolman
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -22,6 +23,12 @@ test-slow-offline: $(VENV)/.test
 test-cluster: $(VENV)/.test $(VENV)/.cluster
 	.ci/loopback-only $(BIN)/pytest -m cluster
 
+suites:
+	$(MAKE) VENV=$(SUITES) $(SUITES)/.test $(SUITES)/.suites
+
+test-suites: suites
+	$(SUITES)/bin/pytest -n 2 --dist worksteal -m suites
+
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -32,7 +39,7 @@ faults: $(VENV)/.bench
 	$(BIN)/python -m benchmarks faults
 
 # `make bench ONLY="cartpole pong"` runs some sections and keeps the others' results.
-bench: $(VENV)/.bench $(PEERS)/.installed
+bench: suites $(VENV)/.bench $(PEERS)/.installed
 	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(ONLY)
 
 $(VENV)/.tolman: pyproject.toml
@@ -41,7 +48,7 @@ $(VENV)/.tolman: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.slow $(VENV)/.cluster $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.tolman
+$(VENV)/.test $(VENV)/.slow $(VENV)/.cluster $(VENV)/.lint $(VENV)/.bench $(VENV)/.suites: $(VENV)/.%: $(VENV)/.tolman
 	$(BIN)/python -m pip install --quiet --group $*
 	touch $@
 

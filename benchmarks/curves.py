@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from benchmarks.learning import TASKS, short
 from benchmarks.processes import Result
 from benchmarks.sections import SB3, SBX
-from benchmarks.suite import PIXELS
+from benchmarks.suite import COMMANDS
 from benchmarks.teams import CONTESTS
 
 Sides = dict[str, list[Result]]
@@ -26,7 +26,7 @@ def draw(results: Result, folder: Path) -> None:
         "CartPole-v1, PPO": beside_peers(results["ppo"]),
     }
     suite = results["suite"]["runs"]
-    timed |= {name: {suite[name][0]["preset"]: suite[name]} for name in PIXELS if name in suite}
+    timed |= {name: {suite[name][0]["preset"]: suite[name]} for name in COMMANDS if name in suite}
     panels: dict[str, Sides] = dict(timed)
     for section in (name for name in TASKS if name not in ("race", "ablations")):
         for task, runs in zip(TASKS[section], results[section]["tasks"], strict=True):

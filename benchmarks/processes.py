@@ -15,7 +15,7 @@ from tolman.machine import usable_cores
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
-PEERS = ".venv-peers/bin/python"
+PEERS, SUITES = ".venv-peers/bin/python", ".venv-suites/bin/python"
 SB3, SBX = "stable_baselines3", "sbx"
 Result = dict[str, Any]
 
@@ -34,12 +34,13 @@ def run_tolman(
     *,
     episodes: int = 0,
     cache: str | None = None,
+    python: str = sys.executable,
     **environment: str,
 ) -> Result:
     """`tolman train`, then, untimed, `tolman eval`. Without a `cache` folder it starts cold."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "run")
-        tolman = (sys.executable, "-m", "tolman")
+        tolman = (python, "-m", "tolman")
         environment["JAX_COMPILATION_CACHE_DIR"] = cache or scratch
         started = time.time()
         output_of(*tolman, "train", *arguments, "--seed", seed, "--out", folder, **environment)
@@ -55,7 +56,10 @@ def run_tolman(
         result["rate"] = (last["step"] - first["step"]) / (last["time"] - first["time"])
         if episodes:
             options = ("--episodes", episodes, "--seed", 1000 + seed, "--json")
-            result["score"] = json.loads(output_of(*tolman, "eval", folder, *options))["mean"]
+            options += ("--env", arguments[0]) * (":" in arguments[0])
+            score = json.loads(output_of(*tolman, "eval", folder, *options))
+            result["score"] = score["mean"]
+            result |= {"success_rate": score["success_rate"]} if "success_rate" in score else {}
     print(arguments[0], {key: value for key, value in result.items() if key != "curve"}, flush=True)
     return result
 

@@ -274,7 +274,8 @@ def write() -> None:
     ).items():
         tables[name] = module.table(results[name])
     tables["inventory"] = inventory.table(results["inventory"])
-    tables["pixels"] = suite.pixel_table(results["suite"])
+    tables["pixels"] = suite.command_table(results["suite"], suite.PIXELS)
+    tables["kinds"] = suite.command_table(results["suite"], suite.OTHER_KINDS)
     tables["workers"] = distributed.learning_table(results["workers"])
     tables["scaling"] = distributed.scaling_table(results["scaling"])
     tables["ceilings"] = distributed.ceiling_table(results["scaling"])

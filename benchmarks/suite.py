@@ -1,18 +1,19 @@
 """The flagless command with a budget of minutes, beside the Zoo's tuned recipes.
 
 The whole takes hours, so `python -m benchmarks.suite TASK SEED...` adds runs to the stored results,
-and `python -m benchmarks.suite TASK` times the peer. Tasks from pixels have no peer.
+and `python -m benchmarks.suite TASK` times the peer. Only those of `TASKS` have a peer.
 """
 
 import argparse
 import fcntl
 import json
+import sys
 from collections.abc import Iterable, Iterator
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
 from benchmarks.cases import ZOO
-from benchmarks.processes import PEERS, RESULTS, SB3, Result, run_peer, run_tolman
+from benchmarks.processes import PEERS, RESULTS, SB3, SUITES, Result, run_peer, run_tolman
 from tolman.machine import usable_cores
 
 SEEDS = 0, 1, 2
@@ -41,34 +42,50 @@ TASKS = {
 }
 
 
-class PixelTask(NamedTuple):
+class Command(NamedTuple):
     command: str
     minutes: float
     target: float | None
     episodes: int = 30
+    figure: str = "score"
 
 
 PIXELS = {
-    "Pong": PixelTask("ALE/Pong-v5", 7, 18),
-    "Breakout": PixelTask("ALE/Breakout-v5", 20, 60),
-    "SpaceInvaders": PixelTask("ALE/SpaceInvaders-v5", 20, 550),
-    "Seaquest": PixelTask("ALE/Seaquest-v5", 20, 1000),
-    "CarRacing": PixelTask("CarRacing-v3", 45, 500, episodes=10),
-    "Pong-plain": PixelTask("ALE/Pong-v5 --env-arg repeat_action_probability=0", 4, 18),
-    "Pong-ppo": PixelTask("ALE/Pong-v5 --preset ppo", 10, None),
+    "Pong": Command("ALE/Pong-v5", 7, 18),
+    "Breakout": Command("ALE/Breakout-v5", 20, 60),
+    "SpaceInvaders": Command("ALE/SpaceInvaders-v5", 20, 550),
+    "Seaquest": Command("ALE/Seaquest-v5", 20, 1000),
+    "CarRacing": Command("CarRacing-v3", 45, 500, episodes=10),
+    "Pong-plain": Command("ALE/Pong-v5 --env-arg repeat_action_probability=0", 4, 18),
+    "Pong-ppo": Command("ALE/Pong-v5 --preset ppo", 10, None),
     **{
-        preset: PixelTask(f"ALE/Breakout-v5 --preset {preset}", 40, 10)
+        preset: Command(f"ALE/Breakout-v5 --preset {preset}", 40, 10)
         for preset in ("dqn-nips", "dqn-nature", "double-dueling", "dqn-graves")
     },
 }
+OTHER_KINDS = {  # these run in the environment that `make test-suites` sets up
+    "FetchReach": Command("FetchReach-v4", 1, 0.98, 100, "success_rate"),
+    "FetchPush": Command("FetchPush-v4", 30, 0.9, 100, "success_rate"),
+    "parking": Command("parking-v0", 10, 0.9, 50, "success_rate"),
+    "bits": Command("benchmarks.tasks:BitFlip", 2, 0.95, 200, "success_rate"),
+    "DoorKey": Command("MiniGrid-DoorKey-5x5-v0", 1, 0.95, 200),
+    "KeyCorridor": Command("MiniGrid-KeyCorridorS3R1-v0", 5, 0.9, 200),
+    "GoToDoor": Command("MiniGrid-GoToDoor-5x5-v0", 5, 0.8, 200),
+    "MinAtar": Command("pgx/minatar-breakout", 5, None, 50),
+    "Order": Command("benchmarks.tasks:Order --preset sac", 0.5, 0.95, 500),
+    "Order-ppo": Command("benchmarks.tasks:Order --preset ppo", 0.5, 0.95, 500),
+}
+COMMANDS = PIXELS | OTHER_KINDS
 
 
-def run(name: str, seed: int) -> Result:
-    task, command = (TASKS | PIXELS)[name], PIXELS[name].command if name in PIXELS else name
-    arguments = [*command.split(), "--minutes", str(task.minutes)]
-    result = run_tolman(arguments, seed, episodes=task.episodes)
+def run(name: str, seed: int, minutes: float | None = None) -> Result:
+    task, command = (TASKS | COMMANDS)[name], COMMANDS[name].command if name in COMMANDS else name
+    minutes = minutes or task.minutes
+    arguments = [*command.split(), "--minutes", str(minutes)]
+    python = SUITES if name in OTHER_KINDS else sys.executable
+    result = run_tolman(arguments, seed, episodes=task.episodes, python=python)
     del result["solved"]  # which is about CartPole
-    return result | {"cores": usable_cores()}
+    return result | {"cores": usable_cores(), "minutes": minutes}
 
 
 def time_peer(python: str, env: str) -> Result:
@@ -85,7 +102,7 @@ def time_peer(python: str, env: str) -> Result:
 
 def section(python: str) -> Result:
     peers = {env: time_peer(python, env) for env in TASKS}
-    runs = {name: [run(name, seed) for seed in SEEDS] for name in TASKS | PIXELS}
+    runs = {name: [run(name, seed) for seed in SEEDS] for name in TASKS | COMMANDS}
     return {"peers": peers, "runs": runs}
 
 
@@ -125,16 +142,20 @@ def table(result: Result) -> Iterator[Iterable[object]]:
     yield counts, *[""] * 6, f"**{geometric_mean(ratios):.1f}×**" if ratios else ""
 
 
-def pixel_table(result: Result) -> Iterator[Iterable[object]]:
-    yield "Name", "Task", "Minutes", "Steps", "Final scores", "Target"
-    for name, task in PIXELS.items():
-        steps, scores, target = "", "not measured", task.target or ""
-        if runs := result["runs"].get(name):
-            steps = f"{median(run['steps'] for run in runs):,.0f}"
-            scores = ", ".join(f"{run['score']:.4g}" for run in runs)
-            if task.target and median(run["score"] for run in runs) < task.target:
-                target = f"{target}, missed"
-        yield name, f"`{task.command}`", task.minutes, steps, scores, target
+def command_table(result: Result, tasks: dict[str, Command]) -> Iterator[Iterable[object]]:
+    yield "Name", "Task", "Target", "Minutes × cores, as run", "Chosen", "Final scores"
+    for name, task in tasks.items():
+        figure = "success " * (task.figure == "success_rate")
+        target = f"{figure}{task.target:g} in {task.minutes:g} min" if task.target else ""
+        if not (runs := result["runs"].get(name)):
+            yield name, f"`{task.command}`", target, "", "", "not measured"
+            continue
+        budgets = dict.fromkeys(f"{r.get('minutes', task.minutes):g} × {r['cores']}" for r in runs)
+        chosen = f"`{runs[0]['preset']}`, {median(r['steps'] for r in runs) / 1000:,.0f}k steps"
+        scores = ", ".join(f"{run[task.figure]:.4g}" for run in runs)
+        is_missed = task.target and median(run[task.figure] for run in runs) < task.target
+        scores = f"**{scores}: missed**" if is_missed else scores
+        yield name, f"`{task.command}`", target, ", ".join(budgets), chosen, scores
 
 
 def _store(env: str, peer: Result | None = None, run: Result | None = None) -> None:
@@ -154,12 +175,13 @@ def _store(env: str, peer: Result | None = None, run: Result | None = None) -> N
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=TASKS | PIXELS)
+    parser.add_argument("task", choices=TASKS | COMMANDS)
     parser.add_argument("seeds", nargs="*", type=int)
+    parser.add_argument("--minutes", type=float, help="in place of the task's own budget")
     arguments = parser.parse_args()
-    if arguments.task in PIXELS and not arguments.seeds:
-        parser.error("a task from pixels has no peer, so it needs seeds")
+    if arguments.task in COMMANDS and not arguments.seeds:
+        parser.error("this task has no peer, so it needs seeds")
     for seed in arguments.seeds:
-        _store(arguments.task, run=run(arguments.task, seed))
+        _store(arguments.task, run=run(arguments.task, seed, arguments.minutes))
     if not arguments.seeds:
         _store(arguments.task, peer=time_peer(PEERS, arguments.task))

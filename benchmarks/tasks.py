@@ -127,3 +127,63 @@ def minatar_breakout() -> gymnasium.Env[Any, Any]:
     from minatar.gym import BaseEnv
 
     return gymnasium.wrappers.TimeLimit(BaseEnv("breakout"), 10_000)
+
+
+class BitFlip(gymnasium.Env):
+    """Flip one bit a step, until all match the goal (Andrychowicz et al., 2017)."""
+
+    def __init__(self, bits: int = 30) -> None:
+        keys = "observation", "achieved_goal", "desired_goal"
+        self.observation_space = spaces.Dict({key: spaces.MultiBinary(bits) for key in keys})
+        self.action_space, self._bits = spaces.Discrete(bits), bits
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, self._goal = self.np_random.integers(2, size=(2, self._bits), dtype=np.int8)
+        self._age = 0
+        return self._observation(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._state[action] ^= 1
+        self._age += 1
+        reward = self.compute_reward(self._state, self._goal, {})
+        arrived = reward == 0
+        return (
+            self._observation(),
+            reward,
+            arrived,
+            self._age == self._bits,
+            {"is_success": arrived},
+        )
+
+    def compute_reward(self, achieved: Any, desired: Any, info: Any) -> float:
+        return -float((achieved != desired).any())
+
+    def _observation(self) -> dict[str, Any]:
+        state = self._state.copy()
+        return {"observation": state, "achieved_goal": state, "desired_goal": self._goal}
+
+
+class Order(gymnasium.Env):
+    """One step: which product, and how much. The best pays 1, but only near its own amount.
+
+    The others pay less, over a wider range. The season moves the best, and the amounts.
+    """
+
+    observation_space = spaces.Box(0, 1, (1,))
+
+    def __init__(self, products: int = 5) -> None:
+        parts = {"product": spaces.Discrete(products), "amount": spaces.Box(0, 100, ())}
+        self.action_space = spaces.Dict(parts)
+        self._amounts = 10 + 70 * (np.arange(products) * 0.618 % 1)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._season = self.np_random.random(1, np.float32)
+        return self._season, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        product, season = action["product"], float(self._season[0])
+        height, width = (1, 10) if product == 3 * (season > 0.5) else (0.7, 25)
+        miss = (action["amount"] - self._amounts[product] - 10 * season) / width
+        return self._season, float(height * np.exp(-(miss**2))), True, False, {}

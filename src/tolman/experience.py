@@ -9,6 +9,7 @@ Each member of a team has a stream, whose rows are `first` wherever it did not a
 before. `alive` is None for an agent that is no team.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -17,6 +18,9 @@ import numpy as np
 from jax import Array
 
 from tolman.stored_names import stored_as
+
+FieldKind = Literal["real", "binary", "category", "image", "words", "entities"]
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 AnyArray: TypeAlias = Array | np.ndarray
 """For what is NumPy's on the host, and JAX's inside compiled code."""
@@ -104,6 +108,12 @@ class Transitions(NamedTuple):
     weight: AnyArray  # float32 [N]: the importance weight; zero for padding
     context: Context | None = None
 
+    def ends_in_sequences(self, burn_in: int) -> AnyArray:
+        """With a `context`: the place [N] in `next_obs` at which each transition ends."""
+        assert self.context is not None
+        later = (burn_in + self.length) * self.context.first.shape[1]
+        return np.arange(len(later)) + later
+
     def n_step_return(self, gamma: float) -> tuple[Array, Array]:
         """The discounted sum of the rewards [N], and the weight [N] of the value at `next_obs`.
 
@@ -146,18 +156,36 @@ class ActionSpec:
     branches: tuple[int, ...] = ()  # the number of choices in each discrete one
     dimensions: int = 0  # of the continuous part
 
+    @property
+    def is_hybrid(self) -> bool:
+        return bool(self.branches and self.dimensions)
+
 
 @dataclass(frozen=True)
 class Field:
     """One leaf of an observation space, and its place in an `Observation`."""
 
     name: str
-    kind: Literal["real", "binary", "category", "image"]
+    kind: FieldKind
     shape: tuple[int, ...]
     place: slice | int  # a slice of `vector`, or an index into `images`
     dtype: str = "float32"
     categories: tuple[int, ...] = ()  # the number of values of each entry of a category field
-    bounds: tuple[float, float] = (0.0, 1.0)  # of an image's pixels
+    bounds: tuple[float, float] = (0.0, 1.0)  # of an image's pixels, or a grid's cells
+    levels: int = 0  # if it may be read as a grid of categories, how many
+
+
+def goal_pairs(fields: Iterable[Field]) -> list[tuple[Field, Field]]:
+    """The leaves of `achieved_goal`, each with its like in `desired_goal`; else none."""
+    every = list(fields)
+    achieved, desired = (
+        [field for field in every if field.name.startswith(f"observation[{key!r}]")]
+        for key in (ACHIEVED, DESIRED)
+    )
+    first, second = (
+        [(f.kind, f.shape, f.categories) for f in goal] for goal in (achieved, desired)
+    )
+    return list(zip(achieved, desired, strict=True)) if first == second else []
 
 
 def all_true(flags: AnyArray) -> bool:

@@ -46,7 +46,7 @@ def test_categories_are_one_hot_from_their_start():
 def test_both_channel_orders_give_the_same_picture(shape):
     picture = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     for given in (picture, np.moveaxis(picture, 2, 0)):
-        (seen,) = encoded(spaces.Box(0, 255, given.shape, np.uint8), given)
+        (seen,) = encoded(spaces.Box(0, 255, given.shape, np.uint8), given, categorical_grids=False)
         assert_allclose(seen, picture / 255, rtol=1e-6)
 
 

@@ -71,7 +71,7 @@ def test_a_module_stays_frozen_and_its_weights_are_saved(tmp_path):
 
 
 def test_an_earlier_run_is_an_encoder_and_is_not_needed_again(tmp_path):
-    settings = plain(history=2, normalize=True, layer_norm=True)
+    settings = plain(history=2, normalize=True, layer_norm=True, categorical_grids=False)
     earlier = tolman.train(
         Noise(RGB), out=tmp_path / "run", **settings | {"steps": 30, "num_envs": 1}
     )
@@ -99,3 +99,9 @@ def test_an_earlier_run_is_an_encoder_and_is_not_needed_again(tmp_path):
 def test_features_learns_from_rendered_images():
     agent = tolman.train(rendered_catch, preset="features", steps=4000, epsilon_frozen=0)
     assert tolman.evaluate(agent, rendered_catch).mean > 0.7
+
+
+def test_a_run_on_a_grid_is_an_encoder_up_to_its_dense_layers(tmp_path):
+    tolman.Agent(RGB, TWO, **plain()).save(tmp_path / "agent")
+    agent = tolman.Agent(RGB, TWO, encoder=tmp_path / "agent", **plain())
+    assert agent.features(RGB.low).shape == (8,)

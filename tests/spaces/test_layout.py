@@ -50,12 +50,9 @@ def test_a_category_outside_its_space_is_named():
 @pytest.mark.parametrize(
     ("observations", "actions", "name"),
     [
-        (spaces.Text(5), TWO, "Text"),
-        (spaces.Dict({"seen": spaces.Sequence(TWO)}), TWO, r"\['seen'\] is a Sequence"),
         (spaces.Graph(LINE, None), TWO, "Graph"),
         (LINE, LINE, "finite bounds"),
-        (LINE, spaces.MultiBinary(2), "MultiBinary"),
-        (LINE, spaces.Tuple([TWO, TWO]), "Tuple"),
+        (LINE, spaces.OneOf([TWO, TWO]), "OneOf"),
     ],
 )
 def test_other_spaces_are_refused_by_name(observations, actions, name):

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from any_probes import MIXED, RICH
 from gymnasium import spaces
 from probes import LINE, TWO, scrambled, set_state, slow
 
@@ -39,6 +40,15 @@ CASES = {
     "impala": slow(PICTURE, TWO, {"network": "impala", "convs": [(4, 3, 1)]}),
     "resnet": slow(PICTURE, TWO, {"preset": "resnet", "network": "resnet18"}),
 }
+
+
+@pytest.mark.parametrize("settings", [{}, slow({"preset": "ppo", "recurrent": True})])
+def test_nested_actions_have_an_output_for_each_part(settings, tmp_path):
+    agent = made(RICH, MIXED, max_entities=40, **settings)
+    ports = tolman.export(agent, tmp_path / "policy.onnx", mask=True)  # which compares the two
+    inputs, outputs = ({port.name: port.shape for port in each} for each in ports.values())
+    assert (inputs["observation.note.words"], inputs["observation.things"]) == ((256,), (40, 5))
+    assert [*outputs][:4] == ["action.amount", "action.how.0", "action.how.1", "scores"]
 
 
 def made(observations, actions, /, **settings):

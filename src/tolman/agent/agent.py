@@ -24,7 +24,7 @@ from tolman.errors import UsageError
 from tolman.experience import Percept
 from tolman.maths.optimizers import UserOptimizer
 from tolman.networks.encoder import UserNetwork
-from tolman.spaces.actions import DiscreteActions
+from tolman.spaces.actions import Actions
 from tolman.spaces.layout import read_reward
 from tolman.spaces.team import Name, SpaceOf, Team
 from tolman.storage.run_folder import RunFolder
@@ -153,14 +153,15 @@ class Agent:
     def probabilities(self, obs: Any, *, mask: Any = None) -> Any:
         """The chance of each discrete action in a frozen `act(obs, sample=True)`. Nothing changes.
 
-        For a MultiDiscrete it is one array a branch. In Q-learning only ε gives others a chance.
+        For a MultiDiscrete it is one array a branch, and for a Dict or a Tuple nested like it. In
+        Q-learning only ε gives others a chance.
         """
         actions = self._discrete_actions()
         collector, percept = self._preview(obs, mask)
         return actions.over_space(collector.probabilities(percept)[0])
 
     @in_turn
-    def predict(self, obs: Any, *, mask: Any = None, sample: bool = False) -> NDArray[Any]:
+    def predict(self, obs: Any, *, mask: Any = None, sample: bool = False) -> Any:
         """The frozen agent's actions [N, ...] for any number of observations, apart from episodes.
 
         `obs` and `mask` are lists, or lead with N as a vector environment's do.
@@ -176,8 +177,8 @@ class Agent:
         self._predictor = self._predictor or Predictor(self._runtime)
         return self._predictor
 
-    def _discrete_actions(self) -> DiscreteActions:
-        if self._team is not None or not isinstance(self._layout.actions, DiscreteActions):
+    def _discrete_actions(self) -> Actions:
+        if self._team is not None or not self._layout.actions.spec.branches:
             raise UsageError(
                 "Only a single agent with discrete actions has probabilities. Any agent can draw "
                 "an action, by act(obs, sample=True)."
@@ -239,18 +240,14 @@ class Agent:
         """What the agent expects from `obs`, in the rewards' own units. Nothing changes.
 
         Off-policy agents give Q: of each discrete action (for a MultiDiscrete, one array a branch),
-        or of the greedy continuous one. Policy gradients give V, for a team as a dict. With a
+        or of any other greedy one. Policy gradients give V, for a team as a dict. With a
         `history` or an LSTM, they are the values that `act(obs)` would see now.
         """
         if self._team is not None:
             return self._team.values(obs)
         collector, percept = self._preview(obs)
         found = collector.values(percept)[0]
-        if not found.ndim:
-            return float(found)
-        branches = zip(found, self._layout.actions.spec.branches, strict=True)
-        values = [q[:size] for q, size in branches]
-        return values[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else values
+        return self._layout.actions.by_branch(found) if found.ndim else float(found)
 
     @in_turn
     def features(self, obs: Any) -> NDArray[np.float32]:

@@ -37,7 +37,8 @@ class Clock:
         return self.settings.epsilon_at(self.scheduled, self.epsilon_power)
 
     @property
-    def rates(self) -> tuple[float, float]:
-        """The learning rate, and the importance exponent."""
+    def rates(self) -> tuple[float, float, float]:
+        """The learning rate, the importance exponent, and the weight of novelty."""
         settings, steps = self.settings, self.scheduled
-        return settings.learning_rate_at(steps), settings.importance_exponent_at(steps)
+        novelty = settings.novelty_weight_at(steps) if settings.novelty else 0.0
+        return settings.learning_rate_at(steps), settings.importance_exponent_at(steps), novelty

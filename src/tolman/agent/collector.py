@@ -5,6 +5,7 @@ loop, training and evaluation all go through this class. A team's streams are `a
 their episode, together.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from tolman.algorithms.exploration import read_prior
 from tolman.errors import EnvError, UsageError, diverged
 from tolman.experience import Action, AnyArray, Percept, Row, all_true, any_true
 from tolman.maths import randomness
+from tolman.maths.packing import Packed
 from tolman.process import refuse_fork
 from tolman.spaces.layout import copy_percept
 
@@ -173,6 +175,23 @@ class Collector:
         self._record(self.unrecorded & ~self._input.recorded & is_whole)
         self._input.recorded[:] |= self._input.present
 
+    def record_episodes(self, episodes: Mapping[int, Row]) -> None:
+        """Records whole episodes [T] that were not played, each in a stream whose own has ended."""
+        if not episodes:
+            return
+        packing, length = (
+            self._runtime.jitted.step_input,
+            max(len(r.first) for r in episodes.values()),
+        )
+        block = packing.unpack(sent := packing.zeros(length, self.streams))
+        for stream, rows in episodes.items():
+            block.present[: len(rows.first), stream] = True
+            for into, part in zip(*map(jax.tree.leaves, (block.row, rows)), strict=True):
+                into[: len(part), stream] = part
+        actor = self._packing.zeros()  # with no memory of the real episode's end
+        for arrays in zip(*sent.arrays, strict=True):
+            self._send(Packed(arrays), actor)
+
     def upcoming(self, percept: Percept) -> tuple[ActorState, Row]:
         """What the policy would start from, if `percept` came next."""
         self._layout.check(percept, self._runtime.clock.steps)
@@ -252,11 +271,14 @@ class Collector:
     def _record(self, streams: AnyArray) -> AnyArray | None:
         size = self._layout.team_size
         self._input.present[:] = streams.reshape(-1, size).any(1).repeat(size)
+        return self._send(self._sent, self._actor)
+
+    def _send(self, sent: Packed, actor: Packed) -> AnyArray | None:
         if self.pipeline is not None:
-            self.pipeline.record(self._sent)
+            self.pipeline.record(sent)
             return None
         self._runtime.use_streams(self.streams)
-        return self._runtime.record(self._actor, self._sent)
+        return self._runtime.record(actor, sent)
 
     def _due(self, percept: Percept, active: np.ndarray) -> np.ndarray:
         """The streams that have finished repeating their action, or may repeat it no longer."""

@@ -10,6 +10,7 @@ from jax import Array
 from tolman.agent.spec import AgentSpec
 from tolman.algorithms.base import PolicyInput, PolicyOutput
 from tolman.algorithms.exploration import ExplorationState
+from tolman.algorithms.novelty import Novelty
 from tolman.buffers.allocation import make_buffer
 from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
 from tolman.errors import SettingError, UsageError
@@ -51,6 +52,7 @@ class Core:
         self.algorithm = spec.algorithm.__new__(spec.algorithm)
         self.algorithm._optimizer = spec.optimizer
         spec.algorithm.__init__(self.algorithm, settings, self.preprocessor, spec.network)
+        self._novelty = Novelty(self.algorithm) if settings.novelty else None
         self.has_distribution = self.algorithm.score_name == "probability"
         """Whether a key draws an action from the policy. In Q-learning it would add noise."""
         self.models, self.initial_state = self.algorithm._models, self.algorithm._initial_state
@@ -157,7 +159,7 @@ class Core:
         return self.buffer(buffer.status.streams).sample(buffer, randomness.fold(key, 2), exponent)
 
     def update(
-        self, state: TrainState, batch: Batch, learning_rate: Array
+        self, state: TrainState, batch: Batch, learning_rate: Array, novelty: Array | float = 0
     ) -> tuple[TrainState, Array, Array]:
         """The one way to new weights. Also gives the errors, and metrics as in `no_metrics`."""
         algorithm, key, valid = self.algorithm, jnp.asarray(state.key), batch.weight > 0
@@ -169,10 +171,13 @@ class Core:
                 obs=shift_images(batch.obs, share, randomness.fold(key, 3)),
                 next_obs=shift_images(batch.next_obs, share, randomness.fold(key, 4)),
             )
+        reward = batch.reward.reshape(-1, *valid.shape)[0]
+        if self._novelty is not None:
+            state, batch = self._novelty(state, batch, learning_rate, novelty)
         state, metrics, errors = algorithm.update(
             *algorithm.prepare(state, batch), learning_rate, key
         )
-        metrics = {**metrics, "reward": batch.reward.reshape(-1, *valid.shape)[0]}
+        metrics = {**metrics, "reward": reward}
         if metrics.keys() != set(self.metrics):
             raise UsageError(
                 f"{type(algorithm).__name__}.update must give the metrics that its `metrics` "
@@ -191,7 +196,7 @@ class Core:
         def update(_: Array, carry: Learnt) -> Learnt:
             state, status, totals = carry
             batch, drawn = self.sample(BufferState(buffer.rows, status), state.key, rates[1])
-            state, errors, metrics = self.update(state, batch, rates[0])
+            state, errors, metrics = self.update(state, batch, rates[0], rates[-1])
             status = self.buffer(status.streams).finish(status, drawn, errors, batch.weight)
             return state, status, accumulate(totals, metrics)
 

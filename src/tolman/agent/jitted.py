@@ -53,7 +53,7 @@ class JittedCore:
             self.core = core = Core(spec)
         weights = max((model.packing.nbytes for model in core.models.values()), default=0) // 4
         self.work = weights * core.buffer(spec.layout.team_size).batch_steps  # of one update
-        has_images = spec.layout.has_images
+        has_images = spec.situation.inputs != "vectors"
         self.can_queue = not (has_images or spec.encoder or core.algorithm.carry_size)
         """Whether rows are small, and can be recorded without the actor's state."""
         may_overlap = not (self.can_queue or spec.settings.updates_before_acting)
@@ -105,7 +105,7 @@ class JittedCore:
                         f"{name} {found}, where {wanted} is needed."
                     )
         buffer = jax.eval_shape(core.buffer(core.layout.team_size).init)
-        jax.eval_shape(self._learn, state, *buffer, np.ones(3, np.float32))
+        jax.eval_shape(self._learn, state, *buffer, np.ones(4, np.float32))
 
     def _act(
         self,
@@ -168,9 +168,11 @@ class JittedCore:
         return self.state.pack(learnt), status, metrics
 
     def _update(
-        self, state: Packed, batch: Batch, learning_rate: Array, ends_round: bool
+        self, state: Packed, batch: Batch, rates: Array, ends_round: bool
     ) -> tuple[Packed, AnyArray, Array, Array]:
-        new, errors, metrics = self.core.update(self.state.unpack(state), batch, learning_rate)
+        new, errors, metrics = self.core.update(
+            self.state.unpack(state), batch, rates[0], rates[-1]
+        )
         new = self.core.algorithm.end_round(new) if ends_round else new
         return self.state.pack(new), new.key, errors, metrics
 

@@ -77,7 +77,9 @@ def _stacks(runtime: Runtime, given: Any, count: int) -> Percept:
             raise UsageError(f"Observations must lead with {lead}, the {axes}, not {array.shape}.")
         return array.reshape(count * depth, *array.shape[len(lead) :])
 
-    flat = jax.tree.map(flatten, given, is_leaf=lambda node: isinstance(node, list))
+    flat = given
+    if depth > 1 or not any(field.kind in ("words", "entities") for field, _ in layout.leaves):
+        flat = jax.tree.map(flatten, given, is_leaf=lambda node: isinstance(node, list))
     layout.write(percept, None, flat, None)
     layout.check(percept, runtime.clock.steps)
     row = core.blank_row(percept)

@@ -48,8 +48,8 @@ class Pipeline:
 
     def compile_learning(self) -> None:
         """Begins that on the learner's thread. The first job waits for it, or meets its error."""
-        runtime = self._runtime
-        arguments = runtime.state, runtime.buffer, self._open, np.zeros(4, np.float32)
+        runtime, plan = self._runtime, np.zeros(2 + len(self._clock.rates), np.float32)
+        arguments = runtime.state, runtime.buffer, self._open, plan
         self._thread.submit(runtime.jitted.catch_up.compiled.lower(*arguments).compile)
 
     def act(self, actor: Packed, sent: Packed) -> tuple[Packed, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 from tolman.agent.collector import Collector
 from tolman.agent.runtime import Runtime
 from tolman.errors import EnvError, UsageError
-from tolman.experience import Percept
+from tolman.experience import Action, Percept
 from tolman.maths.trees import take
 
 _LARGEST_CALL, _BYTES_A_CALL = 1024, 2**24
@@ -30,14 +30,13 @@ class Predictor:
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(self._layout.empty(1)))
         self._largest = min(_LARGEST_CALL, 1 << max(_BYTES_A_CALL // size, 1).bit_length() - 1)
 
-    def actions(self, obs: Any, mask: Any, *, sample: bool) -> np.ndarray:
-        actions = self._layout.actions
-        found = [np.zeros((0, *(actions.space.shape or ())), actions.space.dtype)]
+    def actions(self, obs: Any, mask: Any, *, sample: bool) -> Any:
+        found = [self._layout.actions.blank(0)]
         for collector, percept, count in self._calls(obs, mask):
             collector.end_episodes(np.ones(collector.streams, bool))
             chosen = collector.act(percept, has_mask=mask is not None, sample=sample)
-            found.append(np.asarray(actions.to_env(chosen))[:count])
-        return np.concatenate(found)
+            found.append(take(chosen, np.arange(count)))
+        return self._layout.actions.to_env(Action(*map(np.concatenate, zip(*found, strict=True))))
 
     def probabilities(self, obs: Any, mask: Any) -> np.ndarray:
         """[N, branches, actions]."""
@@ -65,7 +64,7 @@ class Predictor:
             return percept
         advice = "`predict` takes a list of observations, or arrays that lead with their number."
         try:
-            percept = layout.empty(len(layout.split(obs)[0]))
+            percept = layout.empty(layout.count(obs))
             if len(percept.mask):
                 layout.write(percept, None, obs, mask)
         except (EnvError, LookupError, TypeError) as error:

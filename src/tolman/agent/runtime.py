@@ -192,7 +192,7 @@ class Runtime:
     def compile_learning(self) -> None:
         """Begins that on another thread. The first `learn` waits for it, or meets its error."""
         if self.buffer is not None and not self.buffer_is_on_host:
-            plan = np.zeros(3, np.float32)
+            plan = np.zeros(1 + len(self.clock.rates), np.float32)
             lowered = self.jitted.learn.compiled.lower(self.state, *self.buffer, plan)
             ThreadPoolExecutor(1).submit(lowered.compile)
 
@@ -211,7 +211,7 @@ class Runtime:
         metrics: AnyArray = self.jitted.learn(self.state, *self.buffer, plan, keep=keep)[2]
         return metrics
 
-    def catch_up(self, chunks: list[Chunk], rounds: int, rates: tuple[float, float]) -> AnyArray:
+    def catch_up(self, chunks: list[Chunk], rounds: int, rates: tuple[float, ...]) -> AnyArray:
         """For the `background`, on any thread: records, then learns. Gives the metrics."""
 
         def keep(result: tuple[Packed, BufferState, AnyArray]) -> None:
@@ -229,7 +229,7 @@ class Runtime:
 
     def update(self, batch: Batch, *, ends_round: bool = True) -> tuple[AnyArray, ...]:
         """One update on a batch from elsewhere. Gives the next key, the errors and the metrics."""
-        arguments = self.state, batch, np.float32(self.clock.rates[0]), ends_round
+        arguments = self.state, batch, np.array(self.clock.rates, np.float32), ends_round
         _, *rest = self.jitted.update(*arguments, keep=lambda r: setattr(self, "state", r[0]))
         return tuple(rest)
 

@@ -2,19 +2,20 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from tolman.algorithms import built_in, name_of
+from tolman.algorithms import BUILT_IN, built_in, name_of
 from tolman.algorithms.base import Algorithm
 from tolman.envs.atari import screen_size
 from tolman.envs.factory import EnvFactory
 from tolman.errors import SettingError, stands_for_code
+from tolman.experience import Field
 from tolman.maths.optimizers import UserOptimizer, own_optimizer
 from tolman.networks.encoder import UserNetwork
 from tolman.networks.transforms import EncoderSpec
@@ -30,6 +31,8 @@ from tolman.spaces.layout import Layout
 from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team, TeamLayout
 
+_SIZE_OF_UNSIZED = 32  # what text, or a set of entities, counts for in sizing a network
+_MEAN_OTHER_THINGS_TO_PPO = {"train_every", "n_step", "loss_reduction"}
 _ARGUMENTS = {*RunConfig.model_fields, "agent", "callback", "cluster", "members", "out", "seeds"}
 _ARGUMENTS |= {"progress_bar"}
 
@@ -48,13 +51,15 @@ class AgentSpec:
     team: Team | None = None
     encoder: EncoderSpec | None = None  # a frozen one
     episode_limit: int = 0  # that of the environment that it was sized for; not stored
+    has_goals: bool = False  # likewise, whether that can compute the rewards of other goals
     optimizer: UserOptimizer | None = None
     schedule_start: int = 0  # the step at which fine-tuning began its schedules anew
 
     @cached_property
     def layout(self) -> Layout:
         actions = Actions.of(self.action_space, self.settings.actions)
-        return Layout(self.observation_space, actions, 0 if self.team is None else self.team.size)
+        size, most = 0 if self.team is None else self.team.size, self.settings.max_entities
+        return Layout(self.observation_space, actions, size, max_entities=most)
 
     @cached_property
     def team_layout(self) -> TeamLayout:
@@ -63,7 +68,11 @@ class AgentSpec:
 
     @property
     def situation(self) -> Situation:
-        found = _situation_of(self.layout, self.team, self.episode_limit)
+        has_goals, grids = (
+            self.has_goals or self.settings.relabellings,
+            self.settings.categorical_grids,
+        )
+        found = _situation_of(self.layout, self.team, self.episode_limit, bool(has_goals), grids)
         found = found._replace(recurrent=self.settings.recurrent)
         return found if self.atari is None else found._replace(inputs="atari")
 
@@ -122,12 +131,14 @@ def for_spaces(
     seed: object,
     given: Mapping[str, Any],
     episode_limit: int = 0,
+    has_goals: bool = False,
 ) -> AgentSpec:
     """`given` holds settings, and the user's own `network` and so on."""
     check_sizes(*spaces)
-    situation = _situation_of(Layout(spaces[0], Actions.of(spaces[1])), team, episode_limit)
-    chosen = _choose(situation, preset, steps, seed, given)
-    return _with_encoder(AgentSpec(*spaces, **chosen, team=team), given.get("encoder"))
+    layout = Layout(spaces[0], Actions.of(spaces[1]))
+    situation = partial(_situation_of, layout, team, episode_limit, has_goals)
+    spec = AgentSpec(*spaces, **_choose(situation, preset, steps, seed, given), team=team)
+    return _with_encoder(spec, given.get("encoder"))
 
 
 def for_env(
@@ -136,7 +147,7 @@ def for_env(
     if env.atari is not None:
         implied = env.atari.implied_settings()
         situation = Situation("atari", env.atari.is_continuous)
-        chosen = _choose(situation, preset, steps, seed, {**implied, **given})
+        chosen = _choose(lambda _: situation, preset, steps, seed, {**implied, **given})
         for name, value in implied.items():
             if np.any(np.asarray(getattr(chosen["settings"], name)) != value):
                 raise SettingError(f"{name}={given[name]} conflicts with the emulator's {value}.")
@@ -152,7 +163,11 @@ def for_env(
             )
         given = {**given, "num_envs": count}
     spaces, team = env.spaces(None), env.team_in_training
-    return for_spaces(spaces, team, preset, steps, seed, given, env.episode_limit)
+    if preset is None and team is None and env.goals is None and _has_missions(spaces, given):
+        preset = "ppo"
+    return for_spaces(
+        spaces, team, preset, steps, seed, given, env.episode_limit, env.goals is not None
+    )
 
 
 def check_algorithm(algorithm: Any) -> type[Algorithm]:
@@ -173,6 +188,18 @@ def check_algorithm(algorithm: Any) -> type[Algorithm]:
     return algorithm
 
 
+def _has_missions(spaces: Spaces, given: Mapping[str, Any]) -> bool:
+    """Whether it is a grid world with text. Programs may count on a replay agent for any other."""
+    asked = {name for name, value in given.items() if value is not None}
+    suits_ppo = asked <= BUILT_IN["policy_gradient"].model_fields.keys() - _MEAN_OTHER_THINGS_TO_PPO
+    if not (suits_ppo and find_preset("ppo").reads_grids(given)):
+        return False
+    check_sizes(*spaces)
+    layout = Layout(spaces[0], Actions.of(spaces[1]))
+    has_text = any(field.kind == "words" for field, _ in layout.leaves)
+    return has_text and _situation_of(layout, None, 0, False, True).is_grid_world
+
+
 def _with_encoder(spec: AgentSpec, given: Any) -> AgentSpec:
     if spec.encoder is not None or not spec.settings.encoder:
         return spec
@@ -182,26 +209,46 @@ def _with_encoder(spec: AgentSpec, given: Any) -> AgentSpec:
     return replace(spec, encoder=encoders.from_module(spec.layout, spec.settings, custom))
 
 
-def _situation_of(layout: Layout, team: Team | None, episode_limit: int) -> Situation:
-    actions, fields = layout.actions.spec, (field for field, _ in layout.leaves)
+def _situation_of(
+    layout: Layout, team: Team | None, episode_limit: int, has_goals: bool, grids: bool
+) -> Situation:
+    actions, fields = layout.actions.spec, [field for field, _ in layout.leaves]
     return Situation(
-        "images" if layout.has_images else "vectors",
+        "images" if layout.has_pictures(categorical_grids=grids) else "vectors",
         continuous=bool(actions.dimensions),
         team=bool(team),
-        observation_size=sum(math.prod(field.shape) for field in fields if field.kind != "image"),
+        observation_size=sum(map(_size_of, fields)),
         action_size=actions.dimensions + sum(actions.branches),
         episode_limit=episode_limit,
+        hybrid_choices=actions.is_hybrid * sum(actions.branches),
+        goal_size=has_goals * sum(math.prod(goal.shape) for goal, _ in layout.goal_pairs),
+        grid_cells=grids * sum(math.prod(field.shape[:2]) for field in fields if field.levels),
     )
 
 
+def _size_of(field: Field) -> int:
+    if field.kind in ("words", "entities"):
+        return _SIZE_OF_UNSIZED
+    return 0 if field.kind == "image" else math.prod(field.shape)
+
+
 def _choose(
-    situation: Situation, name: str | None, steps: object, seed: object, given: Mapping[str, Any]
+    situation_with: Callable[[bool], Situation],
+    name: str | None,
+    steps: object,
+    seed: object,
+    given: Mapping[str, Any],
 ) -> dict[str, Any]:
+    """The situation depends on `categorical_grids`, and so on the preset that it leads to."""
     values, optimizer = own_optimizer(given)
     algorithm = values.pop("algorithm", None)
     schema = None if algorithm is None else check_algorithm(algorithm).Settings
-    situation = situation._replace(recurrent=read_flag("recurrent", values.get("recurrent", False)))
-    preset = find_preset(default_preset(situation, schema, values) if name is None else name)
+    recurrent = read_flag("recurrent", values.get("recurrent", False))
+    if name is None:
+        usual = situation_with(AgentSettings.reads_grids({"categorical_grids": True}, values))
+        name = default_preset(usual._replace(recurrent=recurrent), schema, values)
+    preset = find_preset(name)
+    situation = situation_with(preset.reads_grids(values))._replace(recurrent=recurrent)
     preset = preset if schema is None else preset.for_schema(schema)
     budget = preset.steps if steps is None else read_count("steps", steps)
     for key in ("network", "encoder"):
@@ -226,6 +273,7 @@ def _choose(
         "preset": preset.name,
         "budget": budget,
         "episode_limit": situation.episode_limit,
+        "has_goals": bool(situation.goal_size),
         "seed": read_count("seed", seed, minimum=0),
         "settings": settings,
         "network": given.get("network") if settings.network == "custom" else None,

@@ -172,6 +172,10 @@ class Algorithm(ABC):
             "until_sync": np.array(rule.period if rule else 0, np.int32),  # in steps
         }
 
+    def _loosened(self, state: TrainState, rollouts: int) -> TrainState | None:
+        """Ready to explore a changed task; None if the schedules alone see to that."""
+        return None
+
     def _follow_observations(self, state: TrainState, batch: Batch) -> TrainState:
         state = state._replace(updates=jnp.minimum(state.updates + 1, _LONGEST_AVERAGE))
         obs, counts, most = batch.obs, None, _IMAGES_PER_UPDATE

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from tolman.algorithms.base import Algorithm, with_variables
@@ -46,8 +45,7 @@ class ValueLearning(Algorithm):
         output: Array = network(obs, batch.context).output
         if batch.context is None:
             return output
-        later = (self.settings.burn_in + batch.length) * batch.context.first.shape[1]
-        return output[np.arange(len(later)) + later]
+        return output[batch.ends_in_sequences(self.settings.burn_in)]
 
     def _without_outliers(self, state: TrainState, batch: Batch) -> Batch:
         if self._head.scales_with_value:

@@ -109,8 +109,8 @@ class Display:
 
 
 def _score_in(line: Mapping[str, Any]) -> str:
-    success = f", {line['success_rate']:.0%} successful" if "success_rate" in line else ""
-    return stated(line["mean"], line["standard_error"], line["episodes"]) + success
+    success = f"success rate {line['success_rate']:.0%}, return " if "success_rate" in line else ""
+    return success + stated(line["mean"], line["standard_error"], line["episodes"])
 
 
 def _say(text: str) -> None:

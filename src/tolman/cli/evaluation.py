@@ -99,11 +99,11 @@ def _lines(score: "Score", others: dict[str, "Score"], steps: int) -> list[str]:
     from tolman.training.progress_bar import printable
 
     count, returns = len(score.returns), score.returns
-    lines = [
+    lines = [f"Success rate: {rate:.1%}." for rate in [score.success_rate] if rate is not None]
+    lines += [
         f"Score: {stated(score.mean, score.standard_error, count)}, from {returns.min():.6g} to "
         f"{returns.max():.6g}, after {steps:,} steps of training."
     ]
-    lines += [f"Success rate: {rate:.1%}." for rate in [score.success_rate] if rate is not None]
     lines += [f"Beside it, {policy}: {value:.6g}." for policy, value in score.baselines.items()]
     for name, other in others.items():
         gain, _, (low, high) = score.compare(other)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium
@@ -27,11 +28,15 @@ class CompiledEnv(ABC):
         """The state and the observation that start an episode."""
 
     @abstractmethod
-    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Any, Any, Any]:
+    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any]:
         """The next state, its observation, the reward, and whether the episode has terminated."""
 
-    def action_mask(self, state: Any) -> Array | None:
-        """The legal actions, or None if all are. A MultiDiscrete's branches are joined."""
+    def is_truncated(self, state: Any) -> Array | None:
+        """Whether time has run out at this state; None if only `max_episode_steps` decides that."""
+        return None
+
+    def action_mask(self, state: Any) -> Any:
+        """The legal actions, or None if all are. It has any form that a mask may have."""
         return None
 
     def render(self, state: Any) -> np.ndarray[Any, Any] | None:
@@ -52,26 +57,27 @@ class HostCalls:
             state, observation = compiled.reset(as_jax_key(key))
             return state, observation, describe(compiled, state)
 
-        def step(state: Any, action: Array, key: Array) -> tuple[Any, ...]:
+        def step(state: Any, action: Any, key: Array) -> tuple[Any, ...]:
             state, *results = compiled.step(state, action, as_jax_key(key))
-            return state, *results, describe(compiled, state)
+            return state, compiled.is_truncated(state), *results, describe(compiled, state)
 
         # Instances of one task share its compiled functions.
         self._reset, self._step = vars(compiled).setdefault("_jitted", (jit(reset), jit(step)))
         self._compiled, self._age = compiled, 0
         self._state: Any = None
+        self._is_truncated: Array | None = None
 
     @property
     def is_late(self) -> bool:
-        return self._age == self._compiled.max_episode_steps
+        return self._age == self._compiled.max_episode_steps or bool(self._is_truncated)
 
     def reset(self, rng: np.random.Generator) -> Any:
         self._state, *results = self._reset(_key(rng))
-        self._age = 0
+        self._age, self._is_truncated = 0, None
         return results
 
     def step(self, action: Any, rng: np.random.Generator) -> Any:
-        self._state, *results = self._step(self._state, action, _key(rng))
+        self._state, self._is_truncated, *results = self._step(self._state, action, _key(rng))
         self._age += 1
         return results
 
@@ -96,7 +102,7 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         return to_host(observation, self.observation_space), mask_info(mask)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        action = np.asarray(action, self.action_space.dtype)
+        action = to_host(action, self.action_space)
         observation, reward, ended, mask = self._calls.step(action, self.np_random)
         observation = to_host(observation, self.observation_space)
         return observation, float(reward), bool(ended), self._calls.is_late, mask_info(mask)
@@ -115,8 +121,12 @@ def as_jax_key(bits: Array) -> Array:
     return key
 
 
-def mask_info(mask: Array | None) -> dict[str, Any]:
-    return {} if mask is None else {"action_mask": np.array(mask, np.int8)}
+def mask_info(mask: Any) -> dict[str, Any]:
+    return (
+        {}
+        if mask is None
+        else {"action_mask": jax.tree.map(partial(np.array, dtype=np.int8), mask)}
+    )
 
 
 def to_host(value: Any, space: gymnasium.Space[Any]) -> Any:

@@ -7,11 +7,13 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.vector.utils import create_empty_array
 from jax import Array
 from pettingzoo import ParallelEnv
 
 from tolman.envs.compiled import CompiledEnv, HostCalls, mask_info, to_host
 from tolman.errors import EnvError
+from tolman.maths.trees import take
 
 _MOST_EMPTY_EPISODES = 1000
 
@@ -80,7 +82,9 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         joint = self._no_actions()
         for name, slot in self._slots.items():
-            joint[slot] = actions[name]
+            own = to_host(actions[name], self.compiled.action_space)
+            for part, value in zip(*map(jax.tree.leaves, (joint, own)), strict=True):
+                part[slot] = value
         observation, reward, over, told = jax.device_get(self._calls.step(joint, self._rng))
         reward = np.broadcast_to(reward, self.compiled.size)
         rewards = {name: float(reward[slot]) for name, slot in self._slots.items()}
@@ -104,9 +108,8 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
     def render(self) -> Any:
         return self._calls.render() if self.render_mode else None
 
-    def _no_actions(self) -> np.ndarray[Any, Any]:
-        space = self.compiled.action_space
-        return np.zeros((self.compiled.size, *(space.shape or ())), space.dtype)
+    def _no_actions(self) -> Any:
+        return create_empty_array(self.compiled.action_space, self.compiled.size)
 
     def _wait_for_members(self, observation: Any, told: Any, over: Any) -> tuple[Any, Any, bool]:
         while not (over or self._calls.is_late or told[0].any()):
@@ -129,7 +132,7 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
             own = jax.tree.map(lambda part, slot=slot: part[slot], observation)
             observations[name] = to_host(own, self.compiled.observation_space)
             infos[name] = {key: value.tolist() for key, value in info.items()}
-            infos[name] |= mask_info(None if mask is None else mask[slot])
+            infos[name] |= mask_info(take(mask, slot))
         return observations, infos
 
 

@@ -48,9 +48,9 @@ class CompiledEnvs:
             self._layout,
             (self._num_envs, self._layout.team_size),
         )
-        actions = jnp.asarray(layout.actions.to_env(chosen, jnp))
+        actions = jax.tree.map(jnp.asarray, layout.actions.to_env(chosen, jnp))
         if layout.is_team:
-            actions = actions.reshape(*shape, *actions.shape[1:])
+            actions = jax.tree.map(lambda part: part.reshape(*shape, *part.shape[1:]), actions)
         keys = self._keys(randomness.fold(key, 1))
         state, observation, *outcome = jax.vmap(self._env.step)(state, actions, keys)
         reward, ended = (jnp.broadcast_to(a.reshape(shape[0], -1), shape).ravel() for a in outcome)
@@ -59,6 +59,8 @@ class CompiledEnvs:
         if acted is not None and final.alive is not None:
             reward = jnp.where(acted, reward, 0)
             _, terminated = members_after(acted, final.alive, ended, np.array(False))
+        if (truncated := jax.vmap(self._env.is_truncated)(state)) is not None:
+            ended |= truncated.astype(bool).repeat(layout.team_size)
         if self._limit:
             ages, ended = aged(ages + 1, ended, self._limit)
         ended &= active

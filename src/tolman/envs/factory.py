@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from threading import Thread
 from typing import Any, Self
@@ -19,10 +19,12 @@ from tolman.envs.atari import AtariEnvs, AtariGame, is_native
 from tolman.envs.compiled import CompiledEnv
 from tolman.envs.compiled_team import CompiledTeam
 from tolman.envs.copies import Sharing, fingerprint
+from tolman.envs.goals import Goals
 from tolman.envs.making import INSTANCES, gym_hint, make_env
 from tolman.envs.multi_agent import TeamEnvs, refuse_turns, team_of
 from tolman.envs.names import HELD_OUT_ARGS, anchored, find, names_code
 from tolman.envs.spread import SpreadEnvs
+from tolman.envs.suites import adapted
 from tolman.envs.unwrapping import (
     bare,
     compiled_inside,
@@ -65,14 +67,15 @@ class EnvFactory:
         self._example_is_lent, self._warnings, self._spares = False, Warnings(), ExitStack()
         self._is_independent: bool | None = None
         self._make: Callable[[], Any] | None = None
-        self._owns_example = not isinstance(env, INSTANCES)
+        is_made = isinstance(given := adapted(env), INSTANCES)
+        self._owns_example = not is_made
 
         for name in (name for name, value in self.env_args.items() if value is ...):
             raise EnvError(
                 f"The environment's argument '{name}' could not be stored with the run. From "
                 "Python, pass an instance, or a function that makes one without arguments."
             )
-        found = find(env) if isinstance(env, str) else env
+        found = find(env) if isinstance(env, str) else given
         self.portable = _portable(env, found)
         """What another process can make the environment from."""
         where = anchored(env) if isinstance(env, str) and names_code(env) else self.portable
@@ -88,7 +91,7 @@ class EnvFactory:
                 return
             defaults = HELD_OUT_ARGS.get(found.id, {}) if held_out else {}
             found = partial(gymnasium.make, found, disable_env_checker=True, **defaults)
-        if isinstance(found, INSTANCES):
+        if isinstance(found := adapted(found), INSTANCES):
             if self.env_args:
                 raise SettingError("env_args cannot apply to an environment that is already made.")
             self.example = found
@@ -126,6 +129,11 @@ class EnvFactory:
         env = self.compiled or innermost((members_of(self.example) or [self.example])[0])
         own = {"class": str(self.name)} if self.atari else identity.of(env)
         return own | identity.in_words(self.env_args)
+
+    @cached_property
+    def goals(self) -> Goals | None:
+        is_single = self.atari is None and self.team is None
+        return Goals.of(self.compiled or self.example, self._spares) if is_single else None
 
     @property
     def can_copy(self) -> bool:
@@ -232,7 +240,7 @@ class EnvFactory:
                 most = processes or (own_cores() if self.may_spread else 1)
                 is_spread = min(most, count) > 1 and self.compiled is None
                 actions = layout.actions.space, layout.actions.subset
-                opener = partial(_open, self._recipe, layout.space, *actions)
+                opener = partial(_open, self._recipe, layout.space, *actions, layout.max_entities)
                 before = fingerprint(opener) if is_spread else None
                 copies = [self._another(owned) for _ in range(count)]
                 envs = self._in_turn(layout, copies, limit)
@@ -294,7 +302,7 @@ class EnvFactory:
             raise SpaceError(f"The agent is {kinds[0]}, but the environment is for {kinds[1]}.")
         observations, actions = self.spaces(preprocessing)
         check_sizes(observations, actions)
-        outline = Layout(observations, layout.actions).outline
+        outline = Layout(observations, layout.actions, max_entities=layout.max_entities).outline
         if actions != layout.actions.space or outline != layout.outline:
             raise SpaceError(
                 f"The agent takes {layout.space} and gives {layout.actions.space}, but the "
@@ -359,12 +367,13 @@ def _open(
     observations: gymnasium.Space[Any],
     actions: gymnasium.Space[Any],
     subset: Sequence[int],
+    max_entities: int,
     count: int,
 ) -> Iterator[VectorEnvs]:
     """In a helper's process."""
     with recipe() as factory:
         size = 0 if factory.team is None else factory.team.size
-        layout = Layout(observations, Actions.of(actions, subset), size)
+        layout = Layout(observations, Actions.of(actions, subset), size, max_entities=max_entities)
         with factory.parallel(layout, count, None) as envs:
             yield envs
 

@@ -22,7 +22,7 @@ from tolman.process import OUT_OF_CTRL_C, private_stdout
 
 Opener = Callable[[int], AbstractContextManager[VectorEnvs]]
 """Makes so many environments."""
-Reply = tuple[Outcome | None, Percept, list[Info]]
+Reply = tuple[Outcome | None, Percept, list[Info], list[Any]]
 _CLOSING_SECONDS = 5
 
 
@@ -83,9 +83,22 @@ def _serve(calls: IO[bytes], replies: IO[bytes]) -> None:
             while cast(Any, calls).peek(1):
                 name, *arguments = pickle.load(calls)
                 result = getattr(envs, name)(*arguments)
-                _write(pickle.dumps((result, envs.percept, envs.infos)), replies)
+                # Only hindsight reads them as they were given.
+                given = (
+                    [*map(_sendable, envs.given_infos)] if envs.layout.goal_pairs else envs.infos
+                )
+                _write(pickle.dumps((result, envs.percept, envs.infos, given)), replies)
     except Exception as error:
         _write(_portable(error), replies)
+
+
+def _sendable(info: Any) -> dict[Any, Any]:
+    kept = {}
+    for key, value in dict(info or {}).items():
+        with suppress(Exception):
+            pickle.dumps(value)
+            kept[key] = value
+    return kept
 
 
 def _portable(error: Exception) -> bytes:

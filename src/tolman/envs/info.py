@@ -59,6 +59,12 @@ def mean_of(infos: Sequence[Info]) -> dict[str, float]:
     return {name: fmean(column) for name, column in columns.items()}
 
 
+def success_rate(lasts: Sequence[Mapping[str, float]]) -> float | None:
+    """Of episodes whose figures ended so; None if none told of success."""
+    flags = [[last[key] > 0 for key in SUCCESS_KEYS if key in last] for last in lasts]
+    return sum(map(any, flags)) / len(flags) if any(flags) else None
+
+
 class EpisodeInfo:
     def __init__(self) -> None:
         self._tallies: dict[str, tuple[float, int, float]] = {}  # the sum, the count and the last

@@ -8,6 +8,7 @@ from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
 from tolman.envs.compiled import CompiledEnv
+from tolman.envs.suites import adapted
 from tolman.errors import EnvError
 
 INSTANCES = (gymnasium.Env, VectorEnv, CompiledEnv, ParallelEnv, AECEnv)
@@ -17,7 +18,7 @@ _EXTRAS = {"mujoco": "mujoco", "Box2D": "box2d"}  # by the module that is missin
 def make_env(factory: Callable[..., Any], name: str | None, env_args: Mapping[str, Any]) -> Any:
     label = name or getattr(factory, "__name__", "the environment")
     try:
-        env = factory(**env_args)
+        env = adapted(factory(**env_args))
     except (gymnasium.error.Error, ImportError) as error:
         raise EnvError(f"Cannot make {label}: {_missing_extra(error) or error}") from error
     except (TypeError, ValueError, LookupError, AssertionError) as error:

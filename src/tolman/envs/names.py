@@ -4,6 +4,8 @@ import importlib
 import importlib.util
 import re
 import sys
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,17 @@ HELD_OUT_ARGS: dict[str, dict[str, Any]] = {}
 """By id, the arguments that select what training never sees."""
 OWN_PARTS = "network", "encoder", "algorithm", "optimizer", "learning_rate"
 """The arguments that may name code too."""
+_REGISTERING = {  # the packages that register these ids when they are imported
+    r"MiniGrid-|BabyAI-": "minigrid",
+    r"(Fetch|Hand|AdroitHand)[A-Z]|(Point|Ant)Maze_|FrankaKitchen-": "gymnasium_robotics",
+    r"(parking|highway|merge|roundabout|intersection|racetrack|u-turn|two-way)-": "highway_env",
+    r"dm_control/": "shimmy",
+}
+_JAX_SUITES = {
+    "brax": ("brax.envs", "get_environment"),
+    "jumanji": ("jumanji", "make"),
+    "pgx": ("pgx", "make"),
+}
 _CODE_NAME = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d]\w*")
 _VERSIONED = re.compile(r".*-v\d+|.*/.*_v\d+")
 
@@ -65,6 +78,13 @@ def find_code(name: str) -> Any:
 def _registered(name: str) -> Any:
     if name.endswith(".py"):
         raise EnvError(f"Name the function or class that makes the environment: {name}:factory.")
+    suite, _, task = name.partition("/")
+    if suite in _JAX_SUITES and task and name not in gymnasium.registry:
+        module, maker = _JAX_SUITES[suite]
+        return partial(_make_in_suite, module, maker, task)
+    for pattern, module in _REGISTERING.items():
+        if name not in gymnasium.registry and re.match(pattern, name):
+            _import_suite(module, name)
     if name in gymnasium.registry:
         return gymnasium.registry[name]
     team_id = re.sub(r"_v(?=\d+$)", "-v", name)  # PettingZoo takes either spelling
@@ -77,6 +97,23 @@ def _registered(name: str) -> Any:
         f"Unknown environment '{name}'.{suggestion(name, known)} For one that a package "
         "registers, write module:Id-v0; for your own, file.py:factory."
     )
+
+
+def _make_in_suite(module: str, maker: str, task: str, /, **arguments: Any) -> Any:
+    make = getattr(_import_suite(module, task), maker)
+    try:
+        return make(task, **arguments)
+    except (LookupError, ValueError) as error:
+        raise EnvError(f"{module} cannot make '{task}': {error!r:.500}") from None
+
+
+def _import_suite(module: str, name: str) -> Any:
+    try:
+        with redirect_stdout(sys.stderr):  # some print notices
+            return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0].replace("_", "-")
+        raise EnvError(f"{name} needs its package: pip install {package} ({error}).") from None
 
 
 def _import(where: str) -> Any:

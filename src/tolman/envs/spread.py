@@ -44,7 +44,7 @@ class SpreadEnvs(VectorEnvs):
         """`processes` may be 0, for as many as pay. `before` is the `opener`'s `fingerprint`."""
         super().__init__(local.layout, local.num_envs, limit)
         self._local: VectorEnvs = local
-        self.percept, self.infos = local.percept, local.infos
+        self.percept, self.infos, self.given_infos = local.percept, local.infos, local.given_infos
         self._opener, self._before, self._on_refusal = opener, before, on_refusal
         self._shares: dict[Helper, slice] = {}  # of the environments
         self._own = np.ones(self.streams, bool)
@@ -95,7 +95,7 @@ class SpreadEnvs(VectorEnvs):
     def _receive(self) -> list[tuple[slice, Any]]:
         results = []
         for helper, share in self._shares.items():
-            result, percept, self.infos[share] = helper.receive()
+            result, percept, self.infos[share], self.given_infos[share] = helper.receive()
             copy_percept(percept, take(self.percept, streams := self._streams(share)))
             results.append((streams, result))
         return results

@@ -73,6 +73,7 @@ class VectorEnvs(ABC):
         self.next_seeds: list[int | None] = [None] * num_envs
         """For each environment's next episode, where it can be given one."""
         self.infos: list[Info] = [{} for _ in range(num_envs)]  # of each one's latest step
+        self.given_infos: list[Any] = [{} for _ in range(num_envs)]  # the same, unflattened
         self.ended_infos = [EpisodeInfo() for _ in range(num_envs)]  # and its latest whole episode
         self._open_infos = [EpisodeInfo() for _ in range(num_envs)]
         self._observations: list[Any] = [None] * num_envs
@@ -134,7 +135,7 @@ class SerialEnvs(VectorEnvs):
     def __init__(self, layout: Layout, envs: list[gymnasium.Env[Any, Any]], limit: int) -> None:
         super().__init__(layout, len(envs), limit)
         self._envs = envs
-        self._mask_holders = [_holder_of("action_masks", env) for env in envs]
+        self._mask_holders = [holder_of("action_masks", env) for env in envs]
 
     def reset(self, seeds: Sequence[int]) -> None:
         for index, seed in enumerate(seeds):
@@ -158,6 +159,7 @@ class SerialEnvs(VectorEnvs):
                 self._write(index, observation, info)
                 if info or self.infos[index]:
                     self.infos[index] = flatten(info)
+                self.given_infos[index] = info
                 if (terminated := read_end(terminated)) | read_end(truncated):
                     ends[:, index] = terminated, True
         return rewards, ends[0], ends[1]
@@ -183,7 +185,7 @@ class SerialEnvs(VectorEnvs):
         self._observations[index] = observation
 
 
-def _holder_of(name: str, env: Any) -> Any:
+def holder_of(name: str, env: Any) -> Any:
     """The outermost layer that has this attribute, which as a property may not work yet."""
     while not (hasattr(type(env), name) or name in vars(env)):
         if not isinstance(env, gymnasium.Wrapper):
@@ -217,14 +219,14 @@ class GymnasiumVectorEnvs(VectorEnvs):
 
     def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
         meanwhile()
-        actions = self.layout.actions.to_env(chosen)
         if self.layout.actions.spec.branches and not active.all():
             # They cannot sit the step out, so they need legal actions too.
-            legal = Action.from_discrete(self.percept.mask.argmax(-1))
-            actions[~active] = self.layout.actions.to_env(legal)[~active]
-        outcome = self._receive(*self._env.step(actions))
+            legal = np.where(active[:, None], chosen.discrete, self.percept.mask.argmax(-1))
+            chosen = chosen._replace(discrete=legal)
+        outcome = self._receive(*self._env.step(self.layout.actions.to_env(chosen)))
         infos = split(self._shown[1], self.num_envs)
-        self.infos[:] = [flatten(info.get("final_info", info)) for info in infos]
+        self.given_infos[:] = [info.get("final_info", info) for info in infos]
+        self.infos[:] = map(flatten, self.given_infos)
         return outcome
 
     def _receive(
@@ -269,5 +271,5 @@ class GymnasiumVectorEnvs(VectorEnvs):
 
     def _masks_in(self, info: dict[str, Any]) -> list[Any]:
         """One for each environment; None where it gave none, and Gymnasium has put a filler."""
-        given = info.get(f"_{MASK_KEY}", [MASK_KEY in info] * self.streams)
-        return [info[MASK_KEY][index] if has else None for index, has in enumerate(given)]
+        own = {key: info[key] for key in (MASK_KEY, f"_{MASK_KEY}") if key in info}
+        return [each.get(MASK_KEY) for each in split(own, self.streams)]

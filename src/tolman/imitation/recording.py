@@ -112,7 +112,10 @@ class Recording:
             self.encoder_spec = spec = encoders.rebuild(folder, manifest["encoder"], None)
             observation_space, action_space = rebuild_spaces(manifest)
             actions = Actions.of(action_space, spec.settings.actions)
-            self._layout, self._files = Layout(observation_space, actions), manifest["play"]
+            self._layout = Layout(
+                observation_space, actions, max_entities=spec.settings.max_entities
+            )
+            self._files = manifest["play"]
             self._encoder = FrozenEncoder(self._layout.fields, actions.spec, spec, spec.settings)
         self.weights = self._encoder.weights(spec.tensors)
         self._encode = jit(self._encode_in_turn)

@@ -1,6 +1,7 @@
 """Action distributions: what a stochastic policy gives for B observations."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import jax
@@ -61,7 +62,7 @@ class Gaussian(NamedTuple):
     """Unbounded: an action is clipped only on its way to the environment."""
 
     mean: Array  # [B, dimensions]
-    log_std: AnyArray  # [dimensions]
+    log_std: AnyArray  # [dimensions], or as `mean`
 
     def mode(self) -> Action:
         return Action.from_continuous(self.mean)
@@ -75,10 +76,36 @@ class Gaussian(NamedTuple):
         return -(jnp.square(distance) / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(1)
 
     def entropy(self) -> Array:
-        return jnp.full(len(self.mean), (self.log_std + UNIT_ENTROPY).sum())
+        return jnp.full(len(self.mean), (self.log_std + UNIT_ENTROPY).sum(-1))
 
     def probabilities(self) -> None:
         return None
+
+
+class Hybrid(NamedTuple):
+    """Discrete choices, and then continuous amounts that depend on them."""
+
+    choice: Categorical
+    amounts: Callable[[AnyArray], Gaussian]  # of the choices [B, branches]
+
+    def mode(self) -> Action:
+        discrete = self.choice.mode().discrete
+        return Action(discrete, self.amounts(discrete).mean)
+
+    def sample(self, key: AnyArray) -> Action:
+        discrete = self.choice.sample(randomness.fold(key, 0)).discrete
+        return Action(discrete, self.amounts(discrete).sample(randomness.fold(key, 1)).continuous)
+
+    def log_probability(self, action: Action) -> Array:
+        of_amounts = self.amounts(action.discrete).log_probability(action)
+        return self.choice.log_probability(action) + of_amounts
+
+    def entropy(self) -> Array:
+        """Of the choices alone: a bonus for that of an unbounded Gaussian would have no limit."""
+        return self.choice.entropy()
+
+    def probabilities(self) -> Array:
+        return self.choice.probabilities()
 
 
 class SquashedGaussian(NamedTuple):

@@ -85,7 +85,7 @@ def pick(values: AnyArray, action: AnyArray) -> Array:
     Among few it is a masked sum, because the gradient of a gather is a scatter, slow on a CPU.
     """
     if values.shape[-2] > FEW_ACTIONS:
-        index = jnp.broadcast_to(action, values.shape[:-2])[..., None, None]
+        index = jnp.expand_dims(action, range(values.ndim - 2 - action.ndim))[..., None, None]
         return jnp.take_along_axis(jnp.asarray(values), index, -2, mode="clip")[..., 0, :]
     chosen = action[..., None] == np.arange(values.shape[-2], dtype=np.int32)
     return jnp.where(chosen[..., None], values, 0).sum(-2)

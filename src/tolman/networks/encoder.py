@@ -17,6 +17,7 @@ from tolman.maths import randomness
 from tolman.maths.trees import in_32_bits
 from tolman.networks.conv_lstm import ConvLSTM
 from tolman.networks.convolution import Conv
+from tolman.networks.elementwise import Elementwise
 from tolman.networks.embedding import WIDTH, Embedding
 from tolman.networks.impala import Impala, stages_for
 from tolman.networks.layers import Dense, Init, activate, scatter_bias
@@ -47,7 +48,7 @@ class Encoder(eqx.Module):
     """Convolutions and embeddings, or the user's network on everything; dense layers; an LSTM."""
 
     custom: UserNetwork | None
-    field_nets: list[ImageNet | Embedding | None]  # for each, before its convolutions
+    field_nets: list[ImageNet | Embedding | Elementwise | None]  # for each, before its convolutions
     convs: list[list[Conv]]
     dense: list[Dense]
     lstm: LSTM | None
@@ -55,6 +56,7 @@ class Encoder(eqx.Module):
     rounds: int = eqx.field(static=True)
     normalized: bool = eqx.field(static=True)
     activation: Activation = eqx.field(static=True)
+    plain_fields: tuple[int, ...] = eqx.field(static=True)
     nesting: Any = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
@@ -77,14 +79,18 @@ class Encoder(eqx.Module):
         self.custom, self.nesting, self.rounds = custom, preprocessor.nesting, rounds
         self.field_nets, self.convs, self.dense, self.lstm, self.after_lstm = [], [], [], None, []
         shapes = preprocessor.shapes()
-        widths = []
+        widths, self.plain_fields = [], preprocessor.plain
+        context = sum(math.prod(shapes[field]) for field in self.plain_fields)
         for field, (shape, frames) in enumerate(
             zip(shapes, preprocessor.frame_counts, strict=True)
         ):
-            net: ImageNet | Embedding | None
+            net: ImageNet | Embedding | Elementwise | None
             net, layers, shape = _for_field(shape, frames, settings, rng)
             if categories := preprocessor.embedded.get(field):
                 net, shape = Embedding(categories, settings.history, rng), (*shape, WIDTH)
+            if field in preprocessor.elementwise:
+                net = Elementwise(shape, context, preprocessor.elementwise[field], rng)
+                shape = (net.width,)
             self.field_nets.append(net)
             self.convs.append(layers)
             widths.append(math.prod(shape))
@@ -135,6 +141,10 @@ class Encoder(eqx.Module):
             parts.append(activations["custom"])
         for field, x in enumerate(fields[own:], own):
             net, layers = self.field_nets[field], self.convs[field]
+            if isinstance(net, Elementwise):
+                plain = [fields[each].reshape(batch, -1).T for each in self.plain_fields]
+                parts.append(net(x, jnp.concatenate(plain) if plain else None))
+                continue
             is_flattened = not (layers or isinstance(net, ImageNet))
             x = jnp.moveaxis(x, 0, -1) if is_flattened else x.transpose(3, 1, 2, 0)
             if net is not None:

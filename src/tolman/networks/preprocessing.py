@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.experience import Action, ActionSpec, AnyArray, Field, Observation, Row
+from tolman.experience import Action, ActionSpec, AnyArray, Field, Observation, Row, goal_pairs
 from tolman.maths.compiling import materialize
 from tolman.maths.moments import Moments
 from tolman.maths.trees import select
@@ -17,6 +17,7 @@ from tolman.settings.schema import Settings
 from tolman.stored_names import stored_as
 
 _PIXEL_POOLING = 0.5  # a pixel that seldom changes stands out, but not without bound
+_WORD_SIZE = 6  # few flags are set, and each has to make itself heard
 _LARGEST_ACTION_SCALE = 4  # much larger inputs make SGD diverge, or kill the first layer's units
 
 
@@ -39,11 +40,21 @@ class Preprocessor:
         images = [field for field in self._fields if field.kind == "image"]
         self._frames = [Frames(field, settings) for field in images]
         self._width = sum(math.prod(f.shape) for f in self._fields if f.kind != "image")
+        self._grids = {f.name for f in self._fields if f.levels and settings.categorical_grids}
         self.frame_counts = [
-            self._history * self._frames[f.place].depth if isinstance(f.place, int) else 0
+            self._history * self._frames[f.place].depth
+            if isinstance(f.place, int) and f.name not in self._grids
+            else 0
             for f in self._fields
         ]
-        """For each encoded field, the frames that it holds; 0 if it is no image."""
+        """For each encoded field, the frames that it holds; 0 if it is no picture."""
+        self.elementwise = {
+            index: field.kind == "entities"
+            for index, field in enumerate(self._fields)
+            if (field.name in self._grids or field.kind == "entities")
+            and settings.network != "custom"
+        }
+        """The fields that are [elements, features], and whether those are entities, or cells."""
         most = settings.embed_above if settings.network != "custom" else 0
         self.embedded = {
             index: field.categories
@@ -51,6 +62,12 @@ class Preprocessor:
             if 0 < most < max(field.categories, default=0)
         }
         """The categories of the fields that stay indices, for the encoder to look up."""
+        others = self.embedded.keys() | self.elementwise.keys()
+        self.plain = tuple(i for i, n in enumerate(self.frame_counts) if not (n or i in others))
+        """The fields that are plain numbers."""
+        pairs = goal_pairs(self._fields) if settings.goal_difference else []
+        self._goals = [pair for pair in pairs if pair[0].kind in ("real", "binary")]
+        self.frame_counts += [0] * len(self._goals)
         self._action_scale, self._action_columns = 0, slice(self._width, None)
         if settings.past_actions != "none":
             size = self._width + sum(math.prod(frames.shape) for frames in self._frames)
@@ -105,7 +122,7 @@ class Preprocessor:
     def init(self) -> Normalizer:
         if not self._normalize:
             return Normalizer(None, ())
-        has_reals = any(field.kind == "real" for field in self._fields)
+        has_reals = any(field.kind in ("real", "entities") for field in self._fields)
         return Normalizer(
             Moments.identity((self._width,)) if has_reals else None,
             tuple(Moments.identity(f.shape) for f in self._frames),
@@ -133,13 +150,19 @@ class Preprocessor:
     def __call__(self, normalizer: Normalizer, stacks: Observation) -> list[Array]:
         """One float32 array [B, ...] for each field, with its history joined on the last axis.
 
-        The actions between those observations, if they are seen, come last.
+        The differences of goals and the actions between observations, if seen, come last.
         """
         raw = stacks.vector
         reals = raw if normalizer.vector is None else normalizer.vector.standardize(raw)
         encoded = []
+        stack: AnyArray
         for index, field in enumerate(self._fields):
-            if isinstance(field.place, int):
+            if field.kind == "entities":
+                encoded.append(_entities(raw[..., field.place], field, normalizer.vector))
+                continue
+            if field.name in self._grids:
+                stack = _cells(stacks, field)
+            elif isinstance(field.place, int):
                 stack = materialize(stacks.images[field.place]).astype(np.float32)
                 low, high = field.bounds
                 if self._normalize:
@@ -151,12 +174,22 @@ class Preprocessor:
                     stack = jnp.concatenate([stack[:, :-1] - stack[:, 1:], newest], axis=1)
             elif index in self.embedded:
                 stack = raw[..., field.place]
+            elif field.kind == "words":
+                stack = _WORD_SIZE * raw[..., field.place]
             elif field.kind == "category":
                 stack = one_hot(raw[..., field.place], field.categories)
             else:
                 stack = (reals if field.kind == "real" else raw)[..., field.place]
                 stack = stack.reshape(*stack.shape[:2], *(field.shape or (1,)))
             encoded.append(join_channels(stack))
+        for achieved, desired in self._goals:
+            gap = raw[..., desired.place] - raw[..., achieved.place]
+            if normalizer.vector is not None and achieved.kind == "real":
+                size = jnp.maximum(
+                    *(normalizer.vector.variance[f.place] for f in (achieved, desired))
+                )
+                gap = Moments(np.zeros((), np.float32), size).standardize(gap)
+            encoded.append(join_channels(gap))
         if self._action_scale:
             actions = jnp.split(
                 raw[:, 1:, self._action_columns], [len(self.action_spec.branches)], 2
@@ -169,6 +202,35 @@ class Preprocessor:
         """The shapes of one observation's encoded fields."""
         encoded = jax.eval_shape(self, self.init(), self.stored(1, self._history))
         return [field.shape[1:] for field in encoded]
+
+
+def _cells(stacks: Observation, field: Field) -> Array:
+    """[B, history, cells, features]: each channel one-hot, and also as a number from 0 to 1."""
+    if isinstance(field.place, int):
+        values = materialize(stacks.images[field.place]).astype(np.float32)
+    else:
+        values = stacks.vector[..., field.place].reshape(*stacks.vector.shape[:2], *field.shape)
+    (low, high), levels = field.bounds, np.arange(field.levels, dtype=np.float32)
+    values = values.reshape(*values.shape[:2], math.prod(values.shape[2:4]), -1, 1) - low
+    # The last place holds the number, by arithmetic that fuses into one kernel.
+    is_number = np.arange(field.levels + 1) == field.levels
+    flags = jnp.minimum(values, levels[-1]) == np.append(levels, np.float32(-1))
+    return jnp.where(is_number, values / (high - low), flags).reshape(*values.shape[:3], -1)
+
+
+def _entities(raw: AnyArray, field: Field, moments: Moments | None) -> Array:
+    """[B, history × entities, features]. All places share their statistics, as order is idle."""
+    table = jnp.reshape(raw, (*raw.shape[:2], *field.shape))
+    present, features, history = table[..., :1], table[..., 1:], table.shape[1]
+    if moments is not None:  # those of each place count its absent entities as zeros
+        mean, variance = (part[field.place].reshape(field.shape) for part in moments)
+        count = jnp.maximum(mean[:, 0].sum(), 1e-6)
+        centre, square = (a[:, 1:].sum(0) / count for a in (mean, variance + jnp.square(mean)))
+        spread = jnp.maximum(square - jnp.square(centre), 1e-5 * square)
+        features = Moments(centre, spread).standardize(features) * present
+    ages = [present * np.eye(history, dtype=np.float32)[:, None]] if history > 1 else []
+    joined = jnp.concatenate([present, features, *ages], axis=3)
+    return joined.reshape(len(table), -1, joined.shape[3])
 
 
 def encode_action(action: Action, spec: ActionSpec) -> Array:

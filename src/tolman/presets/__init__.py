@@ -3,10 +3,10 @@
 A file has a `description`, an `algorithm`, a default budget of `steps`, optionally the kind of
 observation that it `needs`, whether it is `only_for_teams`, `needs_expert` or is `asynchronous`, a
 preset that it `extends`, and tables of settings. They apply where they fit, in the order
-`settings`, `images`, `atari`, `continuous`, `recurrent`, `long`, `long_images`, `short_atari`; and
-all of a file's apply over all of its parent's. A count may be `{share, min, max}`, a share of the
-budget; and any value may be `{rule, ...}`, which `sizing.py` works out from the task's sizes and
-the budget.
+`settings`, `images`, `atari`, `continuous`, `recurrent`, `long`, `long_images`, `short_atari`,
+`hybrid`, `grids`, `goals`; and all of a file's apply over all of its parent's. A count may be
+`{share, min, max}`, a share of the budget; and any value may be `{rule, ...}`, which `sizing.py`
+works out from the task's sizes and the budget.
 """
 
 import inspect
@@ -33,6 +33,7 @@ Tables = Mapping[str, Mapping[str, Any]]
 _TABLES = (
     *("settings", "images", "atari", "continuous", "recurrent"),
     *("long", "long_images", "short_atari"),
+    *("hybrid", "grids", "goals"),
 )
 _SHORTENS = "shorten_horizons"
 _ROOT: Tables = {"atari": {"stacked": True, "grey": True, "history": 4, "frame_size": 84}}
@@ -62,6 +63,9 @@ class Preset:
         team = [False, True][self.only_for_teams : 1 + self.schema.supports_teams]
         found = (Situation(*parts) for parts in product(inputs, continuous, recurrent, team))
         return [each for each in found if not (each.team and each.inputs == "atari")]
+
+    def reads_grids(self, given: Mapping[str, Any]) -> bool:
+        return Settings.reads_grids(self._values(Situation(), self.steps, {}), given)
 
     def for_schema(self, schema: type[AgentSettings]) -> "Preset":
         """For a user's algorithm. It keeps the defaults that it declares, and takes the rest."""
@@ -116,10 +120,14 @@ class Preset:
         own = any(layer.get("settings", {}).get(_SHORTENS) for layer in self.layers)
         shortens = read_flag(_SHORTENS, given.get(_SHORTENS, own))
         short = shortens and is_short_atari(situation, steps)
-        fits = True, *images, situation.continuous, situation.recurrent, *long, short
+        has_goals = situation.goal_size and read_flag("hindsight", given.get("hindsight", True))
+        parts = situation.hybrid_choices, situation.grid_cells, has_goals
+        fits = True, *images, situation.continuous, situation.recurrent, *long, short, *parts
         values = self.schema.defaults() | ({"recurrent": True} if situation.recurrent else {})
         for layer, key in product(self.layers, compress(_TABLES, fits)):
             values |= layer.get(key, {})
+        if read_flag("novelty", given.get("novelty", "novelty_weight" in given)):
+            values["anneal_steps"] = {"share": 1}
         if _SHORTENS in values and shortens:
             values = shortened(values)
         return {name: sized(value, situation, steps) for name, value in values.items()}
@@ -127,6 +135,10 @@ class Preset:
     def _check_suits(self, situation: Situation) -> None:
         if situation.team not in {known.team for known in self.situations}:
             cause = "cannot train a team" if situation.team else "is for teams (PettingZoo)"
+        elif situation.hybrid_choices and len(self.schema.action_kinds) < 2:
+            cause = (
+                f"is for {self.schema.action_kinds[0]} actions, but these have both kinds of part"
+            )
         elif situation.continuous not in {known.continuous for known in self.situations}:
             kinds = "Discrete or MultiDiscrete", "continuous (a Box)"
             wanted, given = kinds if situation.continuous else kinds[::-1]

@@ -80,8 +80,9 @@ def _encoder_in(folder: Path, manifest: Mapping[str, Any]) -> EncoderSpec:
     first = min((found[1] for found in map(_ENCODER_ARRAY.match, state) if found), default="")
     tensors = {name.removeprefix(first).removeprefix("learner."): a for name, a in state.items()}
     spaces = rebuild_spaces(manifest)
-    layout = Layout(spaces[0], Actions.of(spaces[1]))
-    dense = 0 if layout.has_images and stored["network"] != "mlp" else len(stored["hidden"])
+    layout = Layout(spaces[0], Actions.of(spaces[1]), max_entities=stored.get("max_entities", 0))
+    has_pictures = layout.has_pictures(categorical_grids=stored["categorical_grids"])
+    dense = 0 if has_pictures and stored["network"] != "mlp" else len(stored["hidden"])
     hidden = [len(tensors[f"encoder.dense.{depth}.bias"]) for depth in range(dense)]
     shared = {name: value for name, value in stored.items() if name in Settings.model_fields}
     settings = validate(Settings, shared | {"hidden": hidden, "recurrent": False})

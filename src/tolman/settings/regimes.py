@@ -5,11 +5,12 @@ An algorithm's settings extend one of the two. The rest of Tolman reads what the
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tolman.settings.requirements import Requirement
+from tolman.errors import SettingError
+from tolman.settings.requirements import Requirement, Situation
 from tolman.settings.schema import Settings, TargetUpdate, between
 from tolman.settings.values import Count, Fraction, OnHost, Positive, Size
 
@@ -23,6 +24,11 @@ class AgentSettings(Settings):
     updates_before_acting: ClassVar[bool]
     """Whether a round that is due comes before the next action, and not beside it."""
     takes_random_actions: ClassVar[bool]
+
+    @property
+    def relabellings(self) -> int:
+        """How often each step is stored again, under another goal."""
+        return 0
 
     @property
     def updates_per_round(self) -> int:
@@ -69,6 +75,7 @@ class OffPolicySettings(AgentSettings):
             "images that no frozen `encoder` takes",
             lambda s: s.inputs != "vectors" and not s.is_encoded,
         ),
+        Requirement("hindsight_goals", "hindsight=true", lambda s: s.hindsight),
         Requirement("n_step_cut", "an n_step above 1", lambda s: s.n_step > 1),
         Requirement("tau", "target=soft or periodic", lambda s: s.target in ("soft", "periodic")),
         Requirement(
@@ -111,6 +118,16 @@ class OffPolicySettings(AgentSettings):
     )
     importance_exponent_end: OnHost[Fraction] = Field(1.0, description="Their last exponent.")
 
+    hindsight: OnHost[bool] = Field(
+        False,
+        description="In `train`, also store each step as if its goal had been one that the episode "
+        "went on to achieve (hindsight experience replay). It needs the environment's "
+        "`compute_reward`.",
+    )
+    hindsight_goals: OnHost[Annotated[Size, Field(le=64)]] = Field(
+        4, description="How many such copies of each step are stored."
+    )
+
     # Targets
     n_step: Size = Field(1, description="Steps of real reward in each target.")
     n_step_cut: bool = Field(
@@ -141,9 +158,28 @@ class OffPolicySettings(AgentSettings):
             base = {**base, "target": selected[0] if len(selected) == 1 else "periodic"}
         return super().layered(base, given)
 
+    @classmethod
+    def complete(cls, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        gives_way = "hindsight" not in given and _bars_hindsight(values)
+        return super().complete(values, given) | ({"hindsight": False} if gives_way else {})
+
+    def check_suits(self, situation: Situation) -> None:
+        super().check_suits(situation)
+        if self.hindsight and not situation.goal_size:
+            raise SettingError(
+                "hindsight needs goals: a Dict observation whose `achieved_goal` and "
+                "`desired_goal` are alike, and in `train` an environment with `compute_reward`."
+            )
+        if self.hindsight and _bars_hindsight(dict(self)):
+            raise SettingError("hindsight cannot go with action_repeat, an encoder or a predictor.")
+
     @property
     def updates_per_round(self) -> int:
         return self.updates
+
+    @property
+    def relabellings(self) -> int:
+        return self.hindsight * self.hindsight_goals
 
     @property
     def workers_send(self) -> Literal["rows"]:
@@ -190,6 +226,11 @@ class OffPolicySettings(AgentSettings):
                 f"environments needs {self.sample_rows} rows for one sample, so {needed} in all"
             )
         return self
+
+
+def _bars_hindsight(values: Mapping[str, Any]) -> bool:
+    """With these, the rows that are stored are not the environment's own steps."""
+    return bool(values["action_repeat"] != 1 or values["encoder"] or values["predictor"])
 
 
 _TARGETS = {"tau": "soft", "target_every": "hard"}

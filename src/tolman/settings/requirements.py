@@ -16,10 +16,18 @@ class Situation(NamedTuple):
     observation_size: int = 0  # the numbers that are no image; a category is one
     action_size: int = 0  # dimensions, or choices
     episode_limit: int = 0  # in steps; 0 if none is declared
+    hybrid_choices: int = 0  # the discrete choices of an action that is also continuous
+    goal_size: int = 0  # the numbers of a goal, if the environment can compute its reward
+    grid_cells: int = 0  # of the grids that are read as categories
 
     @property
     def sizes(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in self._fields[4:]}
+
+    @property
+    def is_grid_world(self) -> bool:
+        """Such worlds step quickly, and pay late and seldom, which PPO copes with best."""
+        return self.grid_cells > 0 and self.inputs == "vectors" and not self.continuous
 
     def with_sizes(self, sizes: Mapping[str, int]) -> "Situation":
         return Situation(*self[:4], *(sizes.get(name, 0) for name in self.sizes))

@@ -24,6 +24,7 @@ from tolman.settings.values import (
     Several,
     Size,
     Strict,
+    read_flag,
 )
 
 Network = Literal[
@@ -37,6 +38,11 @@ Conv = tuple[Size, Annotated[Size, Field(le=1024)], Annotated[Size, Field(le=102
 OPTIMIZER = {"optimizer", "momentum", "rms_decay", "optimizer_eps", "max_grad_norm"}
 OPTIMIZER |= {"l1_penalty", "l2_penalty"}
 """The settings that each trained network may have its own values of."""
+_FOR_PICTURES = {
+    *("network", "convs", "conv_init", "encoder", "predictor", "pretrained", "stacked", "motion"),
+    *("grey", "crop", "frame_size", "random_shift"),
+}
+_NOVELTY_LASTS = 0.75  # of the annealing, so that the last policy has sought real rewards alone
 _USUAL = {  # for an optimiser that takes the place of a preset's
     "adam": {"momentum": 0.0, "rms_decay": 0.999, "optimizer_eps": 1e-8},
     "sgd": {"momentum": 0.0},
@@ -87,6 +93,14 @@ class Settings(Strict):
             lambda s: s.inputs != "vectors" and s.history > 1 and not s.is_encoded,
         ),
         Requirement("resnet_grid", "a ResNet", lambda s: "resnet" in s.network or s.encoder),
+        Requirement(
+            "categorical_grids",
+            "a small grid of whole numbers",
+            lambda s: s.grid_cells or not s.categorical_grids,
+        ),
+        Requirement(
+            "novelty_weight", "novelty=true", lambda s: s.novelty, selects={"novelty": True}
+        ),
         Requirement("life_loss", "an Atari game", lambda s: s.inputs == "atari"),
         Requirement(
             "lstm_size lstm_sees_action after_lstm", "recurrent=true", lambda s: s.recurrent
@@ -102,7 +116,7 @@ class Settings(Strict):
         Requirement(
             "anneal_steps anneal_revisions",
             "a learning_rate_end below 1",
-            lambda s: s.learning_rate_end < 1 or getattr(s, "prioritized", False),
+            lambda s: s.learning_rate_end < 1 or s.novelty or getattr(s, "prioritized", False),
         ),
         Requirement(
             "eval_episodes final_episodes", "an eval_every above 0", lambda s: s.eval_every
@@ -144,6 +158,17 @@ class Settings(Strict):
     )
     channels: Literal["auto", "first", "last"] = Field(
         "auto", description="The channel axis of images; `auto` tells it from the shape."
+    )
+    categorical_grids: bool = Field(
+        False,
+        description="Read a small grid of whole numbers as categories, and not as a picture. A "
+        "setting for pictures, or a `network`, turns that off unless you give this too.",
+    )
+    max_entities: Annotated[Size, Field(le=4096)] = Field(
+        32, description="The network sees at most this many entities of a Sequence: the first."
+    )
+    goal_difference: bool = Field(
+        False, description="The network also sees `desired_goal` less `achieved_goal`."
     )
     action_repeat: OnHost[Size] = Field(
         1, description="Hold each action for this many steps, and sum their rewards."
@@ -265,6 +290,16 @@ class Settings(Strict):
     )
     l2_penalty: float = Field(0.0, ge=0, description="Likewise, this × w² / 2.")
 
+    # Exploration
+    novelty: bool = Field(
+        False,
+        description="For rare rewards: a bonus for observations unlike the earlier ones, by random "
+        "network distillation. It is gone after three quarters of `anneal_steps`.",
+    )
+    novelty_weight: OnHost[float] = Field(
+        0.3, gt=0, description="Its first size, as a share of the rewards' root mean square."
+    )
+
     # The run
     num_envs: OnHost[Annotated[Size, Field(le=2**20)]] = Field(
         1, description="The number of parallel environments."
@@ -347,7 +382,17 @@ class Settings(Strict):
         is_plain = (
             values.get("network") == "impala" and given.get("convs") and "network" not in given
         )
-        return dict(values) | ({"network": "auto"} if is_plain else {})
+        grids = {"categorical_grids": cls.reads_grids(values, given)}
+        return dict(values) | grids | ({"network": "auto"} if is_plain else {})
+
+    @classmethod
+    def reads_grids(cls, values: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
+        """What `categorical_grids` comes to, with a preset's `values`."""
+        if "categorical_grids" in given:
+            return read_flag("categorical_grids", given["categorical_grids"])
+        return bool(values.get("categorical_grids")) and all(
+            given.get(n) is None for n in _FOR_PICTURES
+        )
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
@@ -398,6 +443,9 @@ class Settings(Strict):
     def learning_rate_at(self, steps: int) -> float:
         share = between(1, self.learning_rate_end, self.annealed_at(steps))
         return self.learning_rate * share / (1 + self.learning_rate_decay * steps)
+
+    def novelty_weight_at(self, steps: int) -> float:
+        return between(self.novelty_weight, 0, self.annealed_at(steps) / _NOVELTY_LASTS)
 
     @classmethod
     def _every_requirement(cls) -> list[Requirement]:

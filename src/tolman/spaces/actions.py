@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,17 +17,52 @@ class Actions(ABC):
     spec: ActionSpec
     all_legal: np.ndarray  # bool [branches, actions]: the mask that forbids nothing
     subset: Sequence[int] = ()
+    sizes = np.zeros(0, int)  # of a discrete space's entries
     mask_size = 0  # the entries of a mask over the space
 
     @staticmethod
-    def of(space: spaces.Space[Any], subset: Sequence[int] = ()) -> "Actions":
+    def of(space: spaces.Space[Any], subset: Sequence[int] = (), name: str = "action") -> "Actions":
         if subset and not isinstance(space, spaces.Discrete):
             raise SettingError(f"The setting `actions` needs a Discrete space, not {_name(space)}.")
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             return DiscreteActions(space, subset)
         if isinstance(space, spaces.Box):
-            return ContinuousActions(space)
-        raise SpaceError(f"Actions must be Discrete, MultiDiscrete or a Box, not {_name(space)}.")
+            return ContinuousActions(space, name)
+        if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+            from tolman.spaces.nested_actions import NestedActions  # which extends this class
+
+            return NestedActions(space, name)
+        raise SpaceError(
+            f"The {name} is {_name(space)}, but actions must be Discrete, MultiDiscrete, "
+            "MultiBinary or a Box, nested in Dict and Tuple. Offer the agent such a space, and "
+            "convert its choice: gymnasium.wrappers.TransformAction(env, convert, space)."
+        )
+
+    @property
+    def parts(self) -> dict[str, "Actions"]:
+        """The leaves of the space, by names such as `action['order']`."""
+        return {"action": self}
+
+    def leaves(self, value: Any) -> list[Any]:
+        """What a `value` that is nested like the space holds for each of the `parts`."""
+        return [value]
+
+    def nest(self, leaves: Iterable[Any]) -> Any:
+        """The reverse."""
+        return next(iter(leaves))
+
+    def split(self, chosen: Action, xp: Any = np) -> list[Action]:
+        """[B, ...], as each of the `parts` has it."""
+        return [chosen]
+
+    def over_space(self, shares: np.ndarray) -> Any:
+        """Probabilities [..., branches, actions] as [..., n] of a Discrete, or a list of those."""
+        return None
+
+    def by_branch(self, values: np.ndarray) -> Any:
+        """[branches, actions], without the padding."""
+        rows = [row[:size] for row, size in zip(values, self.spec.branches, strict=True)]
+        return rows[0] if isinstance(self.space, spaces.Discrete) else rows
 
     def each(self, chosen: Action) -> list[Any]:
         """[B, ...] to B actions of the space, apart, as an environment's `step` takes them."""
@@ -36,16 +71,16 @@ class Actions(ABC):
 
     def at_random(self, mask: AnyArray, rng: np.random.Generator) -> Action:
         """[B, ...], uniform among those that `mask` [B, ...] allows."""
-        if self.spec.branches:
-            return Action.from_discrete((rng.random(mask.shape) + mask).argmax(-1))
-        return Action.from_continuous(rng.uniform(-1, 1, (len(mask), self.spec.dimensions)))
+        legal = mask[:, : len(self.spec.branches)]
+        discrete = (rng.random(legal.shape) + legal).argmax(-1)
+        return Action(discrete, rng.uniform(-1, 1, (len(mask), self.spec.dimensions)))
 
     def blank(self, *lead: int) -> Action:
         discrete = np.zeros((*lead, len(self.spec.branches)), np.int32)
         return Action(discrete, np.zeros((*lead, self.spec.dimensions), np.float32))
 
     @abstractmethod
-    def to_env(self, chosen: Action, xp: Any = np) -> AnyArray:
+    def to_env(self, chosen: Action, xp: Any = np) -> Any:
         """[B, ...] to B actions of the space; with `xp=jax.numpy`, in 32 bits under `jit`."""
 
     @abstractmethod
@@ -62,11 +97,12 @@ class ContinuousActions(Actions):
 
     space: spaces.Box
 
-    def __init__(self, space: spaces.Box) -> None:
+    def __init__(self, space: spaces.Box, name: str) -> None:
         if not (space.is_bounded() and space.low.size):
             raise SpaceError(
-                f"Continuous actions need finite bounds, but the action space is {space}. Give the "
-                "Box the range that the environment really uses."
+                f"Continuous actions need finite bounds, but the {name} space is {space}. Give the "
+                "Box the range that the environment really uses, in its own code or by "
+                "gymnasium.wrappers.TransformAction(env, lambda action: action, bounded_space)."
             )
         self.space, self.spec = space, ActionSpec(dimensions=space.low.size)
         self.all_legal = np.ones((1, 1), bool)
@@ -113,23 +149,22 @@ class ContinuousActions(Actions):
 
 
 class DiscreteActions(Actions):
-    """Indices int32 [branches]: one branch, or one for each entry of a MultiDiscrete."""
+    """Indices int32 [branches]: one branch, or one for each entry of the space."""
 
-    def __init__(
-        self, space: spaces.Discrete[Any] | spaces.MultiDiscrete[Any], subset: Sequence[int]
-    ) -> None:
+    def __init__(self, space: spaces.Space[Any], subset: Sequence[int]) -> None:
         self.space, self.subset = space, subset
-        self._sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        self._starts = np.ravel(space.start).astype(np.int64)
+        sizes = space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", 2)
+        self.sizes = np.full(space.shape or (), sizes).ravel()
+        self._starts = np.full(space.shape or (), getattr(space, "start", 0), np.int64).ravel()
         for action in subset:
             if not space.contains(action):
                 raise SettingError(f"actions={list(subset)} has {action}, which is not in {space}.")
         self._subset = np.array(subset, np.int64) - self._starts if subset else None
-        self.branches = (len(subset),) if subset else tuple(self._sizes.tolist())
-        self.spec, self.mask_size = ActionSpec(self.branches), int(self._sizes.sum())
+        self.branches = (len(subset),) if subset else tuple(self.sizes.tolist())
+        self.spec, self.mask_size = ActionSpec(self.branches), int(self.sizes.sum())
         self.all_legal = np.arange(max(self.branches)) < np.array(self.branches)[:, None]
         self._mask_entry = np.zeros(self.all_legal.shape, np.int32)  # in the space's flat mask
-        entries = np.arange(self._sizes.sum()) if self._subset is None else self._subset
+        entries = np.arange(self.sizes.sum()) if self._subset is None else self._subset
         self._mask_entry[self.all_legal] = entries
 
     def each(self, chosen: Action) -> list[Any]:
@@ -147,8 +182,8 @@ class DiscreteActions(Actions):
         return actions.reshape(len(indices), *(self.space.shape or ()))
 
     def from_env(self, actions: Any, count: int) -> Action:
-        given = np.asarray(actions)
-        if given.size == count * len(self._sizes) and given.dtype.kind in "iuf":
+        given, kinds = np.asarray(actions), "iuf" + "b" * isinstance(self.space, spaces.MultiBinary)
+        if given.size == count * len(self.sizes) and given.dtype.kind in kinds:
             offsets = given.reshape(count, -1, 1) - self._starts[:, None]
             known = np.arange(max(self.branches)) if self._subset is None else self._subset
             matches = (offsets == known) & self.all_legal
@@ -158,22 +193,24 @@ class DiscreteActions(Actions):
         raise UsageError(f"action={actions!r} is not one of the agent's actions, {within}.")
 
     def over_space(self, shares: np.ndarray) -> np.ndarray | list[np.ndarray]:
-        """[..., branches, actions] as [..., n] of a Discrete, or a list of those; 0 if left out."""
+        """0 for those that a subset leaves out."""
         flat = np.zeros((*shares.shape[:-2], self.mask_size))
         flat[..., self._mask_entry[self.all_legal]] = shares[..., self.all_legal]
         is_one = isinstance(self.space, spaces.Discrete)
-        return flat if is_one else np.split(flat, self._sizes.cumsum()[:-1], axis=-1)
+        return flat if is_one else np.split(flat, self.sizes.cumsum()[:-1], axis=-1)
 
     def read_mask(self, mask: Any, lead: tuple[int, ...], xp: Any = np) -> AnyArray:
         """That of a MultiDiscrete is one array for each branch, or those arrays joined."""
-        apart = [(*lead, size) for size in self._sizes.tolist()]
+        apart = [(*lead, size) for size in self.sizes.tolist()]
         if isinstance(mask, tuple | list) and [np.shape(part) for part in mask] == apart:
             mask = xp.concatenate([xp.asarray(part) for part in mask], axis=-1)
         flat = xp.asarray(mask)
         total = self.mask_size
         if flat.shape[: len(lead)] != lead or flat.size != total * math.prod(lead):
+            pairs = ": for each bit, whether it may be 0, and whether 1"
             raise EnvError(
-                f"The action mask has shape {flat.shape}, but {self.space} needs {(*lead, total)}."
+                f"The action mask has shape {flat.shape}, but {self.space} needs {(*lead, total)}"
+                f"{pairs * isinstance(self.space, spaces.MultiBinary)}."
             )
         if xp is np and flat.dtype != bool:
             flat = np.array(flat.tolist()) if flat.dtype == object else flat

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from tolman.errors import SpaceError
 from tolman.spaces.sizes import LARGEST_ACTION, LARGEST_OBSERVATION, SizeLimit, team_size_limit
 from tolman.spaces.team import Member, Team
+from tolman.spaces.unsized import AnyText, is_text
 
 Spaces = tuple[spaces.Space[Any], spaces.Space[Any]]
 
@@ -36,6 +37,17 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
         case spaces.Tuple() | spaces.OneOf():
             kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
             return {"type": kind, "spaces": [describe(part) for part in space.spaces]}
+        case spaces.Text():
+            lengths = {"min_length": int(space.min_length), "max_length": int(space.max_length)}
+            return {"type": "Text", "charset": "".join(sorted(space.character_set)), **lengths}
+        case spaces.Sequence():
+            return {
+                "type": "Sequence",
+                "space": describe(space.feature_space),
+                "stack": space.stack,
+            }
+    if is_text(space):
+        return {"type": "AnyText"}
     raise SpaceError(f"A {type(space).__name__} space cannot be saved.")
 
 
@@ -74,6 +86,13 @@ def rebuild(description: Any, limit: SizeLimit, depth: int = 1) -> spaces.Space[
             return spaces.Tuple(map(part, parts))
         case {"type": "OneOf", "spaces": parts}:
             return spaces.OneOf(map(part, parts))
+        case {"type": "Text", "charset": str(charset), "min_length": least, "max_length": most}:
+            limit.add([most], where)
+            return spaces.Text(most, min_length=least, charset=charset)
+        case {"type": "AnyText"}:
+            return AnyText()
+        case {"type": "Sequence", "space": inner, "stack": bool(stack)}:
+            return spaces.Sequence(part(inner), stack=stack)
     raise SpaceError(f"Not the description of a space: {description!s:.200}")
 
 

@@ -2,15 +2,27 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
 from tolman.errors import EnvError, SpaceError, Warnings
-from tolman.experience import AnyArray, Field, Observation, Percept, all_true, any_true
+from tolman.experience import (
+    AnyArray,
+    Field,
+    FieldKind,
+    Observation,
+    Percept,
+    all_true,
+    any_true,
+    goal_pairs,
+)
+from tolman.spaces import kinds, unsized
 from tolman.spaces.actions import Actions
+from tolman.spaces.sizes import LARGEST_OBSERVATION, SizeLimit
 
 MASK_KEY = "action_mask"
 _NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "bool": "uint8"}
@@ -23,6 +35,7 @@ class _Leaf(NamedTuple):
     get: Callable[[Any], Any]
     start: np.ndarray  # of a category's values
     space: spaces.Space[Any]
+    convert: Callable[[Any], Any] | None = None  # if `space` is a stand-in
 
 
 class Layout:
@@ -34,8 +47,13 @@ class Layout:
         actions: Actions,
         team_size: int = 0,
         like: "Layout | None" = None,
+        max_entities: int = 0,
     ) -> None:
-        """With `like`, a Box is of the same kind as there, whatever its own size and bounds."""
+        """With `like`, a Box is of the same kind as there, whatever its own size and bounds.
+
+        So many entities of a Sequence are kept: none, where no network will read them.
+        """
+        self.max_entities = max_entities
         self._kinds = {} if like is None else {f.name: f.kind for f, _ in like.leaves}
         self.space, self.actions, self.is_team = space, actions, bool(team_size)
         self.team_size = team_size or 1
@@ -51,6 +69,7 @@ class Layout:
         """A tree of `Field`, nested like the space."""
         if not self._leaves:
             raise SpaceError(f"The observation space {space} holds no numbers.")
+        self.goal_pairs = goal_pairs(leaf.field for leaf in self._leaves)
         is_one_vector = isinstance(self.space, spaces.Box) and len(self.space.shape) == 1
         self._plain_shape = self.space.shape if is_one_vector else None
         self._to_check = [
@@ -68,12 +87,15 @@ class Layout:
     def has_images(self) -> bool:
         return bool(self._images)
 
+    def has_pictures(self, *, categorical_grids: bool) -> bool:
+        return any(not (categorical_grids and field.levels) for field in self._images)
+
     @property
     def outline(self) -> list[tuple[Any, ...]]:
         """What two spaces must share for one agent to serve both. Bounds may differ."""
         return [
             (f.name, f.shape, f.categories, f.dtype, np.ravel(start).tolist())
-            for f, _, start, _ in self._leaves
+            for f, _, start, *_ in self._leaves
         ]
 
     def empty(self, streams: int) -> Percept:
@@ -91,9 +113,11 @@ class Layout:
             vector[stream], percept.mask[stream] = observation, self.actions.all_legal
             return
         rows, lead = (slice(None), (len(vector),)) if stream is None else (stream, ())
-        for field, get, start, _ in self._leaves:
+        for field, get, start, _, convert in self._leaves:
             try:
                 value = get(observation)
+                if convert is not None and value is not _ABSENT:
+                    value = [*map(convert, value)] if lead else convert(value)
                 value = np.full(field.shape, start) if value is _ABSENT else np.asarray(value)
                 if value.shape != lead + field.shape:
                     value = _reshape_scalars(value, lead, field)
@@ -133,13 +157,39 @@ class Layout:
 
     def split(self, observation: Any) -> list[Any]:
         """One observation's value for each of the `leaves`."""
-        values = ((leaf, leaf.get(observation)) for leaf in self._leaves)
-        return [np.full(leaf.field.shape, leaf.start) if v is _ABSENT else v for leaf, v in values]
+
+        def read(leaf: _Leaf) -> Any:
+            if (value := leaf.get(observation)) is _ABSENT:
+                return np.full(leaf.field.shape, leaf.start)
+            return value if leaf.convert is None else leaf.convert(value)
+
+        return [*map(read, self._leaves)]
+
+    def count(self, observations: Any) -> int:
+        """How many a batch holds."""
+        return len(self._leaves[0].get(observations))
+
+    def read_back(self, observation: Observation, key: str) -> Any:
+        """One entry of a batch of Dict observations, nested and typed as it was given."""
+        leaves = {leaf.field.name: leaf for leaf in self._leaves}
+
+        def read(field: Field) -> Any:
+            leaf, place = leaves[field.name], field.place
+            kept = (
+                observation.images[place]
+                if isinstance(place, int)
+                else observation.vector[:, place]
+            )
+            return (np.reshape(kept, (-1, *field.shape)) + leaf.start).astype(leaf.space.dtype)
+
+        return jax.tree.map(read, self.fields[key])
 
     def join(self, values: list[Any], mask: Any) -> Percept:
         """One observation's percept from what `split` gives, under `jit`."""
         parts, images = [jnp.zeros(0)], []
-        for (field, _, start, _), value in zip(self._leaves, map(jnp.asarray, values), strict=True):
+        for (field, _, start, *_), value in zip(
+            self._leaves, map(jnp.asarray, values), strict=True
+        ):
             if value.size != math.prod(field.shape):
                 raise EnvError(f"{field.name} has shape {value.shape}, not {field.shape}.")
             if field.kind == "image":
@@ -152,7 +202,9 @@ class Layout:
     def check(self, percept: Percept, step: int) -> None:
         """Raises for numbers that are not finite, and for categories outside their space."""
         vector, images = percept.observation
-        for field, _, start, _ in self._to_check if all_true(np.isfinite(vector)) else self._leaves:
+        for field, _, start, *_ in (
+            self._to_check if all_true(np.isfinite(vector)) else self._leaves
+        ):
             place = field.place
             value = np.asarray(images[place] if isinstance(place, int) else vector[:, place])
             if not np.isfinite(value).all():
@@ -197,19 +249,41 @@ class Layout:
         if isinstance(space, spaces.MultiBinary):
             return self._add(name, "binary", space, get)
         if isinstance(space, spaces.Box):
-            own = "image" if _is_image(space) else "binary" if _is_binary(space) else "real"
+            own = (
+                "image" if kinds.is_image(space) else "binary" if kinds.is_binary(space) else "real"
+            )
             if (kind := self._kinds.get(name, own)) == "image":
                 return self._add_image(name, space, get)
             return self._add(name, "binary" if kind == "binary" else "real", space, get)
+        if unsized.is_text(space):
+            stand_ins = unsized.for_text(space).items()
+            return {key: self._add_stand_in(f"{name}.{key}", each, get) for key, each in stand_ins}
+        if isinstance(space, spaces.Sequence) and kinds.is_entity(space.feature_space):
+            size = self.max_entities, 1 + spaces.flatdim(space.feature_space)
+            SizeLimit(LARGEST_OBSERVATION).add(size, f"With max_entities={size[0]:,}, {name}")
+            stand_in = unsized.for_sequence(space, name, self.max_entities, self._warnings)
+            return self._add_stand_in(name, stand_in, get)
+        inner = f"Sequence of {space.feature_space}" if isinstance(space, spaces.Sequence) else None
         raise SpaceError(
-            f"{name} is a {type(space).__name__} space, which is not of a fixed size. Tolman takes "
-            "Box, Discrete, MultiDiscrete and MultiBinary, nested in Dict, Tuple and OneOf."
+            f"{name} is a {inner or type(space).__name__} space. Tolman takes Box, Discrete, "
+            "MultiDiscrete, MultiBinary, Text and a Sequence of the first four, nested in Dict, "
+            "Tuple and OneOf. Convert it by gymnasium.wrappers.TransformObservation(env, convert, "
+            "space), or leave it out by gymnasium.wrappers.FilterObservation(env, keys_to_keep)."
         )
+
+    def _add_stand_in(
+        self, name: str, stand_in: unsized.StandIn, get: Callable[[Any], Any]
+    ) -> Field | None:
+        kind, space, convert = stand_in
+        field = self._add(name, kind, space, get, tuple(map(int, getattr(space, "nvec", ()))))
+        if field is not None:
+            self._leaves[-1] = self._leaves[-1]._replace(convert=convert)
+        return field
 
     def _add(
         self,
         name: str,
-        kind: Literal["real", "binary", "category"],
+        kind: FieldKind,
         space: spaces.Space[Any],
         get: Callable[[Any], Any],
         categories: tuple[int, ...] = (),
@@ -220,7 +294,7 @@ class Layout:
             return None
         place = slice(self._width, self._width + math.prod(shape))
         self._width = place.stop
-        field = Field(name, kind, shape, place, categories=categories)
+        field = kinds.as_grid(Field(name, kind, shape, place, categories=categories), space)
         self._leaves.append(_Leaf(field, get, np.asarray(start, np.int64), space))
         return field
 
@@ -229,7 +303,7 @@ class Layout:
         bounds = (low, high) if 0 < high - low < 1e30 else (0.0, 1.0)
         dtype = _NARROWER.get(str(space.dtype), str(space.dtype))
         field = Field(name, "image", space.shape, len(self._images), dtype, bounds=bounds)
-        self._images.append(field)
+        self._images.append(field := kinds.as_grid(field, space))
         self._leaves.append(_Leaf(field, get, np.zeros((), np.int64), space))
         return field
 
@@ -262,19 +336,6 @@ def read_end(flag: Any) -> bool:
         "`step` must return (observation, reward, terminated, truncated, info), but it gave "
         f"{flag!r:.100} for a flag."
     )
-
-
-def _is_image(space: spaces.Box) -> bool:
-    """A matrix or a tiny grid is better served by dense layers alone."""
-    sides = sorted(space.shape)
-    if len(sides) == 2:
-        return sides[0] >= (8 if space.dtype == np.uint8 else 24)
-    return len(sides) in (3, 4) and sides[0] > 0 and sides[-2] >= 4
-
-
-def _is_binary(space: spaces.Box) -> bool:
-    is_whole = np.dtype(space.dtype).kind in "iub"
-    return bool(is_whole and (space.low == 0).all() and (space.high == 1).all())
 
 
 def _is_pair(value: Any) -> bool:

@@ -58,6 +58,10 @@ def _check(space: spaces.Space[Any], limit: SizeLimit, where: str) -> None:
         if isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):
             for part in space.values() if isinstance(space, spaces.Dict) else space.spaces:
                 visit(part, depth + 1)
+        elif isinstance(space, spaces.Sequence):
+            visit(space.feature_space, depth + 1)
+        elif isinstance(space, spaces.Text):
+            limit.add([space.max_length], where)
         elif isinstance(space, spaces.Space):
             choices = space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", 1)
             limit.add(space.shape or (), where, np.max(choices, initial=1))

@@ -100,10 +100,17 @@ class TeamLayout:
         for _, observations, actions in team.members:
             is_padded = (observations, actions) != (layout.space, layout.actions.space)
             own = (
-                Layout(observations, Actions.of(actions, subset), like=layout)
+                Layout(
+                    observations,
+                    Actions.of(actions, subset),
+                    like=layout,
+                    max_entities=layout.max_entities,
+                )
                 if is_padded
                 else layout
             )
+            if np.greater(own.actions.all_legal.shape, layout.actions.all_legal.shape).any():
+                raise SpaceError(f"A member's {actions} cannot be padded to the others' actions.")
             self._writers.append(Padding(own, layout) if is_padded else layout)
             self._actions.append(own.actions)
 

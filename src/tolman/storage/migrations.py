@@ -21,6 +21,9 @@ def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
     earlier = (
         ("resnet_grid", "embed_above", 0),
         ("resnet_grid", "motion", 0),
+        ("resnet_grid", "categorical_grids", False),
+        ("resnet_grid", "goal_difference", False),
+        ("priority_exponent", "hindsight", False),
         ("bounding", "noise_cuts", False),
         ("gae_lambda", "n_step_returns", True),
         ("gae_lambda", "max_kl", 0),

@@ -90,6 +90,11 @@ class Diagnosis:
         return max(self.total - self._start, 1)
 
     @property
+    def _more_exploration(self) -> str:
+        more = f"epsilon_steps={self._length // 2}" if self._has_epsilon else self._more_entropy
+        return more if self._settings.get("novelty") else f"novelty=true or {more}"
+
+    @property
     def _reached(self) -> int:
         return min(self._step * _BINS // self._length, _BINS)
 
@@ -163,11 +168,11 @@ class Diagnosis:
             yield Finding("fell back", f"The return in training went {change}. {self._try()}")
 
     def _no_reward(self) -> Finding:
-        more = f"epsilon_steps={self._length // 2}" if self._has_epsilon else self._more_entropy
         return Finding(
             "no reward seen",
             f"Every reward in {self._step:,} steps was 0, so there is nothing to learn from. Check "
-            f"that one can be earned. Then reward progress, start nearer the goal, or try {more}.",
+            f"that one can be earned. Then reward progress, start nearer the goal, or try "
+            f"{self._more_exploration}.",
         )
 
     def _setback(self) -> Iterator[Finding]:
@@ -252,8 +257,7 @@ class Diagnosis:
         is_late = self._step >= (1 if is_exploring else _LATE) * self._length
         if is_late and self._has_improved() is False:
             first, now = _Returns.of(self._first), self._window(self._reached)
-            more = f"epsilon_steps={self._length // 2}"
-            more = more if self._has_epsilon else self._more_entropy
+            more = self._more_exploration
             or_lstm = "" if self._settings.get("recurrent") else " (else set recurrent=true)"
             yield Finding(
                 "no better than random",

@@ -77,7 +77,8 @@ class CompiledLoop(Loop):
     @staticmethod
     def suits(runtime: Runtime, env: EnvFactory) -> bool:
         """Otherwise the host loop trains the environment, through its Gymnasium adapter."""
-        if env.compiled is None or runtime.settings.action_repeat > 1 or runtime.spec.encoder:
+        needs_host = runtime.settings.action_repeat > 1 or runtime.settings.relabellings
+        if env.compiled is None or needs_host or runtime.spec.encoder:
             return False
         runtime.use_streams(runtime.settings.num_envs * runtime.spec.layout.team_size)
         return not runtime.buffer_is_on_host

@@ -12,7 +12,7 @@ from tolman.agent.agent import Agent
 from tolman.agent.collectors import Collectors
 from tolman.agent.runtime import Runtime
 from tolman.agent.spec import AgentSpec
-from tolman.algorithms.policy_gradient.algorithm import PolicyGradient
+from tolman.algorithms import novelty
 from tolman.buffers import allocation
 from tolman.envs.factory import EnvFactory
 from tolman.errors import SettingError
@@ -30,6 +30,7 @@ _BOUND_TO_WEIGHTS = {
     *("channels", "actions", "network", "embed_above", "pretrained", "encoder", "predictor"),
     *("convs", "hidden", "actor_hidden", "activation", "layer_norm", "recurrent", "lstm_size"),
     *("after_lstm", "value_limit", "bounding", "normalize_rewards", "reward_scale"),
+    *("categorical_grids", "max_entities", "goal_difference"),
 }
 _BOUND_TO_REPLAY = {"replay_size", "replacement", "prioritized", "compress_images", "action_repeat"}
 _FOLLOW_THE_BUDGET = {"anneal_steps", "epsilon_steps", "warmup", "log_every", "eval_every"}
@@ -57,14 +58,23 @@ def ready_to_go_on(
         for name in sorted({*(before or ()), *now})
         if before and before.get(name) != now.get(name)
     ]
-    spec, asked = _with_settings(old.spec, given)
+    spec, asked = _with_settings(replace(old.spec, has_goals=env.goals is not None), given)
     changed = [
         name for name in asked if getattr(old.settings, name) != getattr(spec.settings, name)
     ]
     changed += ["optimizer"] * (
         spec.optimizer is not old.spec.optimizer and "optimizer" not in changed
     )
-    if restarts := bool(differences) if restart is None else restart:
+    if (
+        env.goals
+        and spec.layout.goal_pairs
+        and not (agent.steps or spec.settings.relabellings or "hindsight" in given)
+    ):
+        _logger.warning(
+            "This agent was made without hindsight. An off-policy one takes hindsight=true."
+        )
+    is_anew = bool(differences) or spec.settings.novelty > old.settings.novelty  # lest it be over
+    if restarts := is_anew if restart is None else restart:
         kept = asked if differences else [*asked, "replay_size"]
         spec = _rescheduled(spec, env, steps, kept, deadline, workers)
         spec, steps = replace(spec, schedule_start=agent.steps), spec.budget
@@ -83,8 +93,13 @@ def ready_to_go_on(
         words.append("The replay buffer is kept." if keeps else "The replay buffer starts empty.")
     if restarts:
         words.append(f"The schedules start anew, for {steps:,} steps{_rate_of(new)}.")
-    if restarts and differences and isinstance(algorithm := new.core.algorithm, PolicyGradient):
-        new.set_state(algorithm._loosened(new.get_state(), steps // spec.settings.train_every))
+    rounds = steps // spec.settings.train_every
+    if (
+        restarts
+        and differences
+        and (state := new.core.algorithm._loosened(new.get_state(), rounds))
+    ):
+        new.set_state(state)
         words.append("The policy explores more again, and its statistics follow the new data.")
     words += [_going_on(new)] * (not restarts)
     agent._adopt(Collectors(new))
@@ -165,7 +180,7 @@ def _with_state_of(old: Runtime, spec: AgentSpec, changed: list[str]) -> Runtime
     arrays = checkpoints.get_arrays(collectors)
     blank = by_name({"learner": arrays["learner"]})
     learnt = by_name({"learner": checkpoints.get_arrays(Collectors(old))["learner"]})
-    # Target networks and optimisers may come and go. What was learnt has to fit.
+    # Target networks, optimisers and novelty may come and go. What was learnt has to fit.
     learnt = {n: a for n, a in learnt.items() if n in blank or not _is_auxiliary(n)}
     for name in filter(_is_auxiliary, blank):
         if name not in learnt or ("optimizer" in changed and checkpoints.is_optimizers(name)):
@@ -190,7 +205,10 @@ def _with_state_of(old: Runtime, spec: AgentSpec, changed: list[str]) -> Runtime
 
 
 def _is_auxiliary(name: str) -> bool:
-    return checkpoints.is_optimizers(name) or name.split(".")[3:4] == ["target"]
+    path = name.split(".")
+    return (
+        checkpoints.is_optimizers(name) or path[3:4] == ["target"] or path[2:3] == [novelty.MODEL]
+    )
 
 
 def _hand_over_replay(old: Runtime, new: Runtime) -> bool:

@@ -10,6 +10,7 @@ from tolman.agent.pipeline import Pipeline
 from tolman.envs.factory import EnvFactory
 from tolman.experience import AnyArray, all_true, any_true
 from tolman.maths.summaries import accumulate
+from tolman.training.hindsight import Hindsight
 from tolman.training.loop import Loop
 from tolman.training.step_log import StepLog, env_seeds, within_budget
 
@@ -31,6 +32,9 @@ class HostLoop(Loop):
         self._envs.is_learnt_from = True
         super().__init__(collectors.runtime, env, self._envs.num_envs, total)
         self.collector = collectors.start_recording(self._envs.streams)
+        self._hindsight = None
+        if settings.relabellings and env.goals is not None:
+            self._hindsight = Hindsight(self.runtime, self.collector, env.goals)
         self._metrics: AnyArray = self.runtime.core.no_metrics
         self._pipeline, self._learns = None, self.runtime.clock.next_round <= total
         if self._learns and Pipeline.suits(self.runtime):
@@ -47,6 +51,8 @@ class HostLoop(Loop):
     def _start_episodes(self) -> None:
         seeds = env_seeds(self._envs.streams, self._seed, 3, self.runtime.clock.steps)
         self._envs.start_over(seeds)
+        if self._hindsight is not None:
+            self._hindsight.forget()
 
     def advance(self, until: int) -> StepLog:
         envs, collector, clock = self._envs, self.collector, self.runtime.clock
@@ -62,8 +68,12 @@ class HostLoop(Loop):
             chosen = collector.choose(percept, active)
             joined = collector.joined
             team = () if joined is None else (np.array(collector.row.alive), joined)
+            if self._hindsight is not None:
+                self._hindsight.before_step(active)
             _, reward, _, ended = result = envs.step(chosen, active, self._learn)
             collector.add_step(*result, active)
+            if self._hindsight is not None:
+                self._hindsight.after_step(result, envs.given_infos, active)
             if clock.steps >= until and self._pipeline is not None:
                 self._metrics = accumulate(self._metrics, self._pipeline.metrics(), np)
             value = collector.value.copy()

@@ -32,7 +32,7 @@ _PPO_FEWEST_STEPS, _PPO_STEPS_AN_INPUT = 300_000, 25_000
 _PPO_MOST_INPUTS = 64  # a larger body, such as Ant, only learns to stand still
 _MEAN_THE_SAME_TO_PPO = {
     *("history", "past_actions", "action_repeat", "max_episode_steps", "gamma", "num_envs"),
-    *("hidden", "env_processes", "log_every", "eval_every", "eval_episodes"),
+    *("hidden", "env_processes", "log_every", "eval_every", "eval_episodes", "novelty"),
 }
 
 
@@ -56,14 +56,19 @@ def plan(
     seconds, found = max(deadline.training_seconds, 0), probe(spec, env)
     step_seconds = found.step_seconds / max(workers, 1)
     is_open = is_default and spec.preset in ("sac", "dqn") and given.keys() <= _MEAN_THE_SAME_TO_PPO
+    is_open &= not spec.settings.relabellings
     spec = _fill(spec, seconds, step_seconds, kept)
     inputs = spec.situation.observation_size + spec.situation.action_size
-    if is_open and found.has_dense_reward and inputs <= _PPO_MOST_INPUTS:
+    if is_open and spec.situation.is_grid_world:
+        spec = _fill(for_env(env, "ppo", None, spec.seed, given), seconds, step_seconds, kept)
+    elif is_open and found.has_dense_reward and inputs <= _PPO_MOST_INPUTS:
         ppo = _fill(for_env(env, "ppo", None, spec.seed, given), seconds, step_seconds, kept)
         if ppo.budget >= max(_PPO_FEWEST_STEPS, _PPO_STEPS_AN_INPUT * inputs):
             spec = ppo
     settings, changes = spec.settings, dict[str, Any]()
-    if settings.learning_rate_end < 1 and settings.anneal_steps == spec.budget:
+    if (
+        settings.learning_rate_end < 1 or settings.novelty
+    ) and settings.anneal_steps == spec.budget:
         changes["anneal_revisions"] = ((0, spec.budget),)
     episode_seconds = step_seconds * spec.episode_limit
     if episode_seconds and "eval_episodes" not in given:

@@ -11,6 +11,7 @@ from tolman.envs.vector import VectorEnvs
 from tolman.errors import UsageError
 from tolman.experience import Action
 from tolman.maths.trees import take
+from tolman.spaces.actions import Actions
 from tolman.spaces.team import Team, TeamLayout
 
 Function = Callable[[Any], Any]
@@ -59,22 +60,26 @@ class FunctionPolicy(Policy):
         for env in np.flatnonzero(active[:: envs.layout.team_size]).tolist():
             try:
                 if team is None:
-                    own = actions.from_env(self._action(shown[env], actions.space), 1)
+                    own = actions.from_env(self._action(shown[env], actions), 1)
                     chosen.discrete[env], chosen.continuous[env] = take(own, 0)
                     continue
                 alive = team.alive(envs.percept, env)
                 names = (name for name, index in team.index_of.items() if alive[index])
-                each = {name: self._action(shown[env][name], actions.space) for name in names}
+                each = {name: self._action(shown[env][name], actions) for name in names}
                 team.override(take(chosen, team.streams(env)), each)
             except UsageError as error:
                 raise UsageError(f"Your policy gave what cannot be done: {error}") from None
         return chosen
 
-    def _action(self, observation: Any, space: gymnasium.Space[Any]) -> Any:
-        """A controller's output is clipped, as an agent's is."""
-        action = self._function(observation)
-        if not isinstance(space, gymnasium.spaces.Box):
-            return np.asarray(action, int) if np.asarray(action).dtype == bool else action
-        numbers = np.asarray(action)
-        fits = numbers.dtype.kind in "iuf" and numbers.size == space.low.size
-        return numbers.reshape(space.shape).clip(space.low, space.high) if fits else action
+    def _action(self, observation: Any, actions: Actions) -> Any:
+        given = actions.leaves(self._function(observation))
+        return actions.nest(map(_fitted, given, (part.space for part in actions.parts.values())))
+
+
+def _fitted(action: Any, space: gymnasium.Space[Any]) -> Any:
+    """A controller's output is clipped, as an agent's is."""
+    numbers = np.asarray(action)
+    if not isinstance(space, gymnasium.spaces.Box):
+        return numbers.astype(int) if numbers.dtype == bool else action
+    fits = numbers.dtype.kind in "iuf" and numbers.size == space.low.size
+    return numbers.reshape(space.shape).clip(space.low, space.high) if fits else action

@@ -6,7 +6,7 @@ from collections import deque
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, TextIO
 
-from tolman.envs.info import mean_of
+from tolman.envs.info import SUCCESS_KEYS, mean_of, success_rate
 
 if TYPE_CHECKING:
     from tolman.training.events import Event
@@ -37,12 +37,15 @@ class Status:
 
     def text(self, event: "Event") -> str:
         parts = [f"step {event.step:,} of {event.total_steps:,}"]
+        infos = [each.get("info", {}) for each in self._episodes]
+        if (rate := success_rate(infos)) is not None:
+            parts.append(f"success rate {rate:.0%}")
         if self._episodes:
             parts.append(f"return {fmean(each['return'] for each in self._episodes):.4g}")
         if self._first and event.step > self._first[1]:
             rate = (event.step - self._first[1]) / (time.monotonic() - self._first[0])
             parts.append(f"{rate:,.0f} steps/s")
-        info = mean_of([each.get("info", {}) for each in self._episodes])
+        info = {name: mean for name, mean in mean_of(infos).items() if name not in SUCCESS_KEYS}
         figures = [*info.items()][:_MOST_FIGURES] + [*self._custom.items()][:_MOST_FIGURES]
         return "  ".join([*parts, *(f"{printable(name)} {value:.4g}" for name, value in figures)])
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tolman.envs.info import SUCCESS_KEYS, VIEWS, EpisodeInfo, mean_of
+from tolman.envs.info import VIEWS, EpisodeInfo, mean_of, success_rate
 from tolman.errors import UsageError
 from tolman.estimates import interval, standard_error, stated
 
@@ -64,9 +64,7 @@ class Score:
     @property
     def success_rate(self) -> float | None:
         """The share of episodes whose last `is_success` or `success` was true; None without one."""
-        lasts = [info.views()["info_last"] for info in self._infos]
-        flags = [[last[key] > 0 for key in SUCCESS_KEYS if key in last] for last in lasts]
-        return sum(map(any, flags)) / len(flags) if any(flags) else None
+        return success_rate([info.views()["info_last"] for info in self._infos])
 
     def compare(self, baseline: "Score") -> Difference:
         """This score less another, which was taken with the same `episodes` and `seed`."""

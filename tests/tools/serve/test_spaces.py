@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from probes import LINE, TWO
 from serve_probes import BOX, DECLARE, JSON, PAIR, line, refused
 
+from tolman.spaces.actions import Actions
 from tolman.tools.serve.declarations import declared_spaces
 from tolman.tools.serve.messages import RequestError, read_request
 from tolman.tools.serve.session import Session
@@ -81,7 +82,7 @@ def test_spaces_and_their_values(declaration, space, value, outside, cause):
 def test_flat_arrays_are_row_major_and_masks_may_come_by_branch():
     read = reader_for(spaces.Box(0, 9, (2, 3)), "obs")
     assert read([1, 2, 3, 4, 5, 6]).tolist() == [[1, 2, 3], [4, 5, 6]]
-    read = mask_reader(spaces.MultiDiscrete([3, 2]))
+    read = mask_reader(Actions.of(spaces.MultiDiscrete([3, 2])))
     assert read([[0, 1, 0], [1, 0]]).tolist() == read([0, 1, 0, 1, 0]).tolist() == [0, 1, 0, 1, 0]
 
 

@@ -10,6 +10,7 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
+from any_probes import Walker
 from probes import (
     LINE,
     TWO,
@@ -29,6 +30,9 @@ from probes import (
 from team_probes import SMALL, Shifts
 
 import tolman
+from tolman.agent.collectors import Collectors
+from tolman.agent.runtime import Runtime
+from tolman.agent.spec import for_env
 from tolman.envs.factory import EnvFactory
 from tolman.training.distributed.learner import Learner
 from tolman.training.distributed.worker import Worker
@@ -186,3 +190,18 @@ def test_without_workers_a3c_says_so_and_ray_stays_out(caplog):
     tolman.train(Recall, **ROLLOUTS, preset="a3c-lstm", steps=2)
     assert "updating synchronously" in caplog.text
     assert "ray" not in sys.modules
+
+
+def test_imagined_episodes_reach_the_learner_whole():
+    def env():
+        return Walker(length=40)
+
+    with EnvFactory(env) as factory:
+        spec = for_env(factory, "dqn", 1000, 0, {"warmup": 10**6, "num_envs": 1, "hidden": 8})
+    agent = tolman.Agent._around(Collectors(Runtime.fresh(spec)))
+    Distributed(agent, env, 1, 48).finish()
+    rows = stored_rows(agent)[0]
+    place, goal, _ = rows.observation.vector.T
+    taken = np.flatnonzero(~rows.first)
+    assert ((goal[taken] == 99).sum(), len(taken) > 140) == (48, True)
+    assert (place[taken] == place[taken - 1] + 1).all()

@@ -195,10 +195,10 @@ class PolicyGradient(Algorithm):
         A settled policy never tries what the change has made best.
         """
         head: Any = self._policy.online(state).policy_head  # views of the state's arrays
-        if head.log_std is None:
-            head.linear.weight[:] *= _SOFTENING
-            head.linear.bias[:] *= _SOFTENING
-        else:
+        logits = len(branches := self.action_spec.branches) * max(branches, default=0)
+        head.linear.weight[:logits] *= _SOFTENING
+        head.linear.bias[:logits] *= _SOFTENING
+        if head.log_std is not None:
             head.log_std[:] = np.maximum(head.log_std, np.log(self.settings.initial_std / 2))
         counted = min(int(state.updates), int(_OLD_SHARE * rollouts) + 1)
         return state._replace(updates=np.array(counted, np.int32))

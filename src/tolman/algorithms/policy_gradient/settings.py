@@ -83,6 +83,7 @@ class PolicySettings(OnPolicySettings):
 
     @classmethod
     def complete(cls, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        values = super().complete(values, given)
         if "train_every" in given:
             if "num_envs" in given:
                 return dict(values)

@@ -1,5 +1,6 @@
 """SAC's networks: towers of dense layers on one encoder, which the critics train."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from tolman.networks.layers import (
     scatter_bias,
     standardized,
 )
+from tolman.networks.preprocessing import one_hot
 from tolman.settings.schema import Activation
 from tolman.stored_names import stored_as
 
@@ -73,43 +75,69 @@ class Tower(eqx.Module):
         return TowerOutput(self.head(x, None).T, activations, used)
 
 
-@stored_as("")
+class HybridPolicy(NamedTuple):
+    """Discrete choices, and then continuous amounts that depend on them."""
+
+    choice: Categorical
+    amounts: Callable[[AnyArray], SquashedGaussian]  # of the choices [B, branches]
+
+
+Policy = Categorical | SquashedGaussian | HybridPolicy
+
+
+@stored_as("", "amounts")
 class Actor(eqx.Module):
     tower: Tower
+    amounts: Tower | None  # of a hybrid action, given the choices that `tower` has made
 
     def __init__(
         self, inputs: int, spec: ActionSpec, settings: SACSettings, rng: np.random.Generator
     ) -> None:
-        outputs = len(spec.branches) * max(spec.branches, default=0) + 2 * spec.dimensions
+        outputs = len(spec.branches) * max(spec.branches, default=0) or 2 * spec.dimensions
         hidden = settings.actor_hidden or settings.hidden
         self.tower = Tower((inputs, *hidden, outputs), settings, rng)
+        widths = inputs + sum(spec.branches), *hidden, 2 * spec.dimensions
+        self.amounts = Tower(widths, settings, rng) if spec.is_hybrid else None
 
-    def __call__(
-        self, features: Array, mask: AnyArray, spec: ActionSpec
-    ) -> Categorical | SquashedGaussian:
-        output = self.tower(features).output
-        if spec.branches:
-            return Categorical(output.reshape(mask.shape), mask)
-        (low, high), (mean, spread) = _LOG_STD_RANGE, jnp.split(output, 2, axis=1)
-        start = np.arctanh(-2 * low / (high - low) - 1).astype(np.float32)  # for a spread of 1
-        return SquashedGaussian(mean, low + (high - low) / 2 * (1 + jnp.tanh(spread + start)))
+    def __call__(self, features: Array, mask: AnyArray, spec: ActionSpec) -> Policy:
+        output, second = self.tower(features).output, self.amounts
+        if not spec.branches:
+            return _squashed(output)
+        choice = Categorical(output.reshape(mask.shape), mask)
+        if second is None:
+            return choice
+
+        def amounts(discrete: AnyArray) -> SquashedGaussian:
+            chosen = one_hot(discrete, spec.branches)
+            return _squashed(second(jnp.concatenate([features.T, chosen.T]).T).output)
+
+        return HybridPolicy(choice, amounts)
+
+
+def _squashed(output: Array) -> SquashedGaussian:
+    (low, high), (mean, spread) = _LOG_STD_RANGE, jnp.split(output, 2, axis=1)
+    start = np.arctanh(-2 * low / (high - low) - 1).astype(np.float32)  # for a spread of 1
+    return SquashedGaussian(mean, low + (high - low) / 2 * (1 + jnp.tanh(spread + start)))
 
 
 @stored_as("encoder", "towers", "statistics")
 class Critics(eqx.Module):
-    """A continuous action is an input, and each discrete one has outputs of its own."""
+    """A continuous or hybrid action is an input. Discrete ones each have outputs of their own."""
 
     encoder: Encoder
     towers: list[Tower]
     statistics: Statistics | None  # running ones, with batch normalisation
     shape: tuple[int, int, int] = eqx.field(static=True)
+    input_branches: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(
         self, encoder: Encoder, spec: ActionSpec, settings: SACSettings, rng: np.random.Generator
     ) -> None:
-        self.encoder = encoder
-        self.shape = len(spec.branches) or 1, max(spec.branches, default=1), settings.head_size
-        widths = encoder.width + spec.dimensions, *settings.hidden, int(np.prod(self.shape))
+        self.encoder, self.input_branches = encoder, spec.branches * spec.is_hybrid
+        choices = (1, 1) if spec.dimensions else (len(spec.branches), max(spec.branches))
+        self.shape = *choices, settings.head_size
+        inputs = encoder.width + spec.dimensions + sum(self.input_branches)
+        widths = inputs, *settings.hidden, int(np.prod(self.shape))
         self.towers = [
             Tower(widths, settings, rng, settings.batch_norm) for _ in range(settings.critics)
         ]
@@ -119,6 +147,11 @@ class Critics(eqx.Module):
     @property
     def value_heads(self) -> list[Dense]:
         return [tower.head for tower in self.towers]
+
+    def joined(self, features: Array, action: Action) -> Array:
+        """The towers' input [B, inputs]."""
+        chosen = [one_hot(action.discrete, self.input_branches).T] if self.input_branches else []
+        return jnp.concatenate([features.T, action.continuous.T, *chosen]).T
 
     def __call__(self, inputs: Array, statistics: Statistics | None = None) -> Array:
         """[critics, B, branches, actions, size], of what `joined` gives."""
@@ -153,8 +186,3 @@ class Critics(eqx.Module):
 
     def _stack(self, outputs: list[TowerOutput]) -> Array:
         return jnp.stack([each.output.reshape(-1, *self.shape) for each in outputs])
-
-
-def joined(features: Array, action: Action) -> Array:
-    """The critics' input [B, features + dimensions]."""
-    return jnp.concatenate([features.T, action.continuous.T]).T

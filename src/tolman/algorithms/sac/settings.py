@@ -29,7 +29,7 @@ class SACSettings(ActorCriticSettings, HeadSettings, SequenceSettings):
         Requirement(
             "target_entropy_share",
             "discrete actions, and a temperature_rate above 0",
-            lambda s: not s.continuous and s.temperature_rate,
+            lambda s: (s.hybrid_choices or not s.continuous) and s.temperature_rate,
         ),
     )
 

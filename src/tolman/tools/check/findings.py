@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tolman.settings.schema import Settings
+from tolman.settings.regimes import AgentSettings
 from tolman.tools.check.survey import Survey
 from tolman.tools.diagnosis import Finding
 
@@ -14,8 +14,12 @@ _FEWEST_STEPS = 100  # before what was never seen means anything
 _SLOW = 2e-3  # seconds a step
 
 
-def find_troubles(survey: Survey, settings: Settings) -> list[Finding]:
+def find_troubles(survey: Survey, settings: AgentSettings) -> list[Finding]:
     found = [*_spaces(survey), *_scales(survey, settings), *_rewards(survey, settings)]
+    if survey.layout.goal_pairs and not settings.relabellings:
+        text = "The observation has goals, but this run has no hindsight replay. That needs the "
+        text += "environment's `compute_reward`, and the preset `dqn` or `sac`."
+        found.append(Finding("goals without hindsight", text))
     if survey.witness is not None and survey.witness.reuses:
         text = "Successive observations share their memory. Tolman copies them, but a wrapper or a "
         found.append(Finding("reused arrays", text + "list that keeps one sees it change."))
@@ -41,7 +45,7 @@ def _spaces(survey: Survey) -> Iterator[Finding]:
     stray = survey.witness and survey.witness.stray
     for index, (field, space) in enumerate(survey.layout.leaves):
         box: Any = space
-        if not hasattr(box, "low"):
+        if not hasattr(box, "low") or field.kind == "entities":
             continue
         if stray is not None:
             value = np.asarray(survey.layout.split(stray)[index])
@@ -66,7 +70,7 @@ def _spaces(survey: Survey) -> Iterator[Finding]:
             )
 
 
-def _scales(survey: Survey, settings: Settings) -> Iterator[Finding]:
+def _scales(survey: Survey, settings: AgentSettings) -> Iterator[Finding]:
     cure = "Tolman standardises it." if settings.normalize else "Set normalize=true."
     for field, _ in survey.layout.leaves:
         if field.kind != "real":
@@ -86,17 +90,19 @@ def _scales(survey: Survey, settings: Settings) -> Iterator[Finding]:
         )
 
 
-def _rewards(survey: Survey, settings: Settings) -> Iterator[Finding]:
+def _rewards(survey: Survey, settings: AgentSettings) -> Iterator[Finding]:
     rewards = np.array(survey.rewards)
     size, steps = np.abs(rewards).max(), f"{survey.steps:,} random steps"
+    if settings.relabellings and not np.ptp(rewards):
+        return  # hindsight needs no success by chance
     if not size:
         text = f"Every reward was 0 in {steps}. An agent learns nothing before it stumbles on one: "
-        yield Finding("no reward", text + "reward progress too, or allow many more steps.")
+        yield Finding("no reward", text + "reward progress too, or try novelty=true.")
     elif not np.ptp(rewards) and len(set(survey.lengths)) < 2:
         text = f"Every reward was {rewards[0]:.4g} in {steps}, and "
         if survey.time_outs:
             text += "every episode ran out of time. If there is a goal, random play seldom reaches "
-            text += "it, and learning starts only once the agent has."
+            text += "it, and learning starts only once the agent has. novelty=true may help."
         else:
             text += "no episode was longer than another, so no action looks better than any other."
         yield Finding("constant reward", text)

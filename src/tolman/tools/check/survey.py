@@ -1,5 +1,6 @@
 """Plays an environment at random, and keeps what it showed."""
 
+import copy
 import re
 import time
 import warnings
@@ -51,7 +52,7 @@ class _Witness(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._arrays = arrays
             with warnings.catch_warnings(action="ignore"):
                 if self.stray is None and not self.observation_space.contains(result[0]):
-                    self.stray = jax.tree.map(np.array, result[0])
+                    self.stray = copy.deepcopy(result[0])
         return result
 
 

@@ -1,6 +1,7 @@
 """An agent's greedy policy as one pure function of a raw observation and a flat state."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -29,7 +30,7 @@ class Policy:
     def __init__(self, runtime: Runtime, mask: bool) -> None:
         self._core, self._state = runtime.core, runtime.get_state()
         self._encoder_weights, layout = runtime.encoder_weights, runtime.core.layout
-        branches, space = layout.actions.spec.branches, layout.actions.space
+        branches = layout.actions.spec.branches
         if layout.is_team:
             raise ExportError("A team cannot be exported, since its members are no fixed batch.")
         if mask and not branches:
@@ -38,11 +39,14 @@ class Policy:
         self._blank_state = self._remembered(self._actor, layout.actions.blank(1))
         size = sum(leaf.size for leaf in jax.tree.leaves(self._blank_state))
 
-        self.inputs = [Port(_name(f.name), f.shape, np.dtype(s.dtype)) for f, s in layout.leaves]
-        self.outputs = [Port("action", space.shape or (), np.dtype(space.dtype))]
+        self.inputs = _distinct(
+            Port(_name(f.name), f.shape, np.dtype(s.dtype)) for f, s in layout.leaves
+        )
+        self.outputs = _distinct(
+            Port(_name(name), part.space.shape or (), np.dtype(part.space.dtype))
+            for name, part in layout.actions.parts.items()
+        )
         self._leaf_count, float32 = len(self.inputs), np.dtype(np.float32)
-        if len({port.name for port in self.inputs}) < len(self.inputs):
-            self.inputs = [p._replace(name=f"{p.name}.{i}") for i, p in enumerate(self.inputs)]
         self.has_mask = bool(branches) and (mask or layout.has_mask)
         if self.has_mask:
             given: Any = layout.space[MASK_KEY].dtype if layout.has_mask else None  # type: ignore[index]
@@ -71,7 +75,9 @@ class Policy:
             row = row if previous is None else row._replace(action=previous)
         transform, row = core.transform(self._encoder_weights, actor.transform, row)
         actor, own = core.policy(self._state, actor._replace(transform=transform), row)
-        outputs = [layout.actions.to_env(own.action, jnp)[0]]
+        outputs = [
+            part[0] for part in layout.actions.leaves(layout.actions.to_env(own.action, jnp))
+        ]
         if own.scores is not None:
             outputs.append(own.scores[0][layout.actions.all_legal])
         if self.has_state:
@@ -89,6 +95,13 @@ class Policy:
 def _name(field: str) -> str:
     """`observation['arm'][0]` becomes `observation.arm.0`."""
     return re.sub(r"""\[['"]?(.*?)['"]?\]""", r".\1", field)
+
+
+def _distinct(given: Iterable[Port]) -> list[Port]:
+    ports = list(given)
+    if len({port.name for port in ports}) == len(ports):
+        return ports
+    return [port._replace(name=f"{port.name}.{index}") for index, port in enumerate(ports)]
 
 
 def _unflatten(flat: Array, like: Any) -> Any:

@@ -14,7 +14,9 @@ from tolman.agent.agent import Agent
 from tolman.agent.collector import Collector
 from tolman.agent.runtime import Runtime
 from tolman.errors import ExportError, UsageError
+from tolman.experience import Action
 from tolman.paths import user_path
+from tolman.spaces.actions import Actions
 from tolman.spaces.descriptions import describe_spaces
 from tolman.spaces.layout import MASK_KEY, Layout
 from tolman.storage.files import explaining, write_atomically
@@ -92,23 +94,16 @@ def _check(session: Any, policy: Policy, runtime: Runtime) -> None:
             layout.write(percept, index, observation, mask)
         columns = zip(*([*layout.split(obs), mask] for obs, mask in samples), strict=True)
         feed = {p.name: np.array(c, p.dtype) for p, c in zip(policy.inputs, columns, strict=False)}
-        action, *others = session.run(None, feed | ({STATE: state} if policy.has_state else {}))
+        results = session.run(None, feed | ({STATE: state} if policy.has_state else {}))
+        actions, others = results[: len(layout.actions.parts)], results[len(layout.actions.parts) :]
         with jax.default_matmul_precision("highest"):  # a GPU would round more than ONNX does
             scores: Any = collector.preview(percept).scores
             chosen = collector.choose(percept, everyone)
-        theirs = layout.actions.from_env(action, _STREAMS)
-        if scores is None and layout.actions.spec.branches:
-            agrees = np.asarray(chosen.discrete == theirs.discrete)
-        elif scores is None:  # whole numbers may round either way
-            own = np.asarray(layout.actions.to_env(chosen))
-            near = (
-                np.abs(layout.actions.from_env(own, _STREAMS).continuous - theirs.continuous)
-                <= 2 * _TOLERANCE
-            )
-            agrees = near | (np.abs(own - action.astype(float)) <= (own.dtype.kind != "f")).reshape(
-                near.shape
-            )
-        else:  # and near ties may fall either way
+        theirs = layout.actions.from_env(layout.actions.nest(actions), _STREAMS)
+        agrees = np.asarray(chosen.discrete == theirs.discrete)
+        # After another choice, the amounts may differ too.
+        near = _amounts_agree(layout.actions, chosen, actions) | ~agrees.all(1)
+        if scores is not None:  # near ties may fall either way
             scores = np.asarray(scores)
             slack = _TOLERANCE * np.abs(scores).max()
             taken = [
@@ -117,8 +112,8 @@ def _check(session: Any, policy: Policy, runtime: Runtime) -> None:
             ]
             misses = np.abs(scores[:, layout.actions.all_legal] - others[0])
             agrees = np.append(np.abs(taken[0] - taken[1]), misses) <= slack
-            collector.override(theirs, everyone)
-        if not agrees.all():
+            collector.override(theirs, np.not_equal(chosen.discrete, theirs.discrete).any(1))
+        if not (agrees.all() and near.all()):
             raise ExportError(
                 f"The ONNX model does not act as the agent does, at step {step + 1} of the check, "
                 "so nothing was written."
@@ -126,6 +121,19 @@ def _check(session: Any, policy: Policy, runtime: Runtime) -> None:
         ended = rng.random(_STREAMS) < 0.2
         collector.end_episodes(ended)
         state = others[-1] * ~ended[:, None] if policy.has_state else state
+
+
+def _amounts_agree(actions: Actions, chosen: Action, given: list[np.ndarray]) -> np.ndarray:
+    """bool [B], over the continuous parts. Whole numbers may round either way."""
+    agrees = np.ones(_STREAMS, bool)
+    for part, own, theirs in zip(actions.parts.values(), actions.split(chosen), given, strict=True):
+        if part.spec.dimensions:
+            ours = np.asarray(part.to_env(own))
+            first, second = (part.from_env(each, _STREAMS).continuous for each in (ours, theirs))
+            is_rounding = np.abs(ours - theirs.astype(float)) <= (ours.dtype.kind != "f")
+            near = (np.abs(first - second) <= 2 * _TOLERANCE) | is_rounding.reshape(first.shape)
+            agrees &= near.all(1)
+    return agrees
 
 
 def _sample(layout: Layout, with_mask: bool, rng: np.random.Generator) -> tuple[Any, Any]:
@@ -141,7 +149,7 @@ def _sample(layout: Layout, with_mask: bool, rng: np.random.Generator) -> tuple[
 
 
 def _narrow(space: Any) -> None:
-    parts = getattr(space, "spaces", ())
+    parts = getattr(space, "spaces", [space.feature_space] if hasattr(space, "stack") else ())
     for part in parts.values() if isinstance(parts, dict) else parts:
         _narrow(part)
     if hasattr(space, "bounded_below") and space.dtype.kind == "f":

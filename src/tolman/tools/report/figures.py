@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from tolman.envs.info import SUCCESS_KEYS
 from tolman.tools.report.runs import Group, Run
 
 _FEWEST_POINTS, _MOST_POINTS = 20, 80
@@ -40,13 +41,20 @@ def draw(tasks: Sequence[Sequence[Group]], kind: str) -> bytes:
 
 
 def _own_figures(groups: Sequence[Group]) -> list[tuple[str, str]]:
-    return [*{key: 0 for group in groups for run in group.runs for key in run.figures}][:_MOST_OWN]
+    every = {key: 0 for group in groups for run in group.runs for key in run.figures}
+    return sorted(every, key=lambda key: not _is_success(*key))[:_MOST_OWN]
+
+
+def _is_success(kind: str, name: str) -> bool:
+    return kind == "episode" and name in SUCCESS_KEYS
 
 
 def _draw_task(part: Any, groups: Sequence[Group]) -> None:
     own = _own_figures(groups)
     grid = part.add_gridspec(3 + (len(own) + 1) // 2, 2)
     places = [grid[0, :], *(grid[place] for place in range(2, 6 + len(own)))]
+    if own and _is_success(*own[0]):  # it takes the lead, and the others move up by one
+        places[:6] = *places[1:6], places[0]
     close, whole, by_time, loss, value, *others = panels = [*map(part.add_subplot, places)]
     for index, group in enumerate(groups):
         colour, runs = _colour(index, len(groups)), group.runs
@@ -61,9 +69,14 @@ def _draw_task(part: Any, groups: Sequence[Group]) -> None:
         for axes, (kind, name) in zip(others, own, strict=True):
             _curve(axes, runs, kind, f"step of {name}", f"value of {name}", colour)
             _dots(axes, runs * (kind == "episode"), f"step of {name}", f"value of {name}", colour)
-            axes.set_title(name[:50] + ", an episode's sum" * (kind == "episode"))
+            title = name[:50] + ", an episode's sum" * (kind == "episode")
+            axes.set_title("Success rate (dots: evaluations)" if _is_success(kind, name) else title)
     baselines = {k: v.mean for g in groups for run in g.runs for k, v in run.baselines.items()}
-    for axes in (by_time, value, *others):
+    for axes in (
+        by_time,
+        value,
+        *(a for a, key in zip(others, own, strict=True) if not _is_success(*key)),
+    ):
         _close_in(axes)
     _close_in(close, [mean for name, mean in baselines.items() if name != "random"])
     for axes in (close, whole):

@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 from statistics import fmean
 
-from tolman.envs.info import mean_of
+from tolman.envs.info import SUCCESS_KEYS, mean_of
 from tolman.errors import SettingError
 from tolman.estimates import standard_error, stated
 from tolman.storage.files import write_atomically
@@ -96,11 +96,19 @@ def _beside_baselines(groups: list[Group], is_one_of_many: bool) -> list[str]:
     firsts = [run.first_returns for run in runs if run.first_returns is not None]
     if firsts and "random" not in baselines:
         rows.append(("the first, near random episodes", f"{fmean(firsts):.4g}", {}))
-    names = [*{name: 0 for *_, info in rows for name in info}]
-    cells = [(*row, *(f"{info[n]:.5g}" if n in info else "" for n in names)) for *row, info in rows]
+    every = {name: 0 for *_, info in rows for name in info}
+    success, names = ([n for n in every if (n in SUCCESS_KEYS) == leads] for leads in (True, False))
+
+    def figures(info: dict[str, float], names: list[str], form: str) -> Iterable[str]:
+        return (format(info[name], form) if name in info else "" for name in names)
+
+    cells = [
+        (label, *figures(info, success, ".1%"), mean, *figures(info, names, ".5g"))
+        for label, mean, info in rows
+    ]
     title = f"<h2>Policies{f' on {escape(runs[0].task)}' * is_one_of_many}</h2>"
     advice = '<p class="note">To add a rule of your own: tolman eval --baseline file.py:rule</p>'
-    table = _table(("Policy", "Return", *names), cells)
+    table = _table(("Policy", *["Success rate"] * len(success), "Return", *names), cells)
     return [title, table, advice * (not baselines)] if rows else []
 
 
@@ -108,7 +116,11 @@ def _summary(run: Run) -> Iterable[object]:
     total, lines = run.config.steps or 0, run.evaluations
     steps = f"{run.step:,}" + f" of {total:,}" * (run.step < total)
     shown = (lines[-1], max(lines, key=lambda line: line["mean"])) if lines else ()
-    scores = [stated(line["mean"], line.get("standard_error")) for line in shown] or ["", ""]
+    scores = [
+        (f"{line['success_rate']:.0%} success, " if "success_rate" in line else "")
+        + stated(line["mean"], line.get("standard_error"))
+        for line in shown
+    ] or ["", ""]
     return run.config.seed, steps, f"{run.seconds:,.0f}", *scores
 
 

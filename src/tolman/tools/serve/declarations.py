@@ -1,5 +1,6 @@
 """Spaces as a client declares them: checked, completed with defaults, and limited in size."""
 
+from string import ascii_letters, digits
 from typing import Annotated, Any, Literal
 
 import gymnasium
@@ -50,7 +51,23 @@ class Tuple(Fields):
     spaces: Annotated[list[Any], Field(min_length=1)]
 
 
-_TYPES = {kind.__name__: kind for kind in (Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple)}
+class Text(Fields):
+    max_length: Side
+    min_length: Annotated[Whole, Field(ge=0)] = 1
+    charset: Annotated[str, Field(min_length=1, max_length=2**16)] = ascii_letters + digits
+
+
+class AnyText(Fields):
+    pass
+
+
+class Sequence(Fields):
+    space: Any
+    stack: bool = False
+
+
+_KINDS = Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple, Text, AnyText, Sequence
+_TYPES = {kind.__name__: kind for kind in _KINDS}
 
 
 def declared_spaces(request: Declare) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
@@ -78,6 +95,12 @@ def _describe(declaration: Any, where: str, limit: SizeLimit, depth: int = 1) ->
                 raise RequestError(f"{where} needs one 'start' for each entry of 'nvec'.")
         case MultiBinary():
             limit.add([space.n] if isinstance(space.n, int) else space.n, where)
+        case Text():
+            limit.add([space.max_length], where)
+            if space.min_length > space.max_length:
+                raise RequestError(f"{where} has a 'min_length' above its 'max_length'.")
+        case Sequence():
+            details["space"] = _describe(space.space, f"{where}.space", limit, depth + 1)
         case Dict():
             details["spaces"] = [
                 (key, _describe(part, f"{where}[{show(key)}]", limit, depth + 1))

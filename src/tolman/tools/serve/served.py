@@ -2,13 +2,15 @@
 
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
 from tolman.agent.agent import Agent
 from tolman.errors import diverged
+from tolman.maths.trees import take
 from tolman.spaces.layout import MASK_KEY
 from tolman.tools.serve.messages import Act, Observe, Predict, Probabilities, RequestError, Values
-from tolman.tools.serve.values import mask_reader, reader_for
+from tolman.tools.serve.values import as_json, mask_reader, reader_for
 
 
 class Served:
@@ -18,7 +20,7 @@ class Served:
         self.agent, self._actions = agent, agent._spec.layout.actions
         self._read_obs = reader_for(agent.observation_space, "obs")
         self._read_action = reader_for(agent.action_space, "action")
-        self._read_mask = mask_reader(agent.action_space)
+        self._read_mask = mask_reader(self._actions)
         # An agent saved between `act` and `observe` may go on with that step, or give it up.
         collector = agent._collectors.current(1)
         is_mid_step = collector is not None and collector.awaiting[0]
@@ -32,7 +34,7 @@ class Served:
         obs, mask = self._percept(request.obs, request.mask)
         action = self.agent.act(obs, mask=mask, sample=request.sample)
         self._next = "observe" if self.agent.learning else "either"
-        return np.asarray(action).tolist()
+        return as_json(action)
 
     def observe(self, request: Observe) -> None:
         if self._next == "act":
@@ -46,7 +48,9 @@ class Served:
             raise RequestError("A truncated episode needs its final observation, in 'obs'.")
         if request.action is not None:
             action = self._read_action(request.action)
-            self._actions.from_env(action.tolist(), 1)  # the setting `actions` may exclude it
+            self._actions.from_env(
+                jax.tree.map(np.ndarray.tolist, action), 1
+            )  # the setting `actions` may exclude it
         ends = request.terminated, request.truncated
         self.agent.observe(obs, request.reward, *ends, mask=mask, action=action)
         self._next = "act"
@@ -56,11 +60,11 @@ class Served:
         branches = found if isinstance(found, list) else [np.asarray(found)]
         if not all(np.isfinite(branch).all() for branch in branches):
             raise diverged(self.agent.steps)
-        return _as_lists(found)
+        return as_json(found)
 
     def probabilities(self, request: Probabilities) -> Any:
         obs, mask = self._percept(request.obs, request.mask)
-        return _as_lists(self.agent.probabilities(obs, mask=mask))
+        return as_json(self.agent.probabilities(obs, mask=mask))
 
     def predict(self, request: Predict) -> dict[str, Any]:
         count, obs, masks = len(request.obs), [], []
@@ -76,13 +80,10 @@ class Served:
             obs.append(seen)
             masks.append(legal)
         mask = None if request.mask is None else masks
-        reply = {"actions": self.agent.predict(obs, mask=mask, sample=request.sample).tolist()}
+        found = {"actions": self.agent.predict(obs, mask=mask, sample=request.sample)}
         if request.probabilities:
-            found = _as_lists(shares := self.agent.predict_probabilities(obs, mask=mask))
-            reply["probabilities"] = (
-                [*zip(*found, strict=True)] if isinstance(shares, list) else found
-            )
-        return reply
+            found["probabilities"] = self.agent.predict_probabilities(obs, mask=mask)
+        return {key: [as_json(take(each, n)) for n in range(count)] for key, each in found.items()}
 
     def reset(self) -> None:
         self.agent.reset()
@@ -104,10 +105,3 @@ class Served:
             if not is_terminal and not allowed.any(-1).all():
                 raise RequestError("The mask allows no action.")
         return obs, mask
-
-
-def _as_lists(found: Any) -> Any:
-    """Of an array, or of one for each branch."""
-    if isinstance(found, list):
-        return [branch.tolist() for branch in found]
-    return np.asarray(found).tolist()

@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import ArrayLike
 
+from tolman.spaces.actions import Actions
+from tolman.spaces.nested_actions import NestedActions
+from tolman.spaces.unsized import is_text
 from tolman.tools.serve.messages import LARGEST_NUMBER, RequestError, check_known, show
 
 Reader = Callable[[Any], Any]
@@ -29,26 +34,39 @@ def reader_for(space: spaces.Space[Any], name: str) -> Reader:
             return _dict_reader(space, name)
         case spaces.Tuple():
             return _tuple_reader(space, name)
+        case spaces.Sequence():
+            return _sequence_reader(space, name)
+    if is_text(space):
+        return partial(_read_text, name, getattr(space, "max_length", math.inf))
     raise RequestError(f"The protocol has no {type(space).__name__} space, which {name} needs.")
 
 
-def mask_reader(actions: spaces.Space[Any]) -> Reader:
-    """To bool [actions], with the branches of a MultiDiscrete joined."""
-
-    def refuse(_: Any) -> None:
-        raise RequestError("A mask cannot apply to continuous actions.")
-
-    if not isinstance(actions, spaces.Discrete | spaces.MultiDiscrete):
-        return refuse
-    sizes = np.ravel(actions.n if isinstance(actions, spaces.Discrete) else actions.nvec).tolist()
+def mask_reader(actions: Actions) -> Reader:
+    """To bool [actions], with those of all the discrete entries joined."""
+    sizes = [size for part in actions.parts.values() for size in part.sizes]
     flags = Numbers("mask", (sum(sizes),), bool)
 
     def read(mask: Any) -> Any:
+        if not sizes:
+            raise RequestError("A mask cannot apply to continuous actions.")
+        if isinstance(actions, NestedActions) and actions.is_nested_mask(mask):
+            each = (
+                np.ones(part.mask_size, bool) if own is None else mask_reader(part)(own)
+                for part, own in actions.masks_by_part(mask)
+            )
+            return np.concatenate([*each])
         if isinstance(mask, list) and [isinstance(m, list) and len(m) for m in mask] == sizes:
             mask = [flag for branch in mask for flag in branch]
         return flags(mask)
 
     return read
+
+
+def as_json(value: Any) -> Any:
+    """Arrays as lists, in any nesting."""
+    if isinstance(value, dict):
+        return {str(key): as_json(part) for key, part in value.items()}
+    return [*map(as_json, value)] if isinstance(value, list | tuple) else np.asarray(value).tolist()
 
 
 class Numbers:
@@ -142,3 +160,26 @@ def _tuple_reader(space: spaces.Tuple[Any], name: str) -> Reader:
         return tuple(read_part(part) for read_part, part in zip(parts, value, strict=True))
 
     return read
+
+
+def _sequence_reader(space: spaces.Sequence, name: str) -> Reader:
+    each = space.feature_space
+    read_entity = reader_for(each, f"an entity of {name}")
+
+    def read(value: Any) -> Any:
+        if not isinstance(value, list):
+            raise RequestError(f"{name} is {show(value)}, but must be an array of entities.")
+        entities = tuple(map(read_entity, value))
+        if not space.stack:
+            return entities
+        empty: Any = create_empty_array(each, len(entities))
+        return concatenate(each, entities, empty) if entities else empty
+
+    return read
+
+
+def _read_text(name: str, longest: float, value: Any) -> str:
+    if not isinstance(value, str) or len(value) > longest:
+        limit = f" of at most {longest} characters" * math.isfinite(longest)
+        raise RequestError(f"{name} is {show(value)}, but must be text{limit}.")
+    return value

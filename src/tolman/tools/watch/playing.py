@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
@@ -17,7 +18,9 @@ from tolman.envs.names import anchored, find
 from tolman.envs.vector import VectorEnvs
 from tolman.errors import EnvError
 from tolman.experience import Action, AnyArray
+from tolman.maths.trees import take
 from tolman.networks.frames import Frames
+from tolman.spaces.actions import Actions
 from tolman.training.evaluation import step_frozen
 from tolman.training.policies import AgentPolicy
 from tolman.training.step_log import env_seeds
@@ -60,8 +63,8 @@ class Player:
         self.has_picture = False
         metadata = getattr(factory.example, "metadata", {})
         self.fps: float = 15 if factory.atari else metadata.get("render_fps") or 15
-        is_continuous = self._layout.actions.spec.dimensions
-        self.title = "action" if is_continuous else runtime.core.algorithm.score_name
+        has_choices = self._layout.actions.spec.branches
+        self.title = runtime.core.algorithm.score_name if has_choices else "action"
 
     def __enter__(self) -> "Player":
         return self
@@ -117,9 +120,8 @@ class Player:
         return None
 
     def _bars(self, scores: AnyArray | None, chosen: Action) -> Iterator[Bar]:
-        """One for each action, or for each entry of a continuous one; a team's, for each member."""
+        """One for each choice, and for each continuous entry; a team's, for each member."""
         actions, percept, team = self._layout.actions, self._envs.percept, self._factory.team
-        taken = actions.to_env(chosen)
         scores = None if scores is None else np.asarray(scores)
         for member in (
             np.flatnonzero(percept.alive[: team.size])
@@ -127,24 +129,26 @@ class Player:
             else [0]
         ):
             who = f"{team.names[member]}: " if team else ""
-            if scores is None:
-                for entry, value in enumerate(taken[member].ravel()):
-                    size = float(chosen.continuous[member, entry].clip(-1, 1))
-                    yield Bar(f"{who}{entry}", size, f"{value:.3g}", True)
-                continue
-            for branch, index in np.argwhere(percept.mask[member]):
-                is_chosen, score = (
-                    chosen.discrete[member, branch] == index,
-                    float(scores[member, branch, index]),
-                )
-                if is_chosen or not team:
+            own = take(chosen, np.array([member]))
+            for label, place, value in _entries(actions, own, is_discrete=False):
+                # Beside probabilities, a bar runs from 0 to 1.
+                size = (place + 1) / 2 if actions.spec.is_hybrid else place
+                yield Bar(who + label, size, f"{value:.3g}", True)
+            for branch, index in () if scores is None else np.argwhere(percept.mask[member]):
+                if (is_chosen := own.discrete[0, branch] == index) or not team:
+                    score = float(scores[member, branch, index])  # type: ignore[index]
                     yield Bar(who + self._name(branch, index), score, f"{score:.4g}", is_chosen)
 
     def _name(self, branch: int, index: int) -> str:
         actions = self._layout.actions
         blank = actions.blank(1)
         blank.discrete[0, branch] = index
-        action = actions.to_env(blank).ravel()[branch]
+        labels, _, values = zip(*_entries(actions, blank, is_discrete=True), strict=True)
+        action = values[branch]
+        if len(values) > blank.discrete.size:  # the entries are one branch
+            return ", ".join(map(str, values))
+        if len(actions.parts) > 1:
+            return f"{labels[branch]} {action}"
         if blank.discrete.size > 1:
             return f"[{branch}] {action}"
         if self._screen is not None:
@@ -152,6 +156,19 @@ class Player:
         env = getattr(self._factory.example, "unwrapped", None)
         is_named = hasattr(env, "get_action_meanings")
         return str(env.get_action_meanings()[action] if env and is_named else action)
+
+
+def _entries(
+    actions: Actions, one: Action, *, is_discrete: bool
+) -> Iterator[tuple[str, float, Any]]:
+    """Those of one kind in an action [1, ...]: a label, the network's number, and the space's."""
+    for (name, part), own in zip(actions.parts.items(), actions.split(one), strict=True):
+        if bool(part.spec.branches) == is_discrete:
+            values, key = part.to_env(own).ravel(), " ".join(re.findall(r"\w+", name)[1:])
+            places = own.discrete[0] if is_discrete else own.continuous[0].clip(-1, 1)
+            for entry, (place, value) in enumerate(zip(places, values, strict=True)):
+                label = key if key and len(values) == 1 else f"{key} {entry}".strip()
+                yield label, float(place), value
 
 
 def _drawing(env: str, env_args: Mapping[str, Any]) -> EnvFactory:

@@ -13,6 +13,7 @@ from tolman.buffers.compression import NewImages
 from tolman.experience import Batch
 from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed, Packing
+from tolman.maths.trees import take
 from tolman.training.distributed.messages import (
     MOST_ROWS,
     REPLAY_STRETCH,
@@ -164,20 +165,27 @@ class Learner:
         return StepLog._make([step, log.epsilon, log.metrics.copy(), *streams])
 
     def _store(self, worker: int, rows: Packed, counts: np.ndarray) -> None:
-        stream, time = np.nonzero(np.arange(MOST_ROWS) < counts[:, None])
+        """In blocks of one size, of which there are several only after hindsight."""
+        blocks = max(-(-int(counts.max()) // MOST_ROWS), 1)
+        stream, time = np.nonzero(np.arange(blocks * MOST_ROWS) < counts[:, None])
 
         def by_time(part: np.ndarray) -> np.ndarray:
-            block = np.zeros((MOST_ROWS, self.envs_each, *part.shape[1:]), part.dtype)
-            block[time, stream] = part
-            return block
+            whole = np.zeros((blocks * MOST_ROWS, self.envs_each, *part.shape[1:]), part.dtype)
+            whole[time, stream] = part
+            return whole
 
         runtime, first = self._runtime, np.int32(worker * self.envs_each)
-        block = jax.tree.map(by_time, rows)
-        runtime.buffer, handles = self._extend(runtime.buffer, block, counts, first)
-        if runtime.images:
-            images = self._row_packing.unpack(block).observation.images
-            runtime.images.write(NewImages(handles, images))
-            runtime.images.check_room()
+        whole = jax.tree.map(by_time, rows)
+        for start in range(0, blocks * MOST_ROWS, MOST_ROWS):
+            block, own = (
+                take(whole, slice(start, start + MOST_ROWS)),
+                (counts - start).clip(0, MOST_ROWS),
+            )
+            runtime.buffer, handles = self._extend(runtime.buffer, block, own, first)
+            if runtime.images:
+                images = self._row_packing.unpack(block).observation.images
+                runtime.images.write(NewImages(handles, images))
+                runtime.images.check_room()
 
     def _with_gradients(self, packed: Packed, gradients: dict[str, Packed], rate: Array) -> Packed:
         state = self._runtime.jitted.state.unpack(packed)

@@ -17,12 +17,14 @@ from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed, Packing
 from tolman.training.distributed.messages import (
     MOST_ROWS,
+    REPLAY_STRETCH,
     Request,
     Response,
     WorkerSpec,
     policy_of,
     with_policy,
 )
+from tolman.training.hindsight import LONGEST_RECALL
 from tolman.training.host_loop import HostLoop
 from tolman.training.score import Score
 from tolman.training.step_log import StepLog
@@ -37,7 +39,8 @@ class Worker:
         env.may_spread = False  # a worker has one CPU
         self._sends = agent.settings.workers_send
         if self._sends == "rows":  # the buffer only holds them until they are sent
-            size = (MOST_ROWS + 1) * agent.settings.num_envs
+            imagined = agent.settings.relabellings * 2 * (LONGEST_RECALL + REPLAY_STRETCH)
+            size = (MOST_ROWS + imagined + 1) * agent.settings.num_envs
             plain = {"prioritized": False, "replacement": "oldest", "compress_images": "never"}
             agent = agent.with_settings(replay_size=size, **plain)
         self._runtime = runtime = Runtime(replace(agent, team=env.team))
@@ -67,7 +70,8 @@ class Worker:
             return response
         if self._sends == "rollouts":
             return response._replace(rollout=rollout)
-        gradients = jax.device_get(self._differentiate(runtime.state, rollout))
+        novelty = np.float32(runtime.clock.rates[-1])
+        gradients = jax.device_get(self._differentiate(runtime.state, rollout, novelty))
         return response._replace(
             gradients=gradients, rollout=rollout if request.wants_rollout else None
         )
@@ -99,8 +103,12 @@ class Worker:
         slot, self._sent = (self._sent[stream] + offset) % length, cursors
         return Packed(tuple(array[slot, stream] for array in rows.arrays)), counts
 
-    def _gradients(self, state: Packed, rollout: Batch) -> tuple[dict[str, Packed], Array]:
+    def _gradients(
+        self, state: Packed, rollout: Batch, novelty: Array
+    ) -> tuple[dict[str, Packed], Array]:
         """Those of an ordinary update, whose new weights are dropped."""
         unpacked = self._runtime.jitted.state.unpack(state)
-        after, _, metrics = self._runtime.core.update(unpacked, rollout, jax.numpy.zeros(()))
+        after, _, metrics = self._runtime.core.update(
+            unpacked, rollout, jax.numpy.zeros(()), novelty
+        )
         return {name: model.gradient for name, model in after.models.items()}, metrics
