@@ -38,7 +38,7 @@ class Named(gymnasium.Env):
 
 
 class Chain(gymnasium.Env):
-    """Pays only at the far end. The wrong one of each place's two actions leads back to the start."""
+    """Pays only at the far end. The wrong one of a place's two actions leads back to the start."""
 
     observation_space, action_space = spaces.Discrete(20), spaces.Discrete(2)
     _RIGHT = np.random.default_rng(0).integers(2, size=20)

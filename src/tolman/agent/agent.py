@@ -25,8 +25,10 @@ from tolman.experience import Percept
 from tolman.maths.optimizers import UserOptimizer
 from tolman.networks.encoder import UserNetwork
 from tolman.spaces.actions import Actions
+from tolman.spaces.groups import Name
+from tolman.spaces.kinds import is_shaped_like
 from tolman.spaces.layout import read_reward
-from tolman.spaces.team import Name, SpaceOf, Team
+from tolman.spaces.team import SpaceOf, Team
 from tolman.storage.run_folder import RunFolder
 
 _YES, _NO = np.ones(1, bool), np.zeros(1, bool)
@@ -77,7 +79,8 @@ class Agent:
         self._percept = self._layout.empty(1)
         self._predictor: Predictor | None = None
         self._team = TeamInterface(collectors) if self._layout.is_team else None
-        self.batch = VectorInterface(collectors, self._team)
+        self._table: TeamInterface | None = None  # a frozen player's, for all seats at once
+        self.batch = VectorInterface(collectors, self._team_for)
         """`act` and `observe` over `num_envs` parallel environments."""
 
     @property
@@ -110,16 +113,42 @@ class Agent:
 
     @property
     def members(self) -> list[Name] | None:
-        """A team's names. Frozen, it also plays for others."""
-        return None if self._spec.team is None else self._spec.team.names
+        """A team's names, or the seats of a player's game. Frozen, it also plays for others."""
+        return None if (team := self._spec.team or self._spec.seats) is None else team.names
 
     @members.setter
     def members(self, names: Iterable[Name]) -> None:
-        if (team := self._spec.team) is None:
+        if (team := self._spec.team or self._spec.seats) is None:
             raise UsageError("Only an agent that was made as a team has members.")
         known = {member.name: member for member in team.members}
-        new = Team.of(names, self.observation_space, self.action_space).members
-        self._regroup(Team(tuple(known.get(member.name, member) for member in new)))
+        names = Team.of(names, self.observation_space, self.action_space).names
+        groups = self._spec.groups
+        self._regroup(Team(tuple(known.get(n) or team.newcomer(n, groups) for n in names)))
+
+    def _team_for(self, given: Any) -> TeamInterface | None:
+        """A player answers a dict by seat as a team would; if it is learning, it becomes one."""
+        seats = self._spec.seats
+        if self._team or not (seats and isinstance(given, Mapping) and {*given} <= {*seats.names}):
+            return self._team
+        if self.learning:
+            self._regroup(seats)
+            return self._team
+        self._table = self._table or TeamInterface(Collectors(self._runtime.with_team(seats)))
+        self._table.follow(self._runtime)
+        return self._table
+
+    def _seat_of(self, obs: Any) -> Name | None:
+        """Where a player's seats differ in their spaces, the one that `obs` is of."""
+        if self._spec.seats is None or not self._spec.groups or self._team_for(obs):
+            return None
+        fitting = [
+            g.names[0] for g in self._spec.groups if is_shaped_like(g.observation_space, obs)
+        ]
+        if len(fitting) != 1 or self.learning:
+            raise UsageError(
+                f"Say whose observation this is, as in {{{self._spec.seats.names[0]!r}: obs}}."
+            )
+        return fitting[0]
 
     def _regroup(self, team: Team | None) -> None:
         """The weights and the schedules go on. Open episodes and the unfinished rollout do not."""
@@ -142,8 +171,10 @@ class Agent:
 
         With `sample`, a frozen agent draws from its policy, in place of taking its mode.
         """
-        if self._team is not None:
-            return self._team.act([obs], [mask], sample=sample)[0]
+        if (seat := self._seat_of(obs)) is not None:
+            return self.act({seat: obs}, mask={seat: mask}, sample=sample)[seat]
+        if team := self._team_for(obs):
+            return team.act([obs], [mask], sample=sample)[0]
         self._layout.write(self._percept, 0, obs, mask)
         collector = self._collectors.for_act(1)
         chosen = collector.act(self._percept, has_mask=mask is not None, sample=sample)
@@ -154,9 +185,13 @@ class Agent:
         """The chance of each discrete action in a frozen `act(obs, sample=True)`. Nothing changes.
 
         For a MultiDiscrete it is one array a branch, and for a Dict or a Tuple nested like it. In
-        Q-learning only ε gives others a chance.
+        Q-learning only ε gives others a chance. A team gives a dict by member.
         """
         actions = self._discrete_actions()
+        if (seat := self._seat_of(obs)) is not None:
+            return self.probabilities({seat: obs}, mask={seat: mask})[seat]
+        if team := self._team_for(obs):
+            return team.probabilities(obs, mask)
         collector, percept = self._preview(obs, mask)
         return actions.over_space(collector.probabilities(percept)[0])
 
@@ -178,9 +213,9 @@ class Agent:
         return self._predictor
 
     def _discrete_actions(self) -> Actions:
-        if self._team is not None or not self._layout.actions.spec.branches:
+        if not self._layout.actions.spec.branches:
             raise UsageError(
-                "Only a single agent with discrete actions has probabilities. Any agent can draw "
+                "Only an agent with discrete actions has probabilities. Any agent can draw "
                 "an action, by act(obs, sample=True)."
             )
         return self._layout.actions
@@ -211,8 +246,8 @@ class Agent:
         `obs` may be None while the episode goes on: the next `act` supplies it. `mask` belongs to
         `obs`. `action` is what was really done, if not what `act` returned.
         """
-        if self._team is not None:
-            self._team.observe([obs], [reward], [terminated], [truncated], [mask], [action])
+        if team := self._team_for(reward if obs is None else obs):
+            team.observe([obs], [reward], [terminated], [truncated], [mask], [action])
             return
         terminated = read_flag("terminated", terminated, self._runtime.warnings)
         truncated = read_flag("truncated", truncated, self._runtime.warnings)
@@ -231,9 +266,9 @@ class Agent:
     @in_turn
     def reset(self) -> None:
         """Ends the open episodes from outside, as truncated."""
-        self._collectors.reset()
-        if self._team is not None:
-            self._team.reset()
+        (self._team or self._collectors).reset()
+        if self._table is not None:
+            self._table.reset()
 
     @in_turn
     def values(self, obs: Any) -> Any:
@@ -243,8 +278,10 @@ class Agent:
         or of any other greedy one. Policy gradients give V, for a team as a dict. With a
         `history` or an LSTM, they are the values that `act(obs)` would see now.
         """
-        if self._team is not None:
-            return self._team.values(obs)
+        if (seat := self._seat_of(obs)) is not None:
+            return self.values({seat: obs})[seat]
+        if team := self._team_for(obs):
+            return team.values(obs)
         collector, percept = self._preview(obs)
         found = collector.values(percept)[0]
         return self._layout.actions.by_branch(found) if found.ndim else float(found)

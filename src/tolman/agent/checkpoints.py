@@ -15,8 +15,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from tolman.agent import past_selves
 from tolman.agent.collectors import Collectors
-from tolman.agent.runtime import Runtime
+from tolman.agent.runtime import PastSelf, Runtime
 from tolman.agent.spec import AgentSpec, check_algorithm
 from tolman.algorithms import built_in, name_of
 from tolman.buffers import pieces
@@ -29,14 +30,23 @@ from tolman.maths.optimizers import own_optimizer
 from tolman.networks.weight_limit import WeightLimitError
 from tolman.pretrained import encoders
 from tolman.settings.values import validate
-from tolman.spaces.descriptions import describe_spaces, describe_team, rebuild_spaces, rebuild_team
+from tolman.spaces.descriptions import (
+    describe_groups,
+    describe_spaces,
+    describe_team,
+    rebuild_groups,
+    rebuild_spaces,
+    rebuild_team,
+)
 from tolman.storage import checkpoint
 from tolman.storage.checkpoint import CheckpointWriter, DamageError, StoredFile, restoring
 from tolman.storage.compressed import compressed, expanded
-from tolman.storage.manifest import CUSTOM, AgentManifest, Piece, SavedReplay
+from tolman.storage.manifest import CUSTOM, AgentManifest, Piece, SavedReplay, SavedSelf
 from tolman.storage.migrations import read_arrays, upgraded
 from tolman.storage.run_folder import Progress
 from tolman.stored_names import MisfitError, by_name, from_names
+
+_WAY_OUT = "The agent opens without its replay buffer, by tolman.load(path, replay=False)."
 
 
 class ReplayDamageError(DamageError):
@@ -44,12 +54,9 @@ class ReplayDamageError(DamageError):
 
 
 def get_arrays(collectors: Collectors) -> dict[str, Any]:
-    """All of an agent's but its buffer's. Each packed copy of the weights is a network again."""
-    state = collectors.runtime.get_state()
-    for name, model in collectors.runtime.core.models.items():
-        state.models[name] = model.unpacked(state.models[name])
+    """All of an agent's but its buffer's, and its past selves'."""
     return {
-        "learner": state,
+        "learner": collectors.runtime.unpacked_state(),
         "recorder": collectors.recorder and collectors.recorder.get_state(),
         "players": {streams: player.get_state() for streams, player in collectors.players.items()},
         "resetting": collectors.resetting,
@@ -58,10 +65,7 @@ def get_arrays(collectors: Collectors) -> dict[str, Any]:
 
 
 def set_arrays(collectors: Collectors, arrays: dict[str, Any]) -> None:
-    state = arrays["learner"]
-    for name, model in collectors.runtime.core.models.items():
-        state.models[name] = model.packed(state.models[name])
-    collectors.runtime.set_state(state)
+    collectors.runtime.set_unpacked_state(arrays["learner"])
     collectors.resetting[:], collectors.has_final[:] = arrays["resetting"], arrays["has_final"]
     for streams, player in collectors.players.items():
         player.set_state(arrays["players"][streams])
@@ -118,6 +122,12 @@ def save(
             **describe_spaces(*spaces),
             atari=spec.atari,
             members=describe_team(spec.team, *spaces) if spec.team else None,
+            seats=describe_team(spec.seats, *spaces) if spec.seats else None,
+            groups=describe_groups(spec.groups),
+            past_selves=[
+                SavedSelf(step=step, rating=rating, file=write("pool", ("pool", step), own.copy))
+                for step, rating, own in runtime.past_selves * replay
+            ],
             settings=spec.settings.model_dump(mode="json"),
             encoder=encoders.describe(spec.encoder, str(encoder)) if spec.encoder else None,
             state=writer.add("state", by_name(arrays)).name,
@@ -194,6 +204,8 @@ def _restore(
         if not own or isinstance(error, SpaceError):
             raise DamageError(f"{folder} is damaged: {str(error).rstrip('.')}.") from None
         raise StorageError(f"{folder} does not fit this {' and '.join(own)}: {error}.") from None
+    if replay:
+        _load_pool(collectors.runtime, folder, manifest, saved.past_selves)
     if replay and saved.replay is not None:
         _load_buffer(collectors.runtime, folder, manifest, saved.replay)
     elif saved.recorder is not None or saved.steps:
@@ -242,6 +254,8 @@ def _spec(folder: Path, saved: AgentManifest, own_code: Mapping[str, Any]) -> Ag
         schedule_start=saved.schedule_start,
         atari=None if saved.atari is None else Preprocessing(**saved.atari).model_dump(),
         team=None if saved.members is None else rebuild_team(saved.members, *spaces),
+        seats=None if saved.seats is None else rebuild_team(saved.seats, *spaces),
+        groups=rebuild_groups(saved.groups),
         encoder=encoders.rebuild(folder, saved.encoder, encoder) if saved.encoder else None,
     )
 
@@ -260,6 +274,19 @@ def _blank(spec: AgentSpec, saved: AgentManifest, stored_bytes: int) -> Collecto
     collectors.players = {count: collectors.new(count) for count in saved.players}
     collectors.recorder = collectors.new(saved.recorder, recording=True) if saved.recorder else None
     return collectors
+
+
+def _load_pool(
+    runtime: Runtime, folder: Path, manifest: dict[str, Any], saved: list[SavedSelf]
+) -> None:
+    try:
+        with restoring(folder):
+            for each in saved:
+                past = PastSelf(each.step, each.rating, read_arrays(folder, manifest, each.file))
+                past_selves.become(runtime.without_experience(), past)  # refuses a misfit
+                runtime.past_selves += (past,)
+    except (DamageError, MisfitError) as error:
+        raise ReplayDamageError(f"A past self in {folder} is damaged: {error} {_WAY_OUT}") from None
 
 
 def _load_buffer(
@@ -282,14 +309,13 @@ def _load_buffer(
         status = from_names(buffer.empty_status(), read_arrays(folder, manifest, saved.status))
         return pieces.assemble(buffer, status, read(), images)
 
-    way_out = "The agent opens without its replay buffer, by tolman.load(path, replay=False)."
     try:
         with restoring(folder):
             runtime.install(buffer, make)
     except DamageError as error:
-        raise ReplayDamageError(f"{error} {way_out}") from None
+        raise ReplayDamageError(f"{error} {_WAY_OUT}") from None
     except SettingError as error:
-        raise SettingError(f"{folder} does not fit this machine: {error} {way_out}") from None
+        raise SettingError(f"{folder} does not fit this machine: {error} {_WAY_OUT}") from None
     # A later save may keep these files only if it would write the same.
     runtime.saved_files = files if manifest["format_version"] == checkpoint.FORMAT_VERSION else {}
 

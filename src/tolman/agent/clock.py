@@ -37,8 +37,10 @@ class Clock:
         return self.settings.epsilon_at(self.scheduled, self.epsilon_power)
 
     @property
-    def rates(self) -> tuple[float, float, float]:
-        """The learning rate, the importance exponent, and the weight of novelty."""
+    def rates(self) -> tuple[float, float, float, float]:
+        """The learning rate, the importance exponent, the weight of novelty, and how far annealing
+        has come."""
         settings, steps = self.settings, self.scheduled
         novelty = settings.novelty_weight_at(steps) if settings.novelty else 0.0
-        return settings.learning_rate_at(steps), settings.importance_exponent_at(steps), novelty
+        rate, exponent = settings.learning_rate_at(steps), settings.importance_exponent_at(steps)
+        return rate, exponent, novelty, settings.annealed_at(steps)

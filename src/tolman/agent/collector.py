@@ -34,7 +34,7 @@ class Collector:
         self.streams, self.recording = streams, recording
         self._runtime, self._settings, self._layout = runtime, runtime.settings, runtime.spec.layout
         self.pipeline: Pipeline | None = None  # which then records and acts, for the runtime
-        self._sampling = False
+        self._sampling = self._settings.sample_frozen and not recording
         self._outliers = Outliers(self._layout, runtime.warnings)
         self._packing = runtime.jitted.actor(streams, exploring=recording)
         actor = runtime.core.actor(streams, randomness.make_key(*entropy), exploring=recording)
@@ -61,7 +61,7 @@ class Collector:
 
     def act(self, percept: Percept, *, has_mask: bool, sample: bool = False) -> Action:
         """For a user's loop: `choose` in all streams, then learn what is due."""
-        self._sampling = bool(sample) and not self.recording
+        self._sampling = bool(sample or self._settings.sample_frozen) and not self.recording
         if not has_mask and not self._layout.has_mask:
             self._recall_mask(percept)
         if self.recording:
@@ -110,7 +110,7 @@ class Collector:
             if not percept.mask[active].any(-1).all():
                 raise EnvError(f"At step {runtime.clock.steps:,} the action mask allows no action.")
             if self.recording and not runtime.has_met_mask:
-                runtime.has_met_mask = not all_true(percept.mask == self._layout.actions.all_legal)
+                runtime.has_met_mask = self._is_masked(percept)
         if self.recording and any_true(self.awaiting):
             row.first[:] |= self.awaiting & active  # the last action's outcome is unknown
         due = active if self._settings.action_repeat == 1 else self._due(percept, active)
@@ -254,6 +254,20 @@ class Collector:
                 "This agent has trained with action masks, but `act` was given none, so it may "
                 "choose an illegal action. Pass mask=..., true for each action that is allowed.",
             )
+
+    def _is_masked(self, percept: Percept) -> bool:
+        """By the environment, and not by a member's padding, or a mask that it observes."""
+        spec = self._runtime.spec
+        if not spec.groups:
+            return not all_true(percept.mask == self._layout.actions.all_legal)
+        if spec.team is None or percept.alive is None:
+            return False
+        by_member = percept.mask.reshape(-1, spec.team.size, *percept.mask.shape[1:])
+        return any(
+            (own.actions.all_legal > spec.team_layout.own_scores(by_member[:, i], i)).any()
+            for i, own in enumerate(spec.team_layout.layouts)
+            if not own.has_mask
+        )
 
     def _check_follows(self, percept: Percept) -> None:
         going_on = self.unrecorded & ~self.row.first

@@ -50,7 +50,7 @@ class Core:
             self.transform = FrozenEncoder(self.layout.fields, actions, spec.encoder, settings)
         self.preprocessor = Preprocessor(self.transform.fields, actions, settings)
         self.algorithm = spec.algorithm.__new__(spec.algorithm)
-        self.algorithm._optimizer = spec.optimizer
+        self.algorithm._optimizer, self.algorithm._team_size = spec.optimizer, self.layout.team_size
         spec.algorithm.__init__(self.algorithm, settings, self.preprocessor, spec.network)
         self._novelty = Novelty(self.algorithm) if settings.novelty else None
         self.has_distribution = self.algorithm.score_name == "probability"
@@ -159,7 +159,12 @@ class Core:
         return self.buffer(buffer.status.streams).sample(buffer, randomness.fold(key, 2), exponent)
 
     def update(
-        self, state: TrainState, batch: Batch, learning_rate: Array, novelty: Array | float = 0
+        self,
+        state: TrainState,
+        batch: Batch,
+        learning_rate: Array,
+        novelty: Array | float = 0,
+        annealed: Array | float = 0,
     ) -> tuple[TrainState, Array, Array]:
         """The one way to new weights. Also gives the errors, and metrics as in `no_metrics`."""
         algorithm, key, valid = self.algorithm, jnp.asarray(state.key), batch.weight > 0
@@ -174,8 +179,8 @@ class Core:
         reward = batch.reward.reshape(-1, *valid.shape)[0]
         if self._novelty is not None:
             state, batch = self._novelty(state, batch, learning_rate, novelty)
-        state, metrics, errors = algorithm.update(
-            *algorithm.prepare(state, batch), learning_rate, key
+        state, metrics, errors = algorithm._update_at(
+            *algorithm.prepare(state, batch), learning_rate, key, annealed
         )
         metrics = {**metrics, "reward": reward}
         if metrics.keys() != set(self.metrics):
@@ -196,7 +201,7 @@ class Core:
         def update(_: Array, carry: Learnt) -> Learnt:
             state, status, totals = carry
             batch, drawn = self.sample(BufferState(buffer.rows, status), state.key, rates[1])
-            state, errors, metrics = self.update(state, batch, rates[0], rates[-1])
+            state, errors, metrics = self.update(state, batch, rates[0], *rates[2:])
             status = self.buffer(status.streams).finish(status, drawn, errors, batch.weight)
             return state, status, accumulate(totals, metrics)
 

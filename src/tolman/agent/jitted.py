@@ -105,7 +105,7 @@ class JittedCore:
                         f"{name} {found}, where {wanted} is needed."
                     )
         buffer = jax.eval_shape(core.buffer(core.layout.team_size).init)
-        jax.eval_shape(self._learn, state, *buffer, np.ones(4, np.float32))
+        jax.eval_shape(self._learn, state, *buffer, np.ones(5, np.float32))
 
     def _act(
         self,
@@ -171,7 +171,7 @@ class JittedCore:
         self, state: Packed, batch: Batch, rates: Array, ends_round: bool
     ) -> tuple[Packed, AnyArray, Array, Array]:
         new, errors, metrics = self.core.update(
-            self.state.unpack(state), batch, rates[0], rates[-1]
+            self.state.unpack(state), batch, rates[0], *rates[2:]
         )
         new = self.core.algorithm.end_round(new) if ends_round else new
         return self.state.pack(new), new.key, errors, metrics
@@ -208,7 +208,7 @@ def jitted_core(spec: AgentSpec, stored_bytes: float = math.inf) -> JittedCore:
     refuse_fork()
     if spec.own_code:
         return JittedCore(spec, stored_bytes)
-    spaces = describe_spaces(spec.observation_space, spec.action_space)
+    spaces = describe_spaces(spec.layout.space, spec.layout.actions.space), len(spec.groups)
     others = spec.team and spec.team.size, spec.encoder and encoders.describe(spec.encoder, "")
     settings, mode = vars(spec.settings.for_compiled_code()), jax.enable_x64.value
     key = json.dumps([spaces, settings, others, mode], default=str)

@@ -21,7 +21,7 @@ class Predictor:
     def __init__(self, runtime: Runtime) -> None:
         settings, self._layout = runtime.settings, runtime.spec.layout
         has_history = settings.history > 1 and not settings.stacked
-        if self._layout.is_team or settings.recurrent or has_history:
+        if self._layout.is_team or runtime.spec.groups or settings.recurrent or has_history:
             raise UsageError(
                 "A team, or an agent with a `history` or an LSTM, needs to follow its episodes. "
                 "Use `act`, or `batch.act` for several at once."

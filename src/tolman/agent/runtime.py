@@ -33,6 +33,12 @@ class Chunk(NamedTuple):
     used: int  # of the T
 
 
+class PastSelf(NamedTuple):
+    step: int
+    rating: float
+    arrays: dict[str, np.ndarray]  # those that it acts by, under their stored names
+
+
 class Background(Protocol):
     """What has work in hand for a runtime."""
 
@@ -61,6 +67,7 @@ class Runtime:
         self.warnings = Warnings()
         self.has_met_mask = False  # then it has learnt nothing about illegal actions
         self.trained_on: dict[str, str] | None = None  # an `EnvFactory.description`
+        self.past_selves: tuple[PastSelf, ...] = ()  # of self-play, oldest first
         self._unreported: AnyArray = self.core.no_metrics  # of a round that `act` had to run
 
     @staticmethod
@@ -111,12 +118,15 @@ class Runtime:
         """This one if the team is its own; else one that shares its train state, with no buffer."""
         if team == self.spec.team:
             return self
-        return self._followed_by(Runtime(replace(self.spec, team=team)))
+        runtime = self._followed_by(Runtime(replace(self.spec, team=team)))
+        runtime.past_selves = self.past_selves
+        return runtime
 
     def without_experience(self) -> "Runtime":
         """A copy with a train state of its own, and no buffer. It shares the compiled code."""
         runtime = copy.copy(self)
         runtime.background = runtime.buffer = runtime.images = None
+        runtime.past_selves = ()
         runtime.clock, runtime.saved_files = Clock(self.settings, self.clock.start), {}
         self._followed_by(runtime).set_state(self.get_state())
         return runtime
@@ -139,6 +149,20 @@ class Runtime:
 
     def set_state(self, state: TrainState) -> None:
         self.state = self.jitted.state.to_device(state)
+
+    def unpacked_state(self) -> TrainState:
+        """Each packed copy of the weights is a network again, as it is stored."""
+        state = self.get_state()
+        models = {
+            name: model.unpacked(state.models[name]) for name, model in self.core.models.items()
+        }
+        return state._replace(models=models)
+
+    def set_unpacked_state(self, state: TrainState) -> None:
+        models = {
+            name: model.packed(state.models[name]) for name, model in self.core.models.items()
+        }
+        self.set_state(state._replace(models=models))
 
     def install(
         self, buffer: RingBuffer, make: Callable[[CompressedImages | None], BufferState]

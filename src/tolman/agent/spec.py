@@ -2,9 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -12,21 +12,24 @@ import numpy as np
 
 from tolman.algorithms import BUILT_IN, built_in, name_of
 from tolman.algorithms.base import Algorithm
+from tolman.envs import scouting
 from tolman.envs.atari import screen_size
 from tolman.envs.factory import EnvFactory
-from tolman.errors import SettingError, stands_for_code
+from tolman.errors import SettingError, SpaceError, stands_for_code
 from tolman.experience import Field
 from tolman.maths.optimizers import UserOptimizer, own_optimizer
 from tolman.networks.encoder import UserNetwork
 from tolman.networks.transforms import EncoderSpec
-from tolman.presets import default_preset, find_preset
+from tolman.presets import SELF_PLAY, default_preset, find_preset
 from tolman.presets.run_config import RunConfig
 from tolman.pretrained import encoders, weights
 from tolman.settings.regimes import AgentSettings, OffPolicySettings, OnPolicySettings
 from tolman.settings.requirements import Situation
-from tolman.settings.values import read_count, read_flag
+from tolman.settings.schema import Settings
+from tolman.settings.values import read_count, read_flag, validate
 from tolman.spaces.actions import Actions
 from tolman.spaces.descriptions import Spaces
+from tolman.spaces.groups import GroupActions, Groups, as_listed, by_roles, by_spaces, joint_spaces
 from tolman.spaces.layout import Layout
 from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team, TeamLayout
@@ -35,6 +38,8 @@ _SIZE_OF_UNSIZED = 32  # what text, or a set of entities, counts for in sizing a
 _MEAN_OTHER_THINGS_TO_PPO = {"train_every", "n_step", "loss_reduction"}
 _ARGUMENTS = {*RunConfig.model_fields, "agent", "callback", "cluster", "members", "out", "seeds"}
 _ARGUMENTS |= {"progress_bar"}
+_FOR_TEAMS = "communication_rounds", "team_spirit", "groups", "critic", "algorithm", "network"
+_READ_ONE_SPACE = "network", "encoder", "pretrained", "algorithm", "actions", "action_prior"
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,33 @@ class AgentSpec:
     has_goals: bool = False  # likewise, whether that can compute the rewards of other goals
     optimizer: UserOptimizer | None = None
     schedule_start: int = 0  # the step at which fine-tuning began its schedules anew
+    groups: Groups = ()  # of its team, or of its game's seats
+    seats: Team | None = None  # of the game in which it is one player
+    has_perfect_information: bool = False  # as the `episode_limit`, of that game
 
     @cached_property
     def layout(self) -> Layout:
-        actions = Actions.of(self.action_space, self.settings.actions)
-        size, most = 0 if self.team is None else self.team.size, self.settings.max_entities
-        return Layout(self.observation_space, actions, size, max_entities=most)
+        settings, size = self.settings, 0 if self.team is None else self.team.size
+        seen, actions = _for_network(
+            self.observation_space, self.action_space, self.groups, settings.actions
+        )
+        return Layout(seen, actions, size, None, settings.max_entities, settings.state_size)
+
+    @property
+    def is_player(self) -> bool:
+        return self.seats is not None or (self.team is None and self.preset == SELF_PLAY)
+
+    def layout_in(self, env: EnvFactory) -> Layout:
+        """With a stream for each of that environment's members, or seats."""
+        return self.layout if env.team == self.team else replace(self, team=env.team).layout
+
+    def enter(self, env: EnvFactory, opponent: Any = None) -> None:
+        """Takes the agent's place in `env`, which is a game if it has one seat. Raises if unfit."""
+        if self.team is not None and env.is_turn_based and not self.is_player:
+            raise SpaceError("The agent is a team, but the environment is a turn-based game.")
+        if opponent is not None or (self.is_player and env.team is not None):
+            env.play_as_game(opponent)
+        env.check_fits(self.layout, self.atari)
 
     @cached_property
     def team_layout(self) -> TeamLayout:
@@ -74,6 +100,8 @@ class AgentSpec:
         )
         found = _situation_of(self.layout, self.team, self.episode_limit, bool(has_goals), grids)
         found = found._replace(recurrent=self.settings.recurrent)
+        if self.team is None:
+            found = _in_game(found, self.seats, self.has_perfect_information)
         return found if self.atari is None else found._replace(inputs="atari")
 
     @property
@@ -132,12 +160,21 @@ def for_spaces(
     given: Mapping[str, Any],
     episode_limit: int = 0,
     has_goals: bool = False,
+    seats: Team | None = None,
+    has_perfect_information: bool = False,
 ) -> AgentSpec:
     """`given` holds settings, and the user's own `network` and so on."""
     check_sizes(*spaces)
-    layout = Layout(spaces[0], Actions.of(spaces[1]))
-    situation = partial(_situation_of, layout, team, episode_limit, has_goals)
-    spec = AgentSpec(*spaces, **_choose(situation, preset, steps, seed, given), team=team)
+    groups = by_spaces(seats.members) if seats else _groups_of(team, given) if team else ()
+    layout = Layout(*_for_network(*spaces, groups))
+
+    def situation(grids: bool) -> Situation:
+        found = _situation_of(layout, team, episode_limit, has_goals, grids)
+        return _in_game(found, seats, has_perfect_information)
+
+    chosen = _choose(situation, preset, steps, seed, given)
+    spec = AgentSpec(*spaces, **chosen, team=team, groups=groups, seats=seats)
+    spec = replace(spec, has_perfect_information=has_perfect_information)
     return _with_encoder(spec, given.get("encoder"))
 
 
@@ -162,12 +199,18 @@ def for_env(
                 f"this one has {count}."
             )
         given = {**given, "num_envs": count}
+    if not env.is_game and env.team and (preset == SELF_PLAY or _are_rivals(env, preset, given)):
+        env.play_as_game()
+    if env.is_game:
+        return _for_game(env, preset, steps, seed, given)
     spaces, team = env.spaces(None), env.team_in_training
     if preset is None and team is None and env.goals is None and _has_missions(spaces, given):
         preset = "ppo"
-    return for_spaces(
-        spaces, team, preset, steps, seed, given, env.episode_limit, env.goals is not None
-    )
+    has_goals = env.goals is not None
+    spec = for_spaces(spaces, team, preset, steps, seed, given, env.episode_limit, has_goals)
+    if spec.settings.sees_state and "state_size" not in given and spec.encoder is None:
+        return spec.with_settings(state_size=env.state_size)
+    return spec
 
 
 def check_algorithm(algorithm: Any) -> type[Algorithm]:
@@ -186,6 +229,63 @@ def check_algorithm(algorithm: Any) -> type[Algorithm]:
     for name in (name for name in algorithm.Settings.model_fields for b in ours if name in vars(b)):
         raise SettingError(f"Tolman's settings use the name '{name}'. Give yours another.")
     return algorithm
+
+
+def _are_rivals(env: EnvFactory, preset: str | None, given: Mapping[str, Any]) -> bool:
+    """Whether a parallel environment is better played as a game, and nothing asks for a team."""
+    assert env.team is not None
+    is_open = preset is None and all(given.get(name) is None for name in _FOR_TEAMS)
+    if not is_open or env.compiled or env.team.size < 2:
+        return False
+    with env.parallel(env.plain_layout(), 1, None) as envs:
+        return scouting.has_opposed_rewards(envs)
+
+
+def _for_game(
+    env: EnvFactory, preset: str | None, steps: object, seed: object, given: Mapping[str, Any]
+) -> AgentSpec:
+    is_open = False
+    if env.is_turn_based:
+        with env.parallel(env.plain_layout(), 1, None) as games:
+            is_open = scouting.has_perfect_information(games)
+    spec = for_spaces(
+        env.spaces(None), None, preset, steps, seed, given, 0, False, env.team, is_open
+    )
+    if spec.groups and env.is_turn_based and (spec.settings.recurrent or spec.settings.history > 1):
+        raise SettingError(
+            "Players who take turns and differ in their spaces can have no memory. Set history=1, "
+            "and leave `recurrent` out."
+        )
+    if env.opponent is not None and "sample_frozen" not in given:
+        return spec.with_settings(sample_frozen=False)  # a best reply need not be mixed
+    return spec
+
+
+def _groups_of(team: Team, given: Mapping[str, Any]) -> Groups:
+    asked = validate(Settings, {"groups": given.get("groups", "auto")}).groups
+    if not isinstance(asked, str):
+        return as_listed(team.members, asked)
+    if asked == "none" and team.unlike_groups:
+        raise SpaceError("With groups=none, members' spaces may differ only in their size.")
+    is_alike = asked == "none" or any(given.get(name) for name in _READ_ONE_SPACE)
+    return team.unlike_groups or (() if is_alike else by_roles(team.members))
+
+
+def _for_network(
+    observations: gymnasium.Space[Any],
+    actions: gymnasium.Space[Any],
+    groups: Groups,
+    subset: Sequence[int] = (),
+) -> tuple[gymnasium.Space[Any], Actions]:
+    if groups and subset:
+        raise SettingError("The setting `actions` cannot apply to members in several groups.")
+    if groups:
+        return joint_spaces(groups)[0], GroupActions(groups)
+    return observations, Actions.of(actions, subset)
+
+
+def _in_game(situation: Situation, seats: Team | None, is_open: bool) -> Situation:
+    return situation._replace(players=seats.size if seats else 0, perfect_information=int(is_open))
 
 
 def _has_missions(spaces: Spaces, given: Mapping[str, Any]) -> bool:

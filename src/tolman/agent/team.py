@@ -6,12 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from tolman.agent.collector import Collector
 from tolman.agent.collectors import Collectors
+from tolman.agent.runtime import Runtime
 from tolman.errors import UsageError
 from tolman.experience import Percept
 from tolman.maths.trees import take
+from tolman.spaces.groups import Name
 from tolman.spaces.layout import copy_percept
-from tolman.spaces.team import Name, TeamLayout, members_after
+from tolman.spaces.team import TeamLayout, members_after
 
 
 class TeamInterface:
@@ -65,16 +68,39 @@ class TeamInterface:
         )
         collector.departed = flagged & ~ended
 
-    def values(self, obs: Any) -> dict[Name, float]:
-        collectors, team = self._route([obs])
-        percept = self._read(collectors, team, [obs], [None])
-        collector = collectors.current(team.size) or collectors.new(team.size)
-        values = collector.values(percept).tolist()
-        return {name: values[i] for name, i in team.index_of.items() if team.alive(percept, 0)[i]}
+    def values(self, obs: Any) -> dict[Name, Any]:
+        collector, percept, team, shown = self._preview(obs, None)
+        found = collector.values(percept)
+        if found.ndim == 1:
+            return {name: float(found[i]) for name, i in shown.items()}
+        return {
+            name: team.layouts[i].actions.by_branch(team.own_scores(found[i], i))
+            for name, i in shown.items()
+        }
+
+    def probabilities(self, obs: Any, mask: Any) -> dict[Name, Any]:
+        collector, percept, team, shown = self._preview(obs, mask)
+        found = collector.probabilities(percept)
+        return {
+            name: team.layouts[i].actions.over_space(team.own_scores(found[i], i))
+            for name, i in shown.items()
+        }
+
+    def follow(self, runtime: Runtime) -> None:
+        """Plays frozen, by that one's weights."""
+        self._own.learning, self._own.runtime.state = False, runtime.state
 
     def reset(self) -> None:
-        if self._wider is not None:
-            self._wider.reset()
+        for collectors in filter(None, (self._own, self._wider)):
+            collectors.reset()
+
+    def _preview(
+        self, obs: Any, mask: Any
+    ) -> tuple[Collector, Percept, TeamLayout, dict[Name, int]]:
+        collectors, team = self._route([obs])
+        percept = self._read(collectors, team, [obs], [mask])
+        shown = {name: i for name, i in team.index_of.items() if team.alive(percept, 0)[i]}
+        return collectors.current(team.size) or collectors.new(team.size), percept, team, shown
 
     def _route(self, observations: Sequence[Any]) -> tuple[Collectors, TeamLayout]:
         names = [name for obs in observations for name in _by_member("obs", obs, needed=True)]
@@ -116,7 +142,9 @@ def _widened(collectors: Collectors, names: Sequence[Name]) -> Collectors:
     """Frozen collectors with streams for `names` too, in which the open episodes go on."""
     team = collectors.runtime.spec.team
     assert team is not None
-    wider = Collectors(collectors.runtime.with_team(team.joined_by(names)))
+    wider = Collectors(
+        collectors.runtime.with_team(team.joined_by(names, collectors.runtime.spec.groups))
+    )
     wider.learning, size = False, wider.runtime.spec.layout.team_size
     for count, player in collectors.players.items():
         envs, members = np.divmod(np.arange(count), team.size)

@@ -1,6 +1,6 @@
 """`act` and `observe` over parallel environments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -21,8 +21,10 @@ class VectorInterface:
     gives lists, with a dict for each environment, and those never reset by themselves.
     """
 
-    def __init__(self, collectors: Collectors, team: TeamInterface | None) -> None:
-        self._collectors, self._team = collectors, team
+    def __init__(
+        self, collectors: Collectors, team_for: Callable[[Any], TeamInterface | None]
+    ) -> None:
+        self._collectors, self._team_for = collectors, team_for
         self._layout = collectors.runtime.spec.layout
         self._count = collectors.runtime.settings.num_envs
 
@@ -46,8 +48,8 @@ class VectorInterface:
     @in_turn
     def act(self, obs: Any, *, mask: Any = None, sample: bool = False) -> Any:
         """One action for each environment."""
-        if self._team is not None:
-            return self._team.act(*self._listed(obs=obs, mask=mask), sample=sample)
+        if team := self._team_for(_first(obs)):
+            return team.act(*self._listed(obs=obs, mask=mask), sample=sample)
         collectors, percept = self._collectors, self._percept
         self._write(obs, mask)
         if collectors.resetting.any():
@@ -69,10 +71,10 @@ class VectorInterface:
         action: Any = None,
     ) -> None:
         """As `Agent.observe`, with one entry for each environment."""
-        if self._team is not None:
+        if team := self._team_for(_first(reward if obs is None else obs)):
             ends = {"terminated": terminated, "truncated": truncated}
             given = self._listed(obs=obs, reward=reward, **ends, mask=mask, action=action)
-            self._team.observe(*given)
+            team.observe(*given)
             return
         collectors = self._collectors
         reward = self._each("reward", reward, float)
@@ -128,3 +130,7 @@ class VectorInterface:
             raise UsageError(
                 f"{name} needs one entry for each of num_envs={self._count}, not {value!r}."
             ) from None
+
+
+def _first(given: Any) -> Any:
+    return given[0] if isinstance(given, list | tuple) and given else None

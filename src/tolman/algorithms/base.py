@@ -61,6 +61,7 @@ class Algorithm(ABC):
     score_name: ClassVar[str] = "probability"
     carry_size = 0
     _optimizer: UserOptimizer | None = None  # set before `__init__`, which a subclass may extend
+    _team_size = 1  # likewise
 
     def __init__(
         self, settings: AgentSettings, preprocessor: Preprocessor, network: UserNetwork | None
@@ -153,6 +154,12 @@ class Algorithm(ABC):
         """The reward that 1 stands for, in a prepared batch and so in learnt values."""
         size = state.variables["reward_size"]
         return jnp.where(size > 0, size, 1) / float(self.settings.reward_scale)
+
+    def _update_at(
+        self, state: TrainState, batch: Any, learning_rate: Array, key: Array, annealed: Any
+    ) -> Update:
+        """`annealed` goes from 0 to 1 with the schedules."""
+        return self.update(state, batch, learning_rate, key)
 
     def _initial_state(self, rng: np.random.Generator) -> TrainState:
         """In NumPy, since each eager JAX operation would compile."""

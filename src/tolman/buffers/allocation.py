@@ -16,7 +16,7 @@ from tolman.settings.regimes import AgentSettings, OffPolicySettings, OnPolicySe
 
 def make_buffer(row: Row, streams: int, settings: AgentSettings, team_size: int) -> RingBuffer:
     if isinstance(settings, OffPolicySettings):
-        return ReplayBuffer(row, streams, settings)
+        return ReplayBuffer(row, streams, settings, team_size)
     assert isinstance(settings, OnPolicySettings)
     return RolloutBuffer(row, streams, settings, team_size)
 

@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from tolman.buffers import compression, priorities
-from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
+from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer, by_any_member
 from tolman.experience import AnyArray, Context, Row, Transitions
 from tolman.maths import randomness
 from tolman.maths.trees import take
@@ -20,14 +20,18 @@ _SHARE_OF_WORST = 0.9  # in a sequence's error; the rest is the mean (Kapturowsk
 class ReplayBuffer(RingBuffer):
     reuses_steps = True
 
-    def __init__(self, row: Row, streams: int, settings: OffPolicySettings) -> None:
-        length = max(-(-settings.replay_size // streams), settings.sample_rows)
+    def __init__(
+        self, row: Row, streams: int, settings: OffPolicySettings, team_size: int = 1
+    ) -> None:
+        """A team's joint move counts as one of the `replay_size`."""
+        length = max(-(-settings.replay_size * team_size // streams), settings.sample_rows)
         super().__init__(row, streams, length, settings)
         if settings.replacement == "random":
             samples = min(length // (_LEAST_BLOCKS * settings.sample_rows), _SAMPLES_PER_BLOCK)
             self.block = max(samples, 1) * settings.sample_rows
             self.length = length // self.block * self.block
-        self.settings, self.batch_steps = settings, settings.batch_size
+        self._together = team_size if settings.samples_teams else 1
+        self.settings, self.batch_steps = settings, settings.batch_size * self._together
         self._burn_in, self._sequence_length = settings.sequence if settings.recurrent else (0, 1)
 
     @property
@@ -69,6 +73,11 @@ class ReplayBuffer(RingBuffer):
             starts = jnp.where(laps > 0, self.length - self.history, cursor - 1)
             age = 2 + randomness.below(randomness.fold(key, 1), jnp.maximum(starts, 1), (size,))
             slot, weight = (cursor - age) % self.length, jnp.asarray(starts > 0)
+        if (members := self._together) > 1:
+            stream = (
+                stream[:, None] // members * members + np.arange(members, dtype=np.int32)
+            ).ravel()
+            slot, weight = slot.repeat(members), weight.repeat(members)
         batch = (self.sequences if self.settings.recurrent else self.transitions)(
             state, slot, stream
         )
@@ -101,10 +110,14 @@ class ReplayBuffer(RingBuffer):
         """
         steps = np.arange(1, most + 1, dtype=np.int32)[:, None]
         ahead = self._read(state, slot + steps, stream)
-        blocked = ahead.first | (steps > self._following(state.status.cursors[0, stream], slot))
+        first, explored, terminated = ahead.first, ahead.explored, ahead.terminated
+        if self.settings.samples_teams:  # a team goes on while any of its members does
+            first, explored = ~self._by_any_member(~first), self._by_any_member(explored & ~first)
+            terminated = np.zeros((), bool)
+        blocked = first | (steps > self._following(state.status.cursors[0, stream], slot))
         if greedy:
-            blocked |= ahead.explored & (steps > 1)
-        return jnp.where(blocked, steps - 1, jnp.where(ahead.terminated, steps, most)).min(0)
+            blocked |= explored & (steps > 1)
+        return jnp.where(blocked, steps - 1, jnp.where(terminated, steps, most)).min(0)
 
     def transitions(self, state: BufferState, slot: Array, stream: Array) -> Transitions:
         """Those that start at rows `slot` [N] of `stream` [N]."""
@@ -112,7 +125,7 @@ class ReplayBuffer(RingBuffer):
         length = self.steps_left(state, slot, stream, most, greedy=self.settings.n_step_cut)
         steps = np.arange(1, most + 1, dtype=np.int32)[:, None]
         ahead, end = (self._read(state, slot + later, stream) for later in (steps, length))
-        return Transitions(
+        batch = Transitions(
             obs=self._stack(state, slot, stream),
             mask=self._read(state, slot, stream).mask,
             action=take(ahead.action, 0),
@@ -122,6 +135,15 @@ class ReplayBuffer(RingBuffer):
             next_mask=end.mask,
             terminated=end.terminated,
             weight=(length > 0).astype(np.float32),
+        )
+        if not self.settings.samples_teams:
+            return batch
+        # Those who acted have a weight. Those who act next, or were truncated, have a value.
+        assert end.alive is not None
+        return batch._replace(
+            reward=jnp.where(ahead.first, 0, batch.reward),
+            terminated=~end.alive & (end.first | end.terminated),
+            weight=batch.weight * ~ahead.first[0],
         )
 
     def sequences(self, state: BufferState, slot: Array, stream: Array) -> Transitions:
@@ -142,6 +164,9 @@ class ReplayBuffer(RingBuffer):
         batch = self.transitions(state, slots[learnt].ravel(), streams[learnt].ravel())
         context = Context(self._read(state, slot, stream).carry, rows.first, rows.action)
         return batch._replace(obs=stacks, next_obs=stacks, context=context)
+
+    def _by_any_member(self, flags: AnyArray) -> Array:
+        return by_any_member(flags, self._together)
 
     def _following(self, cursor: AnyArray, slot: AnyArray) -> Array:
         """How many rows go on from `slot`. None do where its stack reaches into another block."""

@@ -199,3 +199,8 @@ class RingBuffer(ABC):
             return stack
         real = (back <= age)[..., None, None, None]
         return stack._replace(images=tuple(jnp.where(real, image, 0) for image in stack.images))
+
+
+def by_any_member(flags: AnyArray, team_size: int) -> Array:
+    """For each of `flags` [..., streams], whether any of its team's is set."""
+    return jnp.reshape(flags, (*flags.shape[:-1], -1, team_size)).any(-1).repeat(team_size, -1)

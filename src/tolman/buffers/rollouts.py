@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
+from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer, by_any_member
 from tolman.experience import AnyArray, Observation, Rollout, Row
 from tolman.settings.regimes import OnPolicySettings
 
@@ -97,17 +97,19 @@ class RolloutBuffer(RingBuffer):
         return status._replace(unused=status.unused + (present & self._ends_step(row)))
 
     def _ends_step(self, row: Row) -> Array:
-        return self._by_any_member(~row.first) if self._is_team else jnp.logical_not(row.first)
-
-    def _by_any_member(self, flags: AnyArray) -> Array:
-        by_team = jnp.reshape(flags, (*flags.shape[:-1], -1, self._team_size))
-        return by_team.any(-1).repeat(self._team_size, -1)
+        return (
+            by_any_member(~row.first, self._team_size)
+            if self._is_team
+            else jnp.logical_not(row.first)
+        )
 
     def _of_members(self, rollout: Rollout, start: Row, end: Row) -> Rollout:
         """Gives the team its axis, and leaves out the steps in which a member did not act."""
         assert end.alive is not None
         # Once all have left, the truncated are valued as if they had stayed.
-        stayed = jnp.where(self._by_any_member(end.alive), end.alive, ~end.first & ~end.terminated)
+        stayed = jnp.where(
+            by_any_member(end.alive, self._team_size), end.alive, ~end.first & ~end.terminated
+        )
         rollout = rollout._replace(
             first=start.first | end.first,
             weight=rollout.weight * ~end.first,

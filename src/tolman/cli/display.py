@@ -46,6 +46,8 @@ class Display:
         if self._first_step is None:
             self._first_step = event.step
             self._say(wrapped(f"Training {event.agent._spec.summary}."))
+            if event.agent._spec.seats is not None:
+                self._say("Evaluations are against the opponent, or else against random play.")
         if event.kind == "evaluation":
             self._evaluation = event
             self._say(f"step {event.step:,}  evaluation {_score_in(event.metrics)}")
@@ -88,9 +90,10 @@ class Display:
         playing = command_line([folder, *self._env, *self._parts])
         _say(f"Next: tolman eval {playing}")
         _say(f"      tolman report {command_line([folder])}\n      tolman watch {playing}")
-        if self.agent.members is None:
-            mask = ["--mask"] * self.agent._runtime.needs_mask
-            _say(f"      tolman export {command_line([folder, *mask, *self._parts])}")
+        if self.agent._spec.seats is not None:
+            _say(f"      tolman play {playing}")
+        mask = ["--mask"] * self.agent._runtime.needs_mask
+        _say(f"      tolman export {command_line([folder, *mask, *self._parts])}")
 
     def _diagnose(self, event: "Event") -> None:
         # Its stretches are shares of the total, which `minutes` and `until` revise.

@@ -19,6 +19,7 @@ from tolman.cli.options import (
     EnvAgain,
     EnvArgs,
     Network,
+    Opponent,
     Seed,
     count_option,
     open_agent,
@@ -51,6 +52,7 @@ def evaluate(
     network: Network = None,
     encoder: Encoder = None,
     algorithm: Algorithm = None,
+    opponent: Opponent = None,
 ) -> None:
     """Score an agent on fresh episodes."""
     from tolman.presets.run_config import RunConfig
@@ -62,14 +64,30 @@ def evaluate(
     with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the result
         agent = open_agent(folder, best, network=network, encoder=encoder, algorithm=algorithm)
         policies = {given: _policy(given) for given in baseline or ()}
-        play = partial(tolman.evaluate, env=name, episodes=episodes, seed=seed, env_args=env_args)
+        rival = opponent or ("random" if agent._spec.seats else None)  # for the baselines too
+        play = partial(
+            tolman.evaluate,
+            env=name,
+            episodes=episodes,
+            seed=seed,
+            env_args=env_args,
+            opponent=rival,
+        )
         others = {given: play(policy) for given, policy in policies.items()}
         score = play(agent, csv=csv)
     run = RunFolder.around(folder)
-    if others and run.config.is_file() and RunConfig.read(run.config).is_of(name, env_args):
+    config = RunConfig.read(run.config) if others and run.config.is_file() else None
+    if (
+        config
+        and config.is_of(name, env_args)
+        and (config.opponent or "random") == (opponent or "random")
+    ):
         with suppress(StorageError):  # a run may be read-only
             keep_baselines(run, {given: summary_of(other) for given, other in others.items()})
     if not as_json:
+        if rival is not None:
+            wins, losses = (100 * (sign * score.returns > 0).mean() for sign in (1, -1))
+            print(f"Against {rival}, in each seat by turns: {wins:.4g}% won, {losses:.4g}% lost.")
         print(*_lines(score, others, agent.steps), sep="\n")
         return
     result = summary_of(score) | {"std": score.std, "steps": agent.steps}

@@ -1,5 +1,6 @@
 """The commands that show what is going on, and the one that gets a policy out."""
 
+import secrets
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -18,6 +19,7 @@ from tolman.cli.options import (
     EnvAgain,
     EnvArgs,
     Network,
+    Opponent,
     Preset,
     Seed,
     Sets,
@@ -116,6 +118,7 @@ def watch(
     network: Network = None,
     encoder: Encoder = None,
     algorithm: Algorithm = None,
+    opponent: Opponent = None,
 ) -> None:
     """Film the agent playing, beside its action values, as a GIF."""
     from tolman.tools.watch.drawing import write_gif
@@ -125,12 +128,37 @@ def watch(
     out = _output(out, folder, "watch.gif", ".gif")
     file = out.absolute()
     agent = open_agent(folder, best, network=network, encoder=encoder, algorithm=algorithm)
-    with Player(agent._runtime, name, env_args, seed) as player:
+    with Player(agent._runtime, name, env_args, seed, opponent) as player:
         shown = write_gif(player.play(episodes, steps), player.title, fps or player.fps, file)
     if not player.has_picture:
         print("The environment draws nothing with render_mode='rgb_array', so there is no picture.")
     returns = ", ".join(f"{each:.6g}" for each in player.returns)
     print(f"Wrote {out}: {shown:,} steps{f'; return {returns}' if returns else ''}.")
+
+
+@app.command()
+def play(
+    folder: AgentFolder,
+    seat: Annotated[int, count_option("Your seat in the first game, counted from 0.", 0)] = 0,
+    games: Annotated[int, count_option("How many to play. You move on by a seat each time.")] = 1,
+    best: Best = False,
+    seed: Annotated[int | None, count_option("Fixes the games.", 0)] = None,
+    env: EnvAgain = None,
+    env_arg: EnvArgs = None,
+    network: Network = None,
+    encoder: Encoder = None,
+    algorithm: Algorithm = None,
+) -> None:
+    """Play a game against the agent, in the terminal."""
+    from tolman.tools.person import play_person
+    from tolman.tools.watch.playing import drawing
+
+    name, env_args = stored_environment(folder, env, env_arg)
+    agent = open_agent(folder, best, network=network, encoder=encoder, algorithm=algorithm)
+    with drawing(name, env_args, "ansi") as factory:
+        play_person(
+            agent._runtime, factory, seat, games, secrets.randbits(31) if seed is None else seed
+        )
 
 
 @app.command()

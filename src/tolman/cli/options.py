@@ -16,7 +16,7 @@ from tolman.paths import user_path
 
 _OPTIONS = {
     *("preset", "steps", "minutes", "until", "seed", "out", "workers", "cluster", "callback"),
-    *("eval_env", "restart_schedules"),
+    *("eval_env", "restart_schedules", "opponent"),
 }
 
 
@@ -51,6 +51,9 @@ Cluster = Annotated[
 ]
 Preset = Annotated[str | None, Option(help="By default, chosen from the spaces.")]
 EvalEnv = Annotated[str | None, Option(metavar="ENV", help="Evaluate on this one.")]
+Opponent = Annotated[
+    str | None, Option(metavar="POLICY", help="In a game: a run, file.py:function or `random`.")
+]
 Callbacks = Annotated[
     list[str] | None, Option("--callback", metavar=CODE, help="A function of one Event.")
 ]

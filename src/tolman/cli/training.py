@@ -18,6 +18,7 @@ from tolman.cli.options import (
     EnvArgs,
     EvalEnv,
     Network,
+    Opponent,
     Optimizer,
     Preset,
     Sets,
@@ -76,6 +77,7 @@ def train(
     optimizer: Optimizer = None,
     workers: Workers = None,
     cluster: Cluster = None,
+    opponent: Opponent = None,
 ) -> None:
     """Train an agent."""
     from tolman.envs.names import names_code
@@ -148,6 +150,7 @@ def train(
             progress_bar=False,
             workers=(stored.workers or 0) if workers is None else workers,
             cluster=cluster,
+            opponent=stored.played_against(opponent),
             **over_config(base, settings),
         )
 
@@ -167,6 +170,7 @@ def resume(
     optimizer: Optimizer = None,
     workers: Workers = None,
     cluster: Cluster = None,
+    opponent: Opponent = None,
 ) -> None:
     """Go on from a run's last checkpoint."""
     from tolman.cli.display import Display
@@ -189,6 +193,7 @@ def resume(
             progress_bar=False,
             workers=workers,
             cluster=cluster,
+            opponent=opponent,
             **parts,
         )
 

@@ -18,7 +18,7 @@ import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 from tolman.errors import Warnings
 
@@ -49,7 +49,9 @@ class Sharing:
         `glimpse` begins an episode from one seed, and gives all that can be known of it.
         """
         shared = list(self._shared.values())
-        if any(isinstance(held, Iterator | gymnasium.Env | ParallelEnv) for held in shared):
+        if any(
+            isinstance(held, Iterator | gymnasium.Env | ParallelEnv | AECEnv) for held in shared
+        ):
             return False
         stores: list[Any] = [getattr(held, "__dict__", held) for held in shared]
         stores = [store for store in stores if isinstance(store, list | deque | set | dict)]
@@ -114,7 +116,7 @@ def _parts_of(held: Any) -> Iterator[tuple[str, Any]]:
         yield ".__self__", held.__self__
     elif not isinstance(held, FunctionType):
         of_class = {}
-        if isinstance(held, gymnasium.Env | ParallelEnv):
+        if isinstance(held, gymnasium.Env | ParallelEnv | AECEnv):
             of_class = dict(vars(type(held)))
             for method in (type(held).reset, type(held).step):
                 yield from ((f"'s variable {name}", v) for name, v in _outer_variables(method))

@@ -1,6 +1,6 @@
 """Makes parallel environments from any of the ways in which users give an environment."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -21,10 +21,11 @@ from tolman.envs.compiled_team import CompiledTeam
 from tolman.envs.copies import Sharing, fingerprint
 from tolman.envs.goals import Goals
 from tolman.envs.making import INSTANCES, gym_hint, make_env
-from tolman.envs.multi_agent import TeamEnvs, refuse_turns, team_of
+from tolman.envs.multi_agent import TeamEnvs, state_of, team_of
 from tolman.envs.names import HELD_OUT_ARGS, anchored, find, names_code
 from tolman.envs.spread import SpreadEnvs
 from tolman.envs.suites import adapted
+from tolman.envs.turns import TurnEnvs, game_inside
 from tolman.envs.unwrapping import (
     bare,
     compiled_inside,
@@ -37,11 +38,13 @@ from tolman.envs.vector import GymnasiumVectorEnvs, SerialEnvs, VectorEnvs
 from tolman.errors import EnvError, SettingError, SpaceError, Warnings
 from tolman.process import own_cores
 from tolman.spaces.actions import Actions
+from tolman.spaces.groups import GroupActions, groups_of
 from tolman.spaces.layout import Layout
 from tolman.spaces.sizes import check_sizes
-from tolman.spaces.team import Team
+from tolman.spaces.team import Team, TeamLayout
 
 _CLOSING_SECONDS = 3.0  # for all the copies of an environment that has hung
+_LARGEST_STATE = 4096
 _IN_USE: dict[int, VectorEnvs] = {}  # by the identity of each innermost environment
 
 
@@ -63,6 +66,11 @@ class EnvFactory:
         self.atari: AtariGame | None = None
         self.compiled: CompiledEnv | None = None
         self.team: Team | None = None
+        self.is_turn_based = False
+        self.is_game = False
+        """Whether the agent takes one seat of the `team`'s, and not all of them."""
+        self.opponent: Any = None
+        """What then takes the others; None for the agent itself, or in evaluation, random play."""
         self.example: Any = None
         self._example_is_lent, self._warnings, self._spares = False, Warnings(), ExitStack()
         self._is_independent: bool | None = None
@@ -113,15 +121,44 @@ class EnvFactory:
             )
             self.example = self._make()
         if isinstance(self.example, ParallelEnv | AECEnv):
-            refuse_turns(self.example)
+            self.is_game = self.is_turn_based = game_inside(self.example) is not None
             self.team = team_of(self.example)
 
     @property
     def team_in_training(self) -> Team | None:
         """The compiled loop fills an agent slot again, where PettingZoo needs a new name."""
+        if self.is_game:
+            return None
         if self.team is not None and isinstance(self.compiled, CompiledTeam):
             return Team(self.team.members[: self.compiled.size])
         return self.team
+
+    def play_as_game(self, opponent: Any = None) -> None:
+        if self.team is None or self.team.size < 2:
+            raise SettingError(
+                "An opponent, and self-play, need a game: a PettingZoo environment with two or "
+                "more players."
+            )
+        self.is_game, self.opponent, self.compiled = True, opponent, None
+
+    @cached_property
+    def state_size(self) -> int:
+        """The numbers in a team's `state()`; 0 if it has none, or a picture."""
+        if self.team is None or self.compiled is not None:
+            return 0
+        with self.parallel(self.plain_layout(), 1, None) as envs:
+            envs.reset([0])
+            size = state_of(self.example).size
+        return size * (size <= _LARGEST_STATE)
+
+    def plain_layout(self) -> Layout:
+        """For those who play without a network."""
+        observations, actions = self.spaces(None)
+        if self.team is None:
+            return Layout(observations, Actions.of(actions))
+        groups = self.team.unlike_groups
+        own = GroupActions(groups) if groups else Actions.of(actions)
+        return Layout(observations, own, self.team.size)
 
     @property
     def description(self) -> dict[str, str]:
@@ -239,8 +276,7 @@ class EnvFactory:
                 count = self.fixed_count or num_envs
                 most = processes or (own_cores() if self.may_spread else 1)
                 is_spread = min(most, count) > 1 and self.compiled is None
-                actions = layout.actions.space, layout.actions.subset
-                opener = partial(_open, self._recipe, layout.space, *actions, layout.max_entities)
+                opener = partial(_open, self._recipe, layout)
                 before = fingerprint(opener) if is_spread else None
                 copies = [self._another(owned) for _ in range(count)]
                 envs = self._in_turn(layout, copies, limit)
@@ -297,11 +333,14 @@ class EnvFactory:
                 "This agent was not made for an Atari id, so it records no preprocessing. Pass "
                 "the environment, or a function that makes it, as the agent knows it."
             )
-        if layout.is_team != (self.team is not None):
+        if layout.is_team != (self.team is not None) and not self.is_game:
             kinds = ("one agent", "a team")[:: -1 if layout.is_team else 1]
             raise SpaceError(f"The agent is {kinds[0]}, but the environment is for {kinds[1]}.")
         observations, actions = self.spaces(preprocessing)
         check_sizes(observations, actions)
+        if self.team is not None and groups_of(layout):
+            TeamLayout(self.team, layout)  # refuses a member that fits no group
+            return
         outline = Layout(observations, layout.actions, max_entities=layout.max_entities).outline
         if actions != layout.actions.space or outline != layout.outline:
             raise SpaceError(
@@ -333,7 +372,7 @@ class EnvFactory:
     def _in_turn(self, layout: Layout, copies: list[Any], limit: int) -> VectorEnvs:
         if self.team is None:
             return SerialEnvs(layout, copies, limit)
-        return TeamEnvs(layout, self.team, copies, limit)
+        return (TurnEnvs if self.is_turn_based else TeamEnvs)(layout, self.team, copies, limit)
 
     def _another(self, owned: ExitStack) -> Any:
         if self._make is not None and self._example_is_lent:
@@ -362,20 +401,10 @@ class EnvFactory:
 
 
 @contextmanager
-def _open(
-    recipe: Callable[[], EnvFactory],
-    observations: gymnasium.Space[Any],
-    actions: gymnasium.Space[Any],
-    subset: Sequence[int],
-    max_entities: int,
-    count: int,
-) -> Iterator[VectorEnvs]:
+def _open(recipe: Callable[[], EnvFactory], layout: Layout, count: int) -> Iterator[VectorEnvs]:
     """In a helper's process."""
-    with recipe() as factory:
-        size = 0 if factory.team is None else factory.team.size
-        layout = Layout(observations, Actions.of(actions, subset), size, max_entities=max_entities)
-        with factory.parallel(layout, count, None) as envs:
-            yield envs
+    with recipe() as factory, factory.parallel(layout, count, None) as envs:
+        yield envs
 
 
 def _portable(env: Any, found: Any) -> Any:

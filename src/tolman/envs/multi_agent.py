@@ -3,24 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
-from pettingzoo import AECEnv
-from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
 from tolman.envs.info import flatten, mean_of
-from tolman.envs.names import TURN_BASED
 from tolman.envs.vector import Outcome, Seeds, Task, VectorEnvs, idle, seeded_reset
 from tolman.errors import EnvError
 from tolman.experience import Action
 from tolman.spaces.layout import MASK_KEY, Layout
 from tolman.spaces.team import Team, TeamLayout, members_after
-
-
-def refuse_turns(env: Any) -> None:
-    while env is not None:
-        if isinstance(env, AECEnv | turn_based_aec_to_parallel_wrapper):
-            raise EnvError(f"This environment {TURN_BASED}")
-        env = getattr(env, "__dict__", {}).get("env")
 
 
 def team_of(env: Any) -> Team:
@@ -30,6 +21,15 @@ def team_of(env: Any) -> Team:
         return Team.of(env.possible_agents, env.observation_space, env.action_space)
     except (AttributeError, KeyError) as error:
         raise EnvError(f"The environment must declare each member's spaces: {error!r}.") from None
+
+
+def state_of(env: Any) -> np.ndarray:
+    """The numbers of `env.state()`; none if it has none."""
+    try:
+        leaves = [np.ravel(leaf) for leaf in jax.tree.leaves(env.state())]
+    except (NotImplementedError, AttributeError, TypeError):  # `state` may be a plain attribute
+        leaves = []
+    return np.concatenate([[], *(leaf for leaf in leaves if leaf.dtype.kind in "biuf")])
 
 
 class TeamEnvs(VectorEnvs):
@@ -68,6 +68,7 @@ class TeamEnvs(VectorEnvs):
             rewards[own] = team.rewards(reward, acted, np.flatnonzero(alive & ~acted))
             ended[own] = not alive.any()
             team.write(self.percept, index, observations, _masks(infos), alive, ~terminated[own])
+            self._write_state(index)
             self._observations[index] = observations
             self.infos[index] = mean_of([flatten(i) for i in (infos or {}).values() if _is_dict(i)])
         return rewards, terminated, ended
@@ -85,7 +86,15 @@ class TeamEnvs(VectorEnvs):
         if not alive.any():
             raise EnvError("After `reset`, the environment's `agents` must name at least one.")
         self._team.write(self.percept, index, result[0], _masks(result[1]), alive, alive)
+        self._write_state(index)
         self._observations[index] = result[0]
+
+    def _write_state(self, index: int) -> None:
+        """One of another size, as with another number of members, stays zero: unknown."""
+        if (size := self.layout.state_size) and (state := state_of(self._envs[index])).size == size:
+            if not np.isfinite(state).all():
+                raise EnvError(f"The environment's state() holds {state[~np.isfinite(state)][0]}.")
+            self.percept.observation.vector[self._team.streams(index), -size:] = state
 
 
 def _is_dict(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import re
 import sys
 from contextlib import redirect_stdout
@@ -15,10 +16,6 @@ import pettingzoo
 from tolman.errors import EnvError, suggestion
 from tolman.paths import user_path
 
-TURN_BASED = (
-    "is turn-based, and Tolman trains teams whose members all act at once. Give a PettingZoo "
-    "parallel environment, such as the `parallel_env` that a module has beside its `env`."
-)
 HELD_OUT_ARGS: dict[str, dict[str, Any]] = {}
 """By id, the arguments that select what training never sees."""
 OWN_PARTS = "network", "encoder", "algorithm", "optimizer", "learning_rate"
@@ -28,6 +25,7 @@ _REGISTERING = {  # the packages that register these ids when they are imported
     r"(Fetch|Hand|AdroitHand)[A-Z]|(Point|Ant)Maze_|FrankaKitchen-": "gymnasium_robotics",
     r"(parking|highway|merge|roundabout|intersection|racetrack|u-turn|two-way)-": "highway_env",
     r"dm_control/": "shimmy",
+    r"Foraging-": "lbforaging",
 }
 _JAX_SUITES = {
     "brax": ("brax.envs", "get_environment"),
@@ -63,7 +61,9 @@ def find(name: str) -> Any:
         _import(where)
         return _registered(what)
     found = find_code(name)
-    return getattr(found, "parallel_env", found)  # PettingZoo has a module for each environment
+    if inspect.ismodule(found):  # PettingZoo has one for each environment
+        found = getattr(found, "parallel_env", None) or getattr(found, "env", found)
+    return getattr(found, "parallel_env", found)
 
 
 def find_code(name: str) -> Any:
@@ -91,8 +91,8 @@ def _registered(name: str) -> Any:
     if team_id in pettingzoo.parallel_registry:
         return pettingzoo.parallel_registry[team_id].make
     if team_id in pettingzoo.aec_registry:
-        raise EnvError(f"{name} {TURN_BASED}")
-    known = [*gymnasium.registry, *pettingzoo.parallel_registry]
+        return pettingzoo.aec_registry[team_id].make
+    known = [*gymnasium.registry, *pettingzoo.parallel_registry, *pettingzoo.aec_registry]
     raise EnvError(
         f"Unknown environment '{name}'.{suggestion(name, known)} For one that a package "
         "registers, write module:Id-v0; for your own, file.py:factory."

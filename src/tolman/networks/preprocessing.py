@@ -40,6 +40,8 @@ class Preprocessor:
         images = [field for field in self._fields if field.kind == "image"]
         self._frames = [Frames(field, settings) for field in images]
         self._width = sum(math.prod(f.shape) for f in self._fields if f.kind != "image")
+        self._state_columns = slice(self._width, self._width + settings.state_size)
+        self._width, self._has_state = self._state_columns.stop, settings.state_size > 0
         self._grids = {f.name for f in self._fields if f.levels and settings.categorical_grids}
         self.frame_counts = [
             self._history * self._frames[f.place].depth
@@ -124,7 +126,7 @@ class Preprocessor:
             return Normalizer(None, ())
         has_reals = any(field.kind in ("real", "entities") for field in self._fields)
         return Normalizer(
-            Moments.identity((self._width,)) if has_reals else None,
+            Moments.identity((self._width,)) if has_reals or self._has_state else None,
             tuple(Moments.identity(f.shape) for f in self._frames),
         )
 
@@ -197,6 +199,15 @@ class Preprocessor:
             encoded_actions = encode_action(Action(*actions), self.action_spec)
             encoded.append(self._action_scale * join_channels(encoded_actions))
         return encoded
+
+    def env_state(self, normalizer: Normalizer, stacks: Observation) -> Array | None:
+        """[B, state_size], of stacks with any leading axes. Zeros stand for one that is unknown."""
+        if not self._has_state:
+            return None
+        raw = stacks.vector[..., -1, :].reshape(-1, self._width)
+        reals = raw if normalizer.vector is None else normalizer.vector.standardize(raw)
+        is_known = (raw[:, self._state_columns] != 0).any(1, keepdims=True)
+        return jnp.where(is_known, reals[:, self._state_columns], 0)
 
     def shapes(self) -> list[tuple[int, ...]]:
         """The shapes of one observation's encoded fields."""

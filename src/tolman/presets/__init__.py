@@ -4,9 +4,9 @@ A file has a `description`, an `algorithm`, a default budget of `steps`, optiona
 observation that it `needs`, whether it is `only_for_teams`, `needs_expert` or is `asynchronous`, a
 preset that it `extends`, and tables of settings. They apply where they fit, in the order
 `settings`, `images`, `atari`, `continuous`, `recurrent`, `long`, `long_images`, `short_atari`,
-`hybrid`, `grids`, `goals`; and all of a file's apply over all of its parent's. A count may be
-`{share, min, max}`, a share of the budget; and any value may be `{rule, ...}`, which `sizing.py`
-works out from the task's sizes and the budget.
+`hybrid`, `grids`, `goals`, `games`, `perfect_information`; and all of a file's apply over all of
+its parent's. A count may be `{share, min, max}`, a share of the budget; and any value may be
+`{rule, ...}`, which `sizing.py` works out from the task's sizes and the budget.
 """
 
 import inspect
@@ -33,10 +33,15 @@ Tables = Mapping[str, Mapping[str, Any]]
 _TABLES = (
     *("settings", "images", "atari", "continuous", "recurrent"),
     *("long", "long_images", "short_atari"),
-    *("hybrid", "grids", "goals"),
+    *("hybrid", "grids", "goals", "games", "perfect_information"),
 )
 _SHORTENS = "shorten_horizons"
-_ROOT: Tables = {"atari": {"stacked": True, "grey": True, "history": 4, "frame_size": 84}}
+_ROOT: Tables = {
+    "atari": {"stacked": True, "grey": True, "history": 4, "frame_size": 84},
+    "games": {"sample_frozen": True, "pool_every": {"share": 0.01, "min": 100}},
+    "perfect_information": {"sample_frozen": False},
+}
+SELF_PLAY = "self-play"
 
 
 @dataclass(frozen=True)
@@ -122,9 +127,10 @@ class Preset:
         short = shortens and is_short_atari(situation, steps)
         has_goals = situation.goal_size and read_flag("hindsight", given.get("hindsight", True))
         parts = situation.hybrid_choices, situation.grid_cells, has_goals
+        games = situation.players, situation.perfect_information
         fits = True, *images, situation.continuous, situation.recurrent, *long, short, *parts
         values = self.schema.defaults() | ({"recurrent": True} if situation.recurrent else {})
-        for layer, key in product(self.layers, compress(_TABLES, fits)):
+        for layer, key in product(self.layers, compress(_TABLES, (*fits, *games))):
             values |= layer.get(key, {})
         if read_flag("novelty", given.get("novelty", "novelty_weight" in given)):
             values["anneal_steps"] = {"share": 1}
@@ -164,13 +170,14 @@ def default_preset(
     Settings that only an earlier release's default has still select that one.
     """
     if schema is None:
-        is_on_policy = situation.team or (situation.continuous and situation.recurrent)
+        is_on_policy = bool(situation.team or situation.players)
+        is_on_policy |= situation.continuous and situation.recurrent
         is_continuous = situation.continuous
     else:
         is_on_policy, kinds = schema.buffer == "rollout", schema.action_kinds
         is_continuous = situation.continuous if len(kinds) > 1 else "continuous" in kinds
     if is_on_policy:
-        return "commnet" if situation.team else "ppo"
+        return "commnet" if situation.team else SELF_PLAY if situation.players else "ppo"
     sac, ddpg = BUILT_IN["sac"], BUILT_IN["ddpg"]
     if schema is not None and issubclass(schema, sac):
         return "sac"

@@ -49,6 +49,7 @@ class RunConfig(Strict):
     parent_steps: Count | None = None  # which had so many of the `steps`
     restart_schedules: bool | None = None
     eval_env: str | None = None  # `custom` if it had no name
+    opponent: str | None = None  # likewise
     eval_env_args: dict[str, Any] = Field(default_factory=dict)
     env_args: dict[str, Any] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -116,6 +117,19 @@ class RunConfig(Strict):
             )
         return self.eval_env if given is None else given, self.eval_env_args
 
+    def played_against(self, given: Any) -> Any:
+        """Likewise its `opponent`, or None."""
+        if given is None and self._opponent_is_code:
+            raise EnvError(
+                "This run's opponent is your own code. Give it again: --opponent X on the command "
+                "line, opponent=... in Python."
+            )
+        return self.opponent if given is None else given
+
+    @property
+    def _opponent_is_code(self) -> bool:
+        return self.opponent == "custom" or is_code_name(self.opponent)
+
     def resume_command(self, path: Path, passed: Mapping[str, Any]) -> str:
         """For the shell, unless Python must supply some of what the user has `passed`."""
         own = [name for name in OWN_PARTS if self.settings.get(name) == "custom"]
@@ -125,6 +139,8 @@ class RunConfig(Strict):
             if stored and given[name] == stored and not names_code(stored):
                 given[name] = None
         given |= {name: passed[name] if is_code_name(passed.get(name)) else ... for name in own}
+        if self._opponent_is_code:
+            given["opponent"] = self.opponent if is_code_name(self.opponent) else ...
         if is_code_name(schedule := passed.get("learning_rate")):
             given["optimizer"] = schedule
         given |= {"env": ...} if _LOST in map(_encode, self.env_args.values()) else {}

@@ -24,7 +24,7 @@ _HORIZONS: dict[str, dict[str, float]] = {
 def is_long(situation: Situation, steps: int) -> bool:
     """Whether a preset's table `long` or `long_images` applies: a plain agent has many steps."""
     most = _LONG_STEPS if situation.inputs == "vectors" else _LONG_STEPS_ON_IMAGES
-    return steps > most and not (situation.recurrent or situation.team)
+    return steps > most and not (situation.recurrent or situation.team or situation.players)
 
 
 def is_short_atari(situation: Situation, steps: int) -> bool:

@@ -195,6 +195,11 @@ class OffPolicySettings(AgentSettings):
         }[self.target]
 
     @property
+    def samples_teams(self) -> bool:
+        """Whether a batch holds whole teams, their members side by side."""
+        return False
+
+    @property
     def sequence(self) -> tuple[int, int]:
         """With an LSTM: the steps of a sampled sequence's burn-in, and those that are learnt."""
         return 0, 1

@@ -19,6 +19,8 @@ class Situation(NamedTuple):
     hybrid_choices: int = 0  # the discrete choices of an action that is also continuous
     goal_size: int = 0  # the numbers of a goal, if the environment can compute its reward
     grid_cells: int = 0  # of the grids that are read as categories
+    players: int = 0  # of a game in which the agent takes one seat
+    perfect_information: int = 0  # 1 if that game has no chance, and hides nothing
 
     @property
     def sizes(self) -> dict[str, int]:

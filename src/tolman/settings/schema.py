@@ -101,6 +101,8 @@ class Settings(Strict):
         Requirement(
             "novelty_weight", "novelty=true", lambda s: s.novelty, selects={"novelty": True}
         ),
+        Requirement("groups", "a team", lambda s: s.team or s.groups == "none"),
+        Requirement("pool_size pool_share pool_every", "a game", lambda s: s.players),
         Requirement("life_loss", "an Atari game", lambda s: s.inputs == "atari"),
         Requirement(
             "lstm_size lstm_sees_action after_lstm", "recurrent=true", lambda s: s.recurrent
@@ -116,7 +118,11 @@ class Settings(Strict):
         Requirement(
             "anneal_steps anneal_revisions",
             "a learning_rate_end below 1",
-            lambda s: s.learning_rate_end < 1 or s.novelty or getattr(s, "prioritized", False),
+            lambda s: (
+                min(s.learning_rate_end, getattr(s, "entropy_weight_end", 1)) < 1
+                or s.novelty
+                or getattr(s, "prioritized", False)
+            ),
         ),
         Requirement(
             "eval_episodes final_episodes", "an eval_every above 0", lambda s: s.eval_every
@@ -300,6 +306,25 @@ class Settings(Strict):
         0.3, gt=0, description="Its first size, as a share of the rewards' root mean square."
     )
 
+    # Teams and games
+    groups: OnHost[Literal["auto", "none"] | Several[Several[str | int]]] = Field(
+        "auto",
+        description="A team's groups, each with a policy of its own: lists of members' names or "
+        "roles. `auto` finds them from the spaces and the names; `none` makes all members alike.",
+    )
+    state_size: Annotated[Count, Field(le=2**20)] = Field(
+        0,
+        description="The numbers in a team's `env.state()`, for a central critic or a mixer. "
+        "`train` finds it out; with 0 they see the members' observations alone.",
+    )
+    pool_size: OnHost[Annotated[Count, Field(le=1024)]] = Field(
+        16, description="Self-play: how many of its latest past selves the agent keeps."
+    )
+    pool_share: OnHost[Fraction] = Field(
+        0.25, description="The share of games against those. In the others it has every seat."
+    )
+    pool_every: OnHost[Positive] = Field(10_000, description="Steps between two past selves.")
+
     # The run
     num_envs: OnHost[Annotated[Size, Field(le=2**20)]] = Field(
         1, description="The number of parallel environments."
@@ -317,6 +342,11 @@ class Settings(Strict):
     )
     epsilon_frozen: Fraction = Field(
         0.05, description="A frozen agent's chance of a random action."
+    )
+    sample_frozen: OnHost[bool] = Field(
+        False,
+        description="A frozen agent draws from its policy, and does not take its mode. It is on "
+        "in games with chance or hidden information, where the best strategy may be mixed.",
     )
     log_every: OnHost[Positive] = Field(
         10_000, description="Steps between lines of learning statistics."
@@ -404,7 +434,13 @@ class Settings(Strict):
     def check_suits(self, situation: Situation) -> None:
         if situation.team and self.action_repeat > 1:
             raise SettingError("A team cannot use action_repeat, since members join and leave.")
-        if situation.team and self.predictor:
+        if situation.players and self.action_repeat > 1:
+            raise SettingError("A player of a game cannot use action_repeat.")
+        if self.state_size and (self.encoder or not (situation.team and self.sees_state)):
+            raise SettingError(
+                "state_size needs a team with critic=central or mixer=monotonic, and no `encoder`."
+            )
+        if (situation.team or situation.players) and self.predictor:
             raise SettingError("A predictor follows one expert, so a team cannot use it.")
 
     def without_effect(
@@ -425,6 +461,11 @@ class Settings(Strict):
             if HOST_ONLY in field.metadata:
                 del copy.__dict__[name]
         return copy
+
+    @property
+    def sees_state(self) -> bool:
+        """Whether it has a use for the state of a team's environment."""
+        return False
 
     @property
     def target_update(self) -> TargetUpdate | None:

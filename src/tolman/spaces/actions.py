@@ -166,6 +166,7 @@ class DiscreteActions(Actions):
         self._mask_entry = np.zeros(self.all_legal.shape, np.int32)  # in the space's flat mask
         entries = np.arange(self.sizes.sum()) if self._subset is None else self._subset
         self._mask_entry[self.all_legal] = entries
+        self._plain_mask = None if subset else self.all_legal.shape
 
     def each(self, chosen: Action) -> list[Any]:
         if not isinstance(self.space, spaces.Discrete):
@@ -201,6 +202,9 @@ class DiscreteActions(Actions):
 
     def read_mask(self, mask: Any, lead: tuple[int, ...], xp: Any = np) -> AnyArray:
         """That of a MultiDiscrete is one array for each branch, or those arrays joined."""
+        is_row = type(mask) is np.ndarray and (1, *mask.shape) == self._plain_mask and not lead
+        if is_row and mask.itemsize == 1 and not mask.tobytes().translate(None, b"\0\1"):
+            return np.array(mask, bool, ndmin=2)  # the commonest case, at a tenth of the cost
         apart = [(*lead, size) for size in self.sizes.tolist()]
         if isinstance(mask, tuple | list) and [np.shape(part) for part in mask] == apart:
             mask = xp.concatenate([xp.asarray(part) for part in mask], axis=-1)

@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from tolman.errors import SpaceError
+from tolman.spaces.groups import Group, Groups, Member
 from tolman.spaces.sizes import LARGEST_ACTION, LARGEST_OBSERVATION, SizeLimit, team_size_limit
-from tolman.spaces.team import Member, Team
+from tolman.spaces.team import Team
 from tolman.spaces.unsized import AnyText, is_text
 
 Spaces = tuple[spaces.Space[Any], spaces.Space[Any]]
@@ -114,6 +115,18 @@ def rebuild_team(members: list[dict[str, Any]], *shared: spaces.Space[Any]) -> T
         return Member(entry["name"], *own)
 
     return Team(tuple(map(member, members)))
+
+
+def describe_groups(groups: Groups) -> list[dict[str, Any]]:
+    return [{"names": list(names)} | describe_spaces(*own) for names, *own in groups]
+
+
+def rebuild_groups(groups: list[dict[str, Any]]) -> Groups:
+    together, keys = team_size_limit(), ("observation_space", "action_space")
+    return tuple(
+        Group(tuple(entry["names"]), *(rebuild(entry[key], together) for key in keys))
+        for entry in groups
+    )
 
 
 def _numbers(values: Any, dtype: str) -> np.ndarray:

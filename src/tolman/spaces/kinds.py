@@ -1,5 +1,6 @@
 """Tells from a space what kind of thing it holds."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -49,3 +50,14 @@ def is_entity(space: spaces.Space[Any]) -> bool:
 def is_binary(space: spaces.Box) -> bool:
     is_whole = np.dtype(space.dtype).kind in "iub"
     return bool(is_whole and (space.low == 0).all() and (space.high == 1).all())
+
+
+def is_shaped_like(space: spaces.Space[Any], value: Any) -> bool:
+    """As `space.contains`, but for dtypes and bounds."""
+    if isinstance(space, spaces.Dict):
+        has_keys = isinstance(value, Mapping) and value.keys() == space.keys()
+        return has_keys and all(is_shaped_like(part, value[key]) for key, part in space.items())
+    if isinstance(space, spaces.Tuple):
+        is_as_long = isinstance(value, tuple | list) and len(value) == len(space)
+        return is_as_long and all(map(is_shaped_like, space.spaces, value))
+    return not isinstance(value, Mapping) and space.shape in (None, np.array(value, object).shape)

@@ -48,12 +48,14 @@ class Layout:
         team_size: int = 0,
         like: "Layout | None" = None,
         max_entities: int = 0,
+        state_size: int = 0,
     ) -> None:
         """With `like`, a Box is of the same kind as there, whatever its own size and bounds.
 
-        So many entities of a Sequence are kept: none, where no network will read them.
+        So many entities of a Sequence are kept: none, where no network will read them. The
+        vector ends with `state_size` places for the state of a team's environment.
         """
-        self.max_entities = max_entities
+        self.max_entities, self.state_size, self._like = max_entities, state_size, like
         self._kinds = {} if like is None else {f.name: f.kind for f, _ in like.leaves}
         self.space, self.actions, self.is_team = space, actions, bool(team_size)
         self.team_size = team_size or 1
@@ -63,10 +65,9 @@ class Layout:
         self._width = 0
         self._images: list[Field] = []
         self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        if isinstance(space, spaces.Dict) and self.has_mask and len(space) > 1:
-            space = spaces.Dict({key: part for key, part in space.items() if key != MASK_KEY})
-        self.fields = self._visit(space, "observation", lambda value: value)
+        self.fields = self._visit(without_mask(space), "observation", lambda value: value)
         """A tree of `Field`, nested like the space."""
+        self._places = slice(self._width)
         if not self._leaves:
             raise SpaceError(f"The observation space {space} holds no numbers.")
         self.goal_pairs = goal_pairs(leaf.field for leaf in self._leaves)
@@ -78,6 +79,10 @@ class Layout:
             if leaf.field.kind == "category"
             or (leaf.field.kind == "image" and leaf.field.dtype.startswith("float"))
         ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        sizes = self.team_size * self.is_team, self._like, self.max_entities, self.state_size
+        return Layout, (self.space, self.actions, *sizes)
 
     @property
     def leaves(self) -> list[tuple[Field, spaces.Space[Any]]]:
@@ -100,9 +105,10 @@ class Layout:
 
     def empty(self, streams: int) -> Percept:
         images = tuple(np.zeros((streams, *field.shape), field.dtype) for field in self._images)
-        observation = Observation(np.zeros((streams, self._width), np.float32), images)
+        vector = np.zeros((streams, self._width + self.state_size), np.float32)
         alive = np.zeros(streams, bool) if self.is_team else None
-        return Percept(observation, np.tile(self.actions.all_legal, (streams, 1, 1)), alive)
+        mask = np.tile(self.actions.all_legal, (streams, 1, 1))
+        return Percept(Observation(vector, images), mask, alive)
 
     def write(self, percept: Percept, stream: int | None, observation: Any, mask: Any) -> None:
         """Writes one observation, or with `stream=None` a batch, as vector environments give."""
@@ -110,7 +116,7 @@ class Layout:
         is_plain = type(observation) is np.ndarray and observation.shape == self._plain_shape
         if is_plain and stream is not None and mask is None and observation.dtype.kind == "f":
             # The commonest case, at a third of the cost.
-            vector[stream], percept.mask[stream] = observation, self.actions.all_legal
+            vector[stream, self._places], percept.mask[stream] = observation, self.actions.all_legal
             return
         rows, lead = (slice(None), (len(vector),)) if stream is None else (stream, ())
         for field, get, start, _, convert in self._leaves:
@@ -197,7 +203,8 @@ class Layout:
             else:
                 parts.append((value.ravel() - np.ravel(start)).astype(np.float32))
         legal = self.actions.all_legal if mask is None else self.actions.read_mask(mask, (), jnp)
-        return Percept(Observation(jnp.concatenate(parts), tuple(images)), legal)
+        vector = jnp.concatenate([*parts, jnp.zeros(self.state_size)])
+        return Percept(Observation(vector, tuple(images)), legal)
 
     def check(self, percept: Percept, step: int) -> None:
         """Raises for numbers that are not finite, and for categories outside their space."""
@@ -306,6 +313,12 @@ class Layout:
         self._images.append(field := kinds.as_grid(field, space))
         self._leaves.append(_Leaf(field, get, np.zeros((), np.int64), space))
         return field
+
+
+def without_mask(space: spaces.Space[Any]) -> spaces.Space[Any]:
+    if isinstance(space, spaces.Dict) and MASK_KEY in space.spaces and len(space) > 1:
+        return spaces.Dict({key: part for key, part in space.items() if key != MASK_KEY})
+    return space
 
 
 def copy_percept(

@@ -6,26 +6,28 @@ Each member is one stream of every array. The streams of one environment lie sid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
 from tolman.errors import EnvError, SettingError, SpaceError
 from tolman.experience import Action, AnyArray, Percept
-from tolman.spaces.actions import Actions
+from tolman.spaces.groups import (
+    Groups,
+    Member,
+    Name,
+    by_spaces,
+    groups_of,
+    joint_spaces,
+    nearest_groups,
+    padding_for,
+)
 from tolman.spaces.layout import Layout, read_reward
 from tolman.spaces.padding import Padding, widest
 from tolman.spaces.sizes import check_sizes, check_team
 
-Name = str | int
 SpaceOf = Space[Any] | Callable[[Any], Space[Any]]
-
-
-class Member(NamedTuple):
-    name: Name
-    observation_space: Space[Any]
-    action_space: Space[Any]
 
 
 @dataclass(frozen=True)
@@ -58,21 +60,33 @@ class Team:
         return [member.name for member in self.members]
 
     @cached_property
-    def spaces(self) -> tuple[Space[Any], Space[Any]]:
-        """The observation and action spaces that the network has."""
-        _, observations, actions = zip(*self.members, strict=True)
+    def unlike_groups(self) -> Groups:
+        """By spaces, if those differ in more than their size; else none."""
         try:
-            shared = widest(observations), widest(actions)
-        except SpaceError as error:
-            raise SpaceError(
-                f"A team shares one network, so its members must share their spaces, but {error}."
-            ) from None
+            self._widest()
+        except SpaceError:
+            return by_spaces(self.members)
+        return ()
+
+    @cached_property
+    def spaces(self) -> tuple[Space[Any], Space[Any]]:
+        """An observation space and an action space that hold those of all."""
+        shared = joint_spaces(self.unlike_groups) if self.unlike_groups else self._widest()
         check_team(space for _, *own in self.members if tuple(own) != shared for space in own)
         return shared
 
-    def joined_by(self, names: Sequence[Name]) -> "Team":
+    def _widest(self) -> tuple[Space[Any], Space[Any]]:
+        _, observations, actions = zip(*self.members, strict=True)
+        return widest(observations), widest(actions)
+
+    def newcomer(self, name: Any, groups: Groups) -> Member:
+        """It has the spaces of its group."""
+        own = groups[nearest_groups(groups, name)[0]][1:] if groups else self.spaces
+        return Team.of([name], *own).members[0]
+
+    def joined_by(self, names: Sequence[Name], groups: Groups = ()) -> "Team":
         """The size grows by doubling, because each size of team is compiled anew."""
-        members = self.members + Team.of(names, *self.spaces).members
+        members = self.members + tuple(self.newcomer(name, groups) for name in names)
         size = self.size if len(members) <= self.size else max(2 * self.size, len(members))
         return Team(members, size - len(members))
 
@@ -92,27 +106,12 @@ class TeamLayout:
     """Reads and writes the streams of one of the parallel environments at a time."""
 
     def __init__(self, team: Team, layout: Layout) -> None:
-        self.size, self._layout = team.size, layout
+        self.size, self.names, self._layout = team.size, team.names, layout
         self.index_of = {name: index for index, name in enumerate(team.names)}
-        self._writers: list[Layout | Padding] = []
-        self._actions: list[Actions] = []
-        subset = layout.actions.subset
-        for _, observations, actions in team.members:
-            is_padded = (observations, actions) != (layout.space, layout.actions.space)
-            own = (
-                Layout(
-                    observations,
-                    Actions.of(actions, subset),
-                    like=layout,
-                    max_entities=layout.max_entities,
-                )
-                if is_padded
-                else layout
-            )
-            if np.greater(own.actions.all_legal.shape, layout.actions.all_legal.shape).any():
-                raise SpaceError(f"A member's {actions} cannot be padded to the others' actions.")
-            self._writers.append(Padding(own, layout) if is_padded else layout)
-            self._actions.append(own.actions)
+        shared = None if groups_of(layout) else (layout.space, layout.actions.space)
+        self.paddings = [None if m[1:] == shared else padding_for(m, layout) for m in team.members]
+        self.layouts = [layout if padding is None else padding.own for padding in self.paddings]
+        """Each member's own."""
 
     def streams(self, env: int) -> slice:
         return slice(env * self.size, (env + 1) * self.size)
@@ -141,12 +140,18 @@ class TeamLayout:
             if alive[index] or (leaving[index] and name in observations):
                 if name not in observations:
                     raise EnvError(f"Member {name!r} is alive, but has no observation.")
-                try:
-                    self._writers[index].write(percept, stream, observations[name], masks.get(name))
-                except EnvError as error:
-                    raise EnvError(f"Member {name!r}: {error}") from None
+                self.write_member(percept, stream, name, observations[name], masks.get(name))
         percept.mask[self.streams(env)][~alive] = self._layout.actions.all_legal
         percept.alive[self.streams(env)] = alive
+
+    def write_member(
+        self, percept: Percept, stream: int, name: Name, observation: Any, mask: Any
+    ) -> None:
+        writer: Layout | Padding = self.paddings[self.index_of[name]] or self._layout
+        try:
+            writer.write(percept, stream, observation, mask)
+        except EnvError as error:
+            raise EnvError(f"Member {name!r}: {error}") from None
 
     def alive(self, percept: Percept, env: int) -> np.ndarray:
         """bool [size], a copy."""
@@ -182,33 +187,30 @@ class TeamLayout:
             if name not in given:
                 raise EnvError(f"Member {name!r} has acted, but has no reward among {list(given)}.")
             rewards[index] = read_reward(given[name])
-        names = list(self.index_of)
         for index in joining:
-            rewards[index] = read_reward(given.get(names[index], 0))
+            rewards[index] = read_reward(given.get(self.names[index], 0))
         return rewards
 
     def to_env(self, chosen: Action, alive: AnyArray) -> dict[Name, Any]:
         """The network's actions [size, ...] as a dict of those `alive`, each in its own space."""
-        shared = self._layout.actions
-        unpadded = shared.each(chosen)
+        return {name: self.action_of(chosen, i) for name, i in self.index_of.items() if alive[i]}
 
-        def action(index: int) -> Any:
-            own = self._actions[index]
-            if own is shared:
-                return unpadded[index]
-            return own.each(self._own_part(chosen, index))[0]
-
-        return {name: action(index) for name, index in self.index_of.items() if alive[index]}
+    def action_of(self, chosen: Action, index: int) -> Any:
+        """One member's, in its own space."""
+        return self.layouts[index].actions.each(self.own_part(chosen, index))[0]
 
     def override(self, chosen: Action, actions: Mapping[Any, Any]) -> None:
         """Writes members' `actions` into the network's [size, ...]."""
         for name, action in actions.items():
-            taken = self._actions[index := self.index(name)].from_env(action, 1)
-            for part, values in zip(self._own_part(chosen, index), taken, strict=True):
+            taken = self.layouts[index := self.index(name)].actions.from_env(action, 1)
+            for part, values in zip(self.own_part(chosen, index), taken, strict=True):
                 part[:] = values
 
-    def _own_part(self, chosen: Action, index: int) -> Action:
+    def own_part(self, chosen: Action, index: int) -> Action:
         """A view [1, ...] of one member's action, without its padding."""
-        spec, own = self._actions[index].spec, slice(index, index + 1)
-        discrete, continuous = chosen
-        return Action(discrete[own, : len(spec.branches)], continuous[own, : spec.dimensions])
+        row = Action(chosen.discrete[index : index + 1], chosen.continuous[index : index + 1])
+        return row if (padding := self.paddings[index]) is None else padding.own_part(row)
+
+    def own_scores(self, scores: Any, index: int) -> Any:
+        """Likewise, of one member's [branches, actions]."""
+        return scores if (padding := self.paddings[index]) is None else padding.own_scores(scores)

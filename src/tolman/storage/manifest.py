@@ -24,6 +24,12 @@ class SavedReplay(Strict):
     pieces: list[Piece]
 
 
+class SavedSelf(Strict):
+    step: Count
+    rating: float
+    file: str
+
+
 class AgentManifest(Strict):
     preset: str
     algorithm: str  # a built-in's name, or `custom:` and that of a user's class
@@ -48,6 +54,9 @@ class AgentManifest(Strict):
     run: dict[str, Any] | None
     schedule_start: Count = 0
     trained_on: dict[str, str] | None = None  # what told its last environment from others
+    seats: Annotated[list[dict[str, Any]], Field(min_length=1)] | None = None
+    groups: list[dict[str, Any]] = Field(default_factory=list)
+    past_selves: Annotated[list[SavedSelf], Field(max_length=1024)] = Field(default_factory=list)
 
     @staticmethod
     def of(manifest: dict[str, Any]) -> "AgentManifest":

@@ -23,6 +23,7 @@ def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
         ("resnet_grid", "motion", 0),
         ("resnet_grid", "categorical_grids", False),
         ("resnet_grid", "goal_difference", False),
+        ("resnet_grid", "groups", "none"),
         ("priority_exponent", "hindsight", False),
         ("bounding", "noise_cuts", False),
         ("gae_lambda", "n_step_returns", True),

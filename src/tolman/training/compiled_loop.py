@@ -78,7 +78,7 @@ class CompiledLoop(Loop):
     def suits(runtime: Runtime, env: EnvFactory) -> bool:
         """Otherwise the host loop trains the environment, through its Gymnasium adapter."""
         needs_host = runtime.settings.action_repeat > 1 or runtime.settings.relabellings
-        if env.compiled is None or needs_host or runtime.spec.encoder:
+        if env.compiled is None or needs_host or runtime.spec.encoder or runtime.spec.groups:
             return False
         runtime.use_streams(runtime.settings.num_envs * runtime.spec.layout.team_size)
         return not runtime.buffer_is_on_host

@@ -13,7 +13,6 @@ from typing import Any, Literal, ParamSpec
 import numpy as np
 
 from tolman.agent.agent import Agent
-from tolman.agent.collector import Collector
 from tolman.agent.runtime import Runtime
 from tolman.envs.factory import EnvFactory
 from tolman.envs.info import EpisodeInfo
@@ -22,9 +21,8 @@ from tolman.errors import EnvError, StorageError, UsageError
 from tolman.experience import Action
 from tolman.paths import user_path
 from tolman.settings.values import read_count
-from tolman.spaces.actions import Actions
-from tolman.spaces.layout import Layout
-from tolman.training.policies import AgentPolicy, Function, FunctionPolicy, Policy, RandomPolicy
+from tolman.training.opponents import Opponent, seat_opponent
+from tolman.training.policies import Function, Player, Policy, seated
 from tolman.training.score import Score, joined
 from tolman.training.step_log import env_seeds
 from tolman.training.transcript import Transcript
@@ -34,7 +32,6 @@ _ENDLESS = 100_000  # steps after which an episode without a time limit is cut
 _FIRST_WORD, _LATER_WORDS = 5.0, 20.0  # seconds before a long evaluation tells how it stands
 
 Given = ParamSpec("Given")
-Player = Runtime | Function | Literal["random"]
 
 
 class OutOfTimeError(Exception):
@@ -62,11 +59,14 @@ def evaluate(
     seed: int = 0,
     env_args: Mapping[str, Any] | None = None,
     csv: str | PathLike[str] | None = None,
+    opponent: Opponent = None,
 ) -> Score:
     """Plays some `episodes` with a policy: an agent, a function of one observation, or "random".
 
     An agent plays frozen, and is left unchanged. `policy` is another name for the first argument.
     Policies that are given one `seed` meet the same episodes. `csv` is a file for every step.
+    In a game the policy takes each seat equally often, and the `opponent`, by default "random",
+    takes the others.
     If the environment declares no time limit, an episode is cut after 100,000 steps.
     `tolman/Market-v0` gives its held-out period, unless `env_args` names a `period`.
     """
@@ -82,8 +82,9 @@ def evaluate(
     if file is not None and file.is_dir():
         raise StorageError(f"{csv} is a folder. Name a file for the episodes.")
     with EnvFactory(env, env_args, held_out=True) as factory:
+        seat_opponent(opponent, factory)
         if isinstance(given, Agent):
-            factory.check_fits(given._spec.layout, given._spec.atari)
+            given._spec.enter(factory, factory.opponent)
             given = given._runtime
         factory.warn_of_statistics()
         transcript = None if file is None else Transcript(factory.team)
@@ -108,7 +109,11 @@ def play(
 
     Raises `OutOfTimeError` so many `seconds` after the first step, which has to be compiled.
     """
-    is_fixed = isinstance(player, Runtime) and not player.settings.epsilon_frozen
+    is_fixed = (
+        isinstance(player, Runtime)
+        and not env.is_game
+        and not (player.settings.epsilon_frozen or player.settings.sample_frozen)
+    )
     if episodes > 1 and env.episodes_are_identical and is_fixed:
         return joined([play(player, env, 1, entropy, limit, seconds, transcript)] * episodes)
     limit = env.cut_after(limit)
@@ -136,11 +141,14 @@ def play(
                 envs.next_seeds = [seeds[number] for number in following]
             active = envs.ready & unfinished
             acting = active if envs.percept.alive is None else active & envs.percept.alive
+            own = policy.own
+            acting = active & own if env.is_game else acting  # a game may end before one's turn
             took_part[episode[acting], member[acting]] = True
             chosen = policy.choose(envs, active)
             if transcript:
                 transcript.begin_step(envs, chosen)
             reward, terminated, ended = step_frozen(policy, envs, chosen, active)
+            reward = reward * own
             if transcript:
                 transcript.end_step(envs, episode, active, reward, terminated, ended)
             end = min(end, time.monotonic() + seconds)
@@ -163,27 +171,19 @@ def _seated(
     is_watched: bool,
 ) -> Iterator[tuple[VectorEnvs, Policy, bool]]:
     """Also says whether each episode may have its own seed: one may start a list of cases over."""
-    atari, processes = None, 1
-    if isinstance(player, Runtime):
-        player = player.with_team(env.team)
-        layout, atari = player.spec.layout, player.spec.atari
-        processes = 1 if is_watched else player.settings.env_processes
-    else:
-        observations, actions = env.spaces(None)
-        layout = Layout(observations, Actions.of(actions), env.team.size if env.team else 0)
-    is_apart = episodes == 1 or processes > 1 or env.has_independent_copies(layout)
+    atari, processes, both = None, 1, (player, env.opponent)
     # A function plays one episode at a time, since it may remember its steps.
-    most = _MOST_ENVS if is_apart and not callable(player) else 1
+    has_function = any(map(callable, both))
+    if runtime := next((each for each in both if isinstance(each, Runtime)), None):
+        layout, atari = runtime.spec.layout_in(env), runtime.spec.atari
+        processes = 1 if is_watched or has_function else runtime.settings.env_processes
+    else:
+        layout = env.plain_layout()
+    is_apart = episodes == 1 or processes > 1 or env.has_independent_copies(layout)
+    most = _MOST_ENVS if is_apart and not has_function else 1
     count = math.ceil(episodes / math.ceil(episodes / most))
     with env.parallel(layout, count, atari, limit, processes=processes) as envs:
-        policy: Policy
-        if isinstance(player, Runtime):
-            policy = AgentPolicy(Collector(player, envs.streams, entropy))
-        elif callable(player):
-            policy = FunctionPolicy(player, env.team, envs)
-        else:
-            policy = RandomPolicy(entropy)
-        yield envs, policy, is_apart and env.can_copy
+        yield envs, seated(player, env, envs, entropy), is_apart and env.can_copy
 
 
 class _Progress:

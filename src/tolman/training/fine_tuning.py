@@ -30,7 +30,7 @@ _BOUND_TO_WEIGHTS = {
     *("channels", "actions", "network", "embed_above", "pretrained", "encoder", "predictor"),
     *("convs", "hidden", "actor_hidden", "activation", "layer_norm", "recurrent", "lstm_size"),
     *("after_lstm", "value_limit", "bounding", "normalize_rewards", "reward_scale"),
-    *("categorical_grids", "max_entities", "goal_difference"),
+    *("categorical_grids", "max_entities", "goal_difference", "groups", "state_size", "mixer"),
 }
 _BOUND_TO_REPLAY = {"replay_size", "replacement", "prioritized", "compress_images", "action_repeat"}
 _FOLLOW_THE_BUDGET = {"anneal_steps", "epsilon_steps", "warmup", "log_every", "eval_every"}
@@ -200,6 +200,7 @@ def _with_state_of(old: Runtime, spec: AgentSpec, changed: list[str]) -> Runtime
         old.has_met_mask,
         old.warnings,
     )
+    new.past_selves = old.past_selves * (spec.settings.novelty == old.settings.novelty)
     new.clock.wait_for_warmup()
     return new
 

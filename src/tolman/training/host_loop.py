@@ -14,7 +14,7 @@ from tolman.training.hindsight import Hindsight
 from tolman.training.loop import Loop
 from tolman.training.step_log import StepLog, env_seeds, within_budget
 
-_LONGEST_STRETCH = 0.2  # seconds
+LONGEST_STRETCH = 0.2  # seconds
 
 
 class HostLoop(Loop):
@@ -23,24 +23,32 @@ class HostLoop(Loop):
     ) -> None:
         """`owned` closes the environments."""
         spec, settings = collectors.runtime.spec, collectors.runtime.settings
-        options = settings.max_episode_steps, settings.life_loss, settings.env_processes
+        # A function as the opponent needs the observations as the game gave them.
+        processes = 1 if callable(env.opponent) else settings.env_processes
+        options = settings.max_episode_steps, settings.life_loss, processes
+        layout = spec.layout_in(env) if env.is_game else spec.layout
         # Updates that run beside the steps would finish late, if they had to share their core.
         spare_cores = int(not settings.updates_before_acting)
         self._envs = owned.enter_context(
-            env.parallel(spec.layout, settings.num_envs, spec.atari, *options, spare_cores)
+            env.parallel(layout, settings.num_envs, spec.atari, *options, spare_cores)
         )
         self._envs.is_learnt_from = True
         super().__init__(collectors.runtime, env, self._envs.num_envs, total)
-        self.collector = collectors.start_recording(self._envs.streams)
+        self.collector = collectors.start_recording(self._count_streams())
         self._hindsight = None
         if settings.relabellings and env.goals is not None:
             self._hindsight = Hindsight(self.runtime, self.collector, env.goals)
         self._metrics: AnyArray = self.runtime.core.no_metrics
         self._pipeline, self._learns = None, self.runtime.clock.next_round <= total
         if self._learns and Pipeline.suits(self.runtime):
-            self._pipeline = self.collector.pipeline = Pipeline(self.runtime, self._envs.streams)
+            self._pipeline = self.collector.pipeline = Pipeline(
+                self.runtime, self.collector.streams
+            )
             owned.callback(self._pipeline.close)
             owned.callback(setattr, self.collector, "pipeline", None)
+
+    def _count_streams(self) -> int:
+        return self._envs.streams
 
     def start(self, seed: int) -> None:
         if self._learns:
@@ -56,7 +64,7 @@ class HostLoop(Loop):
 
     def advance(self, until: int) -> StepLog:
         envs, collector, clock = self._envs, self.collector, self.runtime.clock
-        deadline, steps = time.monotonic() + _LONGEST_STRETCH, []
+        deadline, steps = time.monotonic() + LONGEST_STRETCH, []
         abandoned = np.ones(envs.streams, bool) if envs.is_disturbed else None
         if abandoned is not None:  # as by an evaluation that a callback has made on them
             collector.end_episodes(abandoned)

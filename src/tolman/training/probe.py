@@ -1,7 +1,6 @@
 """What a moment of random play tells of an environment."""
 
 import time
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ class Probe(NamedTuple):
 
 
 def probe(spec: AgentSpec, env: EnvFactory) -> Probe:
-    rng, layout = np.random.default_rng(0), replace(spec, team=env.team).layout
+    rng, layout = np.random.default_rng(0), spec.layout_in(env)
     with env.parallel(layout, 1, spec.atari) as envs:
         envs.reset(env_seeds(envs.streams, spec.seed, 7))
         seconds: list[float] = []

@@ -25,6 +25,7 @@ class Status:
     def __init__(self) -> None:
         self._episodes: deque[Any] = deque(maxlen=_RECENT_EPISODES)
         self._custom: dict[str, float] = {}
+        self._rating: float | None = None
         self._first: tuple[float, int] | None = None
 
     def __call__(self, event: "Event") -> None:
@@ -32,6 +33,7 @@ class Status:
             self._episodes.append(event.metrics)
         elif event.kind == "custom":
             self._custom |= {tag.partition("/")[2]: value for tag, value in event.scalars.items()}
+        self._rating = event.metrics.get("rating", self._rating)
         if event.kind != "start":  # compiling comes after that
             self._first = self._first or (time.monotonic(), event.step)
 
@@ -40,6 +42,8 @@ class Status:
         infos = [each.get("info", {}) for each in self._episodes]
         if (rate := success_rate(infos)) is not None:
             parts.append(f"success rate {rate:.0%}")
+        if self._rating is not None:
+            parts.append(f"rating {self._rating:,.0f}")
         if self._episodes:
             parts.append(f"return {fmean(each['return'] for each in self._episodes):.4g}")
         if self._first and event.step > self._first[1]:

@@ -31,6 +31,7 @@ from tolman.training.compiled_loop import CompiledLoop
 from tolman.training.deadline import Deadline
 from tolman.training.events import Callback, Callbacks, listed
 from tolman.training.fine_tuning import ready_to_go_on
+from tolman.training.opponents import Opponent, name_of, seat_opponent
 from tolman.training.planning import plan
 from tolman.training.progress_bar import ProgressBar, is_interactive
 from tolman.training.trainer import Trainer
@@ -57,6 +58,7 @@ def train(
     eval_env_args: Mapping[str, Any] | None = None,
     restart_schedules: bool | None = None,
     progress_bar: bool | None = None,
+    opponent: Opponent = None,
     **settings: Any,
 ) -> Agent:
     """Trains for `steps` environment steps or for `minutes`, and returns the final agent, frozen.
@@ -68,6 +70,8 @@ def train(
     if the environment has changed, or as `restart_schedules` says.
     `callback`, or each of a list, is given an `Event` for each line of metrics.
     Evaluations play `eval_env` with `eval_env_args`; those alone go over `env_args`, on `env`.
+    A game is learnt by self-play, or against an `opponent`: an agent, a run's folder, a function of
+    one observation, or "random".
     A `progress_bar` shows by default in a terminal or a notebook.
     `workers` processes step the environment, on a private Ray or on the one at `cluster`.
     `algorithm` is a class of your own, or its `file.py:name`. Every other keyword is a setting.
@@ -90,6 +94,7 @@ def train(
         folder = named.anchored()
     with EnvFactory(env, env_args) as factory, ExitStack() as stack:
         judged_on = _open_eval_env(stack, env, factory, eval_env, eval_env_args)
+        seat_opponent(opponent, factory)
         further, parent = None if steps is None else read_count("steps", steps), dict[str, Any]()
         if agent is None:
             spec = for_env(factory, preset, steps, seed, settings | {"algorithm": own_algorithm})
@@ -119,6 +124,7 @@ def train(
             return agent
         config = config_of(agent._spec, factory, total, seed, placement.workers)
         evaluated = {"eval_env": eval_env if isinstance(eval_env, str | None) else "custom"}
+        evaluated["opponent"] = name_of(opponent)
         arguments = {"minutes": minutes, "until": until, "eval_env_args": dict(eval_env_args or {})}
         config = config.model_copy(update=arguments | evaluated | parent)
         again = {"env": env, "cluster": cluster, "eval_env": eval_env} | given_code
@@ -150,6 +156,7 @@ def resume(
     optimizer: UserOptimizer | str | None = None,
     eval_env: Any = None,
     progress_bar: bool | None = None,
+    opponent: Opponent = None,
 ) -> Agent:
     """Goes on from a run's last checkpoint, to its budget or to a new total, or `until`.
 
@@ -188,6 +195,7 @@ def resume(
             if agent.settings.optimizer == "custom" and optimizer is None:
                 raise lacks_optimizer()
             config.check_describes(agent.preset, agent.settings, run.config)
+            seat_opponent(opponent := config.played_against(opponent), factory)
             _move_into(agent, factory, judged_on)
             left = progress.seconds_left if minutes is None else 60 * minutes - progress.seconds
             deadline = None if left is None or steps is not None else Deadline(started + left)
@@ -207,7 +215,8 @@ def resume(
             ):
                 until = progress.until if until is None else until
                 progress = progress.model_copy(update={"until": until})
-                changes = {"until": until, "workers": placement.workers or None}
+                changes: dict[str, Any] = {"until": until, "workers": placement.workers or None}
+                changes["opponent"] = name_of(opponent)
                 changes["minutes"] = (minutes or config.minutes) if steps is None else None
                 config = config.model_copy(update=changes | budget_of(agent._spec, total))
                 is_last = checkpoint == run.last
@@ -335,10 +344,13 @@ def _reopen(checkpoint: Path, is_fallback: bool, own_code: Mapping[str, Any]) ->
 
 
 def _move_into(agent: Agent, factory: EnvFactory, eval_env: EnvFactory | None) -> None:
-    factory.check_fits(agent._spec.layout, agent._spec.atari)
+    spec = agent._spec
+    if factory.opponent is not None and spec.team is not None and not spec.is_player:
+        raise SettingError("A team trains in every seat, so it takes no `opponent`.")
+    spec.enter(factory, factory.opponent)
     try:
         if eval_env is not None:
-            eval_env.check_fits(agent._spec.layout, agent._spec.atari)
+            spec.enter(eval_env, factory.opponent)
     except SpaceError as error:
         raise SpaceError(f"eval_env does not fit. {error}") from None
     agent._regroup(factory.team_in_training)

@@ -21,6 +21,7 @@ from tolman.training.deadline import Deadline
 from tolman.training.distributed.loop import RayLoop
 from tolman.training.evaluator import Evaluator
 from tolman.training.events import Callback, Events
+from tolman.training.game_loop import GameLoop
 from tolman.training.host_loop import HostLoop
 from tolman.training.loop import Loop
 from tolman.training.progress_bar import ProgressBar
@@ -38,7 +39,7 @@ def open_loop(
         return RayLoop(collectors, env, total, placement, owned)
     if CompiledLoop.suits(collectors.runtime, env):
         return CompiledLoop([collectors], env, total)
-    return HostLoop(collectors, env, total, owned)
+    return (GameLoop if env.is_game else HostLoop)(collectors, env, total, owned)
 
 
 class Trainer:

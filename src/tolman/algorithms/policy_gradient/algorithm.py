@@ -33,6 +33,7 @@ _LEAST_SPREAD = 0.01  # of returns, as a share of their mean
 # share of the new rollouts.
 _SOFTENING, _OLD_SHARE = 0.2, 0.02
 _OFFSET_RATE = 0.2  # the share of a rollout's mean error that moves all values at once
+_FADING = "entropy_share"  # a variable during an update alone
 
 
 class Estimates(NamedTuple):
@@ -169,12 +170,13 @@ class PolicyGradient(Algorithm):
         self, state: TrainState, minibatch: Estimates, network: ActorCritic
     ) -> tuple[Array, Array]:
         """Also gives the metrics' means and maxima [2, K]."""
-        settings, (obs, mask, context) = self.settings, _inputs_of(minibatch.rollout)
+        settings, inputs = self.settings, _inputs_of(minibatch.rollout)
         steps, old, advantage, target = merge_axes(minibatch, minibatch.target.ndim)
-        policy, value, _, _ = network(self.preprocess(state, obs), mask, context)
+        policy, value, _, _ = self._forward(state, inputs, network)
         log_ratio, entropy = policy.log_probability(steps.action) - old, policy.entropy()
         log_ratio = jnp.where(steps.explored, 0, log_ratio)  # the policy did not choose that action
-        each = policy_loss(log_ratio, advantage, settings.clip) - settings.entropy_weight * entropy
+        bonus = settings.entropy_weight * state.variables.get(_FADING, 1) * entropy
+        each = policy_loss(log_ratio, advantage, settings.clip) - bonus
         if settings.critic != "none":
             each += settings.value_weight * jnp.square(value - target)
         divisor = 1 if settings.loss_reduction == "sum" else jnp.maximum(steps.weight.sum(), 1)
@@ -182,9 +184,22 @@ class PolicyGradient(Algorithm):
         metrics = summarize([each, *values, entropy, jnp.square(log_ratio) / 2], steps.weight > 0)
         return (each * steps.weight).sum() / divisor, metrics
 
-    def _forward(self, state: TrainState, inputs: PolicyInput) -> ActorCriticOutput:
-        network = self._policy.online(state)
-        return network(self.preprocess(state, inputs.obs), inputs.mask, inputs.context)
+    def _forward(
+        self, state: TrainState, inputs: PolicyInput, network: ActorCritic | None = None
+    ) -> ActorCriticOutput:
+        network = network or self._policy.online(state)
+        env_state = self._preprocessor.env_state(state.normalizer, inputs.obs)
+        return network(self.preprocess(state, inputs.obs), inputs.mask, inputs.context, env_state)
+
+    def _update_at(
+        self, state: TrainState, batch: Any, learning_rate: Array, key: Array, annealed: Any
+    ) -> Update:
+        if (end := self.settings.entropy_weight_end) == 1:
+            return self.update(state, batch, learning_rate, key)
+        state = with_variables(state, **{_FADING: jnp.power(end, annealed)})
+        update = self.update(state, batch, learning_rate, key)
+        kept = {name: value for name, value in update.state.variables.items() if name != _FADING}
+        return update._replace(state=update.state._replace(variables=kept))
 
     def _initial_statistics(self) -> dict[str, AnyArray]:
         return {name: np.zeros((), np.float32) for name in ("value_offset", "return_variance")}

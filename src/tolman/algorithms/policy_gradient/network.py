@@ -33,7 +33,7 @@ class ActorCritic(eqx.Module):
 
     def __init__(
         self,
-        make_encoder: Callable[[np.random.Generator], Encoder],
+        make_encoder: Callable[..., Encoder],
         spec: ActionSpec,
         settings: PolicySettings,
         rng: np.random.Generator,
@@ -42,6 +42,10 @@ class ActorCritic(eqx.Module):
         width = self.encoder.width
         self.policy_head = PolicyHead(width, spec, settings.initial_std, rng)
         self.value_encoder = make_encoder(rng) if settings.critic == "separate" else None
+        if settings.critic == "central":
+            rounds = max(settings.communication_rounds, 1)
+            self.value_encoder = make_encoder(rng, joined=settings.state_size, rounds=rounds)
+            width = self.value_encoder.width
         has_critic = settings.critic != "none"
         self.value_head = Dense(width, 1, Init(0), False, rng) if has_critic else None
 
@@ -51,10 +55,16 @@ class ActorCritic(eqx.Module):
 
     @property
     def carry_size(self) -> int:
-        return self.encoder.carry_size * (1 if self.value_encoder is None else 2)
+        return self.encoder.carry_size + (
+            self.value_encoder.carry_size if self.value_encoder else 0
+        )
 
     def __call__(
-        self, obs: list[Array], mask: AnyArray, context: Context | None
+        self,
+        obs: list[Array],
+        mask: AnyArray,
+        context: Context | None,
+        env_state: Array | None = None,
     ) -> ActorCriticOutput:
         def part(columns: slice) -> Context | None:
             if context is None or context.carry is None:
@@ -64,7 +74,7 @@ class ActorCritic(eqx.Module):
         size = self.encoder.carry_size
         x, carries, activations = features = self.encoder(obs, part(slice(size)))
         if self.value_encoder is not None:
-            x, more, seen = self.value_encoder(obs, part(slice(size, None)))
+            x, more, seen = self.value_encoder(obs, part(slice(size, None)), joined=env_state)
             if carries is not None and more is not None:
                 carries = jnp.concatenate([carries, more], axis=2)
             activations |= {f"value_encoder.{name}": values for name, values in seen.items()}

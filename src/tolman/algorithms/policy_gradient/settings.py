@@ -31,8 +31,10 @@ class PolicySettings(OnPolicySettings):
         Requirement("initial_std", "continuous actions", lambda s: s.continuous),
     )
 
-    critic: Literal["none", "shared", "separate"] = Field(
-        "shared", description="The value function: none, on the policy's encoder, or on its own."
+    critic: Literal["none", "shared", "separate", "central"] = Field(
+        "shared",
+        description="The value function: none, on the policy's encoder, or on its own. For a team, "
+        "`central` is one of its own that also sees the teammates, and the environment's state.",
     )
     n_step: Size = Field(
         _USUAL_LENGTH,
@@ -63,6 +65,9 @@ class PolicySettings(OnPolicySettings):
         False, description="Standardise the advantages of each rollout."
     )
     entropy_weight: float = Field(0.01, ge=0, description="The bonus for the policy's entropy.")
+    entropy_weight_end: float = Field(
+        1.0, gt=0, le=1, description="It falls geometrically to this share, over `anneal_steps`."
+    )
     value_weight: float = Field(0.5, gt=0, description="The weight of the value's squared error.")
     loss_reduction: Literal["mean", "sum"] = Field("mean", description="Over the steps of a batch.")
     communication_rounds: Annotated[Count, Field(lt=MOST_LAYERS)] = Field(
@@ -98,6 +103,12 @@ class PolicySettings(OnPolicySettings):
         super().check_suits(situation)
         if self.communication_rounds and not situation.team:
             raise SettingError("communication_rounds needs a team: a PettingZoo environment.")
+        if self.sees_state and not situation.team:
+            raise SettingError("critic=central needs a team: a PettingZoo environment.")
+
+    @property
+    def sees_state(self) -> bool:
+        return self.critic == "central"
 
     @property
     def workers_send(self) -> Literal["rollouts", "gradients"]:

@@ -3,11 +3,14 @@
 from functools import partial
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tolman.algorithms.base import PolicyInput, PolicyOutput, Update
 from tolman.algorithms.exploration import Exploration
+from tolman.algorithms.q_learning.mixer import summed
 from tolman.algorithms.q_learning.network import QNetwork
 from tolman.algorithms.q_learning.settings import QSettings
 from tolman.algorithms.value_learning import ValueLearning
@@ -59,6 +62,14 @@ class QLearning(ValueLearning):
         settings, head = self.settings, self._head
         following = self.bootstrap(state, batch, randomness.fold(key, 0))
         reward, discount = batch.n_step_return(settings.gamma)
+        if settings.samples_teams:  # each member stands for its team's value, and its target
+            network = self._q.target(state)
+            ahead = self.preprocess(state, batch.next_obs)
+            features = self._at_next_obs(network.features, ahead, batch)
+            following = self._mixed(state, network, following, features, batch, is_next=True)
+            by_team = reward.reshape(-1, self._team_size)
+            reward = jnp.repeat(by_team.mean(1), self._team_size)
+            discount = settings.gamma ** jnp.asarray(batch.length, np.float32)
         target = head.target(reward, discount, following)[:, None]
         obs, count = self.preprocess(state, batch.obs), jnp.maximum((batch.weight > 0).sum(), 1)
 
@@ -66,6 +77,8 @@ class QLearning(ValueLearning):
             own_key = randomness.fold(key, 1)
             features = self._at_obs(partial(network.features, key=own_key), obs, batch)
             taken = network.taken(features.T, batch.action.discrete, own_key)  # [N, branches, size]
+            if settings.samples_teams:
+                taken = self._mixed(state, network, taken, features, batch, is_next=False)
             each = head.loss(taken, target).mean(1)
             actions = max(network.branches)
             divisors = {"sum": jnp.ones(()), "mean": count, "mean_over_actions": count * actions}
@@ -111,3 +124,26 @@ class QLearning(ValueLearning):
             value = unit * self._head.mean(output.state_value)
             seen |= {"state_value": value, "advantage_per_action": q - value[:, None]}
         return seen, output.activations
+
+    def _mixed(
+        self,
+        state: TrainState,
+        network: QNetwork,
+        q: Array,
+        features: Array,
+        batch: Transitions,
+        *,
+        is_next: bool,
+    ) -> Array:
+        """For each of the members' `q` [N, branches, 1], that of its team, as [N, 1, 1]."""
+        size, each = self._team_size, q.mean((1, 2)).reshape(-1, self._team_size)
+        present = (~batch.terminated if is_next else batch.weight > 0).reshape(each.shape)
+        if network.mixer is None:
+            return jnp.repeat(summed(each, present), size)[:, None, None]
+        seen, obs = jax.lax.stop_gradient(features), batch.next_obs if is_next else batch.obs
+        if (env_state := self._preprocessor.env_state(state.normalizer, obs)) is not None:
+            if batch.context is not None:
+                starts = batch._replace(length=batch.length * is_next)
+                env_state = env_state[starts.ends_in_sequences(self.settings.burn_in)]
+            seen = jnp.concatenate([seen, env_state], axis=1)
+        return jnp.repeat(network.mixer(each, present, seen), size)[:, None, None]

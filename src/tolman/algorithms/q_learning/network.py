@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tolman.algorithms.q_learning.mixer import Mixer
 from tolman.algorithms.q_learning.settings import QSettings
 from tolman.experience import AnyArray, Context
 from tolman.maths import randomness
@@ -30,12 +31,13 @@ class QOutput(NamedTuple):
         return self.q
 
 
-@stored_as("encoder", "head")
+@stored_as("encoder", "head", "mixer")
 class QNetwork(eqx.Module):
     """A MultiDiscrete space has one branch of actions for each entry (Tavakoli et al., 2018)."""
 
     encoder: Encoder
     head: Dense
+    mixer: Mixer | None
     branches: tuple[int, ...] = eqx.field(static=True)
     size: int = eqx.field(static=True)
     dueling: bool = eqx.field(static=True)
@@ -61,6 +63,8 @@ class QNetwork(eqx.Module):
         width = self.encoder.width // (2 if self.streams else 1)
         outputs = (self.dueling + len(branches) * max(branches)) * self.size  # V comes first
         self.head = Dense(width, outputs, Init(settings.head_init, settings.init), noisy, rng)
+        seen = self.encoder.width + settings.state_size
+        self.mixer = Mixer(seen, rng) if settings.mixer == "monotonic" else None
 
     @property
     def value_heads(self) -> list[Dense]:

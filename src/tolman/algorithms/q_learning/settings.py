@@ -4,7 +4,8 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from tolman.settings.requirements import Requirement
+from tolman.errors import SettingError
+from tolman.settings.requirements import Requirement, Situation
 from tolman.settings.temporal_difference import HeadSettings, SequenceSettings
 from tolman.settings.values import Fraction, Several
 
@@ -12,6 +13,7 @@ from tolman.settings.values import Fraction, Several
 class QSettings(HeadSettings, SequenceSettings):
     title = "Q-learning"
     action_kinds = ("discrete",)
+    supports_teams = True
     requirements: ClassVar[tuple[Requirement, ...]] = (
         Requirement("double", "a target network", lambda s: s.target != "none"),
         Requirement(
@@ -31,6 +33,11 @@ class QSettings(HeadSettings, SequenceSettings):
     dueling_streams: bool = Field(
         True, description="When dueling, V and A each have their own last dense layer."
     )
+    mixer: Literal["none", "sum", "monotonic"] = Field(
+        "none",
+        description="A team learns one value: the sum of its members' Q (VDN), or a function that "
+        "rises with each and depends on the state (QMIX). With `none` each learns its own.",
+    )
     head_init: float = Field(
         0.0, ge=0, description="The output layer starts with this variance, divided by its fan-in."
     )
@@ -47,6 +54,21 @@ class QSettings(HeadSettings, SequenceSettings):
         description="The chance of each of the agent's actions, when one is random; empty for "
         "uniform. For a MultiDiscrete, those of each entry in turn.",
     )
+
+    def check_suits(self, situation: Situation) -> None:
+        super().check_suits(situation)
+        if self.samples_teams and not situation.team:
+            raise SettingError(f"mixer={self.mixer} needs a team: a PettingZoo environment.")
+        if self.samples_teams and (self.distributional or self.quantiles):
+            raise SettingError("A mixer takes plain values, not `distributional` or `quantiles`.")
+
+    @property
+    def samples_teams(self) -> bool:
+        return self.mixer != "none"
+
+    @property
+    def sees_state(self) -> bool:
+        return self.mixer == "monotonic"
 
     def _epsilon_after(self, steps: int) -> float:
         return 0.0 if self.exploration == "noisy" else super()._epsilon_after(steps)

@@ -5,7 +5,7 @@ import re
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import gymnasium
@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import VectorEnv
-from pettingzoo import ParallelEnv
-from pettingzoo.test import parallel_api_test
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.test import api_test, parallel_api_test
 
 from tolman.agent.spec import AgentSpec
 from tolman.envs.factory import EnvFactory
@@ -28,7 +28,8 @@ _MOST_KEPT = 2**24  # numbers of observations
 _HARMLESS = re.compile(
     "unwrapped version|infinity|normalized space|not within the observation space|expecting|"
     "unconventional shape|upper and lower bounds|minimum values are equal|share an object|"
-    "truncates after 1 step|render_fps"
+    "truncates after 1 step|render_fps|not a NumPy array|probably should be|all zeros|render\\(\\)|"
+    "recommend agents|different observation space|different action space"
 )
 
 
@@ -59,6 +60,8 @@ class _Witness(gymnasium.Wrapper[Any, Any, Any, Any]):
 class Survey:
     def __init__(self, factory: EnvFactory, spec: AgentSpec, seed: int) -> None:
         self._factory, self._spec, self.layout = factory, spec, spec.layout
+        if factory.is_game:
+            self.layout = spec.layout_in(factory)
         self.returns: list[float] = []
         self.lengths: list[int] = []
         self.rewards: list[float] = []  # of every member that acted
@@ -87,6 +90,9 @@ class Survey:
             try:
                 if isinstance(env, gymnasium.Env):
                     check_env(env, skip_render_check=True, skip_close_check=True)
+                elif isinstance(env, AECEnv):
+                    with redirect_stdout(None):
+                        api_test(env, num_cycles=20)
                 elif isinstance(env, ParallelEnv):
                     parallel_api_test(env, num_cycles=20)
             except Exception as error:
@@ -122,9 +128,9 @@ class Survey:
             if not np.isfinite(reward).all():
                 raise EnvError(f"At step {self.steps + 1:,} the reward is not a finite number.")
             if acting.any():
-                self.rewards += reward[own][acting].tolist()
+                self.rewards += reward[own][acting | self._factory.is_game].tolist()
                 self.steps, total, length = self.steps + 1, total + reward[own].sum(), length + 1
-                members |= acting
+                members |= acting | self._factory.is_game
                 if ended[0]:
                     self.returns.append(float(total / members.sum()))
                     self.lengths.append(length)

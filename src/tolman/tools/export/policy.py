@@ -1,7 +1,8 @@
 """An agent's greedy policy as one pure function of a raw observation and a flat state."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +12,14 @@ from jax import Array
 
 from tolman.agent.runtime import Runtime
 from tolman.errors import ExportError
+from tolman.experience import Action, Percept
 from tolman.maths import randomness
 from tolman.maths.trees import take
-from tolman.spaces.layout import MASK_KEY
+from tolman.spaces.layout import MASK_KEY, Layout
+from tolman.spaces.padding import Padding
 
-STATE = "state"
+STATE, ALIVE = "state", "alive"
+_FLOAT = np.dtype(np.float32)
 
 
 class Port(NamedTuple):
@@ -26,64 +30,105 @@ class Port(NamedTuple):
     dtype: np.dtype[Any]
 
 
+class Part:
+    """The inputs and outputs of a single agent, or of one member of a team."""
+
+    def __init__(
+        self, name: str, layout: Layout, padding: Padding | None, mask: bool, has_scores: bool
+    ) -> None:
+        """`layout` is its own, and `name` goes before those of its ports."""
+        self.layout, self.padding, actions = layout, padding, layout.actions
+        self.inputs = _distinct(
+            Port(name + _name(f.name), f.shape, np.dtype(s.dtype)) for f, s in layout.leaves
+        )
+        self.outputs = _distinct(
+            Port(name + _name(key), part.space.shape or (), np.dtype(part.space.dtype))
+            for key, part in actions.parts.items()
+        )
+        self.has_mask = bool(actions.spec.branches) and (mask or layout.has_mask)
+        if self.has_mask:
+            given: Any = layout.space[MASK_KEY].dtype if layout.has_mask else None  # type: ignore[index]
+            self.inputs.append(Port(name + MASK_KEY, (actions.mask_size,), np.dtype(given or bool)))
+        self.has_scores = has_scores and bool(actions.spec.branches)
+        if self.has_scores:
+            self.outputs.append(Port(f"{name}scores", (sum(actions.spec.branches),), _FLOAT))
+
+    def percept(self, inputs: Iterator[Array]) -> Percept:
+        """Takes its own from the `inputs`."""
+        values = list(islice(inputs, len(self.layout.leaves)))
+        return (self.padding or self.layout).join(values, next(inputs) if self.has_mask else None)
+
+    def own(self, action: Action, scores: Any) -> tuple[Action, Any]:
+        """Its part of the network's actions [B, ...], and of its scores [B, branches, actions]."""
+        if self.padding is None:
+            return action, scores
+        return self.padding.own_part(action), self.has_scores and self.padding.own_scores(scores)
+
+    def results(self, action: Action, scores: Any) -> list[Any]:
+        """For a batch of one."""
+        actions, (action, scores) = self.layout.actions, self.own(action, scores)
+        chosen = [part[0] for part in actions.leaves(actions.to_env(action, jnp))]
+        return [*chosen, scores[0][actions.all_legal]] if self.has_scores else chosen
+
+
 class Policy:
     def __init__(self, runtime: Runtime, mask: bool) -> None:
         self._core, self._state = runtime.core, runtime.get_state()
         self._encoder_weights, layout = runtime.encoder_weights, runtime.core.layout
-        branches = layout.actions.spec.branches
-        if layout.is_team:
-            raise ExportError("A team cannot be exported, since its members are no fixed batch.")
-        if mask and not branches:
+        if mask and not layout.actions.spec.branches:
             raise ExportError("Continuous actions take no mask.")
-        self._actor = self._core.actor(1, randomness.make_key(0), exploring=False)
-        self._blank_state = self._remembered(self._actor, layout.actions.blank(1))
+        members = layout.team_size
+        self._actor = self._core.actor(members, randomness.make_key(0), exploring=False)
+        self._blank_state = self._remembered(self._actor, layout.actions.blank(members))
         size = sum(leaf.size for leaf in jax.tree.leaves(self._blank_state))
-
-        self.inputs = _distinct(
-            Port(_name(f.name), f.shape, np.dtype(s.dtype)) for f, s in layout.leaves
-        )
-        self.outputs = _distinct(
-            Port(_name(name), part.space.shape or (), np.dtype(part.space.dtype))
-            for name, part in layout.actions.parts.items()
-        )
-        self._leaf_count, float32 = len(self.inputs), np.dtype(np.float32)
-        self.has_mask = bool(branches) and (mask or layout.has_mask)
-        if self.has_mask:
-            given: Any = layout.space[MASK_KEY].dtype if layout.has_mask else None  # type: ignore[index]
-            self.inputs.append(Port(MASK_KEY, (layout.actions.mask_size,), np.dtype(given or bool)))
-        row = self._core.blank_row(layout.empty(1))
+        row = self._core.blank_row(layout.empty(members))
         own = runtime.jitted.greedy.eval_shape(
             runtime.state, runtime.encoder_weights, self._actor, row
         )
-        if own.scores is not None:
-            self.outputs.append(Port("scores", (sum(branches),), float32))
+        each: Iterable[tuple[str, Layout, Padding | None]] = [("", layout, None)]
+        if layout.is_team:
+            team = runtime.spec.team_layout
+            each = zip(
+                (f"{name}." for name in team.names), team.layouts, team.paddings, strict=True
+            )
+        self.parts = [Part(*part, mask, own.scores is not None) for part in each]
+        self.inputs = _distinct(port for part in self.parts for port in part.inputs)
+        self.outputs = _distinct(port for part in self.parts for port in part.outputs)
         self.has_state = size > 0
+        is_heard = getattr(
+            runtime.settings, "communication_rounds", "algorithm" in runtime.spec.own_code
+        )
+        self.has_alive = layout.is_team and bool(self.has_state or is_heard)
+        if self.has_alive:
+            self.inputs.append(Port(ALIVE, (members,), np.dtype(bool)))
         if self.has_state:
-            self.inputs.append(Port(STATE, (1 + size,), float32))
-            self.outputs.append(Port(f"next_{STATE}", (1 + size,), float32))
+            self.inputs.append(Port(STATE, (members + size,), _FLOAT))
+            self.outputs.append(Port(f"next_{STATE}", (members + size,), _FLOAT))
 
     def __call__(self, *inputs: Array) -> list[Array]:
-        """A state's first entry is 0 where an episode starts, so that zeros are a fresh state."""
-        core, layout = self._core, self._core.layout
-        mask = inputs[self._leaf_count] if self.has_mask else None
-        percept = layout.join(list(inputs[: self._leaf_count]), mask)
-        actor, row = self._actor, core.blank_row(take(percept, None))
+        """A state begins with a 0 for each whose episode starts, so that zeros are a fresh one."""
+        core, rest, members = self._core, iter(inputs), len(self.parts)
+        percept = jax.tree.map(
+            lambda *each: jnp.stack(each), *(p.percept(rest) for p in self.parts)
+        )
+        alive = next(rest) if self.has_alive else np.ones(members, bool)
+        row = core.blank_row(percept._replace(alive=alive if core.layout.is_team else None))
+        actor = self._actor
         if self.has_state:
-            past, carry, transform, previous = _unflatten(inputs[-1][1:], self._blank_state)
+            past, carry, transform, previous = _unflatten(inputs[-1][members:], self._blank_state)
             actor = actor._replace(past=past, carry=carry, transform=transform)
-            row = row._replace(first=inputs[-1][:1] == 0)
+            row = row._replace(first=inputs[-1][:members] == 0)
             row = row if previous is None else row._replace(action=previous)
         transform, row = core.transform(self._encoder_weights, actor.transform, row)
         actor, own = core.policy(self._state, actor._replace(transform=transform), row)
         outputs = [
-            part[0] for part in layout.actions.leaves(layout.actions.to_env(own.action, jnp))
+            result
+            for member, part in enumerate(self.parts)
+            for result in part.results(*take((own.action, own.scores), slice(member, member + 1)))
         ]
-        if own.scores is not None:
-            outputs.append(own.scores[0][layout.actions.all_legal])
         if self.has_state:
-            leaves = jax.tree.leaves(self._remembered(actor, own.action))
-            flat = [leaf.ravel().astype(np.float32) for leaf in leaves]
-            outputs.append(jnp.concatenate([jnp.ones(1), *flat]))
+            leaves = jax.tree.leaves([alive, self._remembered(actor, own.action)])
+            outputs.append(jnp.concatenate([leaf.ravel().astype(np.float32) for leaf in leaves]))
         return [jnp.asarray(each) for each in outputs]
 
     def _remembered(self, actor: Any, action: Any) -> tuple[Any, ...]:

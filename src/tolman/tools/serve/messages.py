@@ -6,7 +6,15 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+)
 from pydantic_core import from_json
 
 from tolman.errors import TolmanError, suggestion
@@ -50,6 +58,11 @@ def _check_reward(reward: float) -> float:
 Whole = Annotated[int, BeforeValidator(_to_whole)]
 Name = Annotated[str, Field(max_length=_LONGEST_NAME)]
 Folder = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+Each = TypeVar("Each")
+OrByMember = Annotated[
+    Annotated[Each, Tag("one")] | Annotated[dict[str, Each], Tag("each")],
+    Discriminator(lambda value: "each" if isinstance(value, dict) else "one"),
+]
 
 
 class Fields(Strict):
@@ -63,6 +76,7 @@ class Declare(Fields):
     steps: Positive | None = None
     seed: Whole | None = None
     settings: dict[Name, Any] | None = None
+    members: Annotated[list[Name], Field(max_length=1024)] | None = None
 
 
 class Values(Fields):
@@ -86,9 +100,9 @@ class Predict(Fields):
 
 
 class Observe(Fields):
-    reward: Annotated[float, AfterValidator(_check_reward)]
-    terminated: bool = False
-    truncated: bool = False
+    reward: OrByMember[Annotated[float, AfterValidator(_check_reward)]]
+    terminated: OrByMember[bool] = False
+    truncated: OrByMember[bool] = False
     obs: Any = None
     mask: Any = None
     action: Any = None

@@ -121,6 +121,7 @@ class Session:
                 "preset": request.preset,
                 "steps": request.steps,
                 "seed": request.seed or 0,
+                "members": request.members,
             }
             self._served = Served(
                 Agent(spaces[0], spaces[1], **arguments, **{**settings, **self._parts})
@@ -160,7 +161,7 @@ class Session:
 
     def _status(self) -> Reply:
         agent = self.served.agent
-        names = ("preset", "steps", "learning", "epsilon")
+        names = ("preset", "steps", "learning", "epsilon", *["members"] * bool(agent.members))
         return {"protocol": messages.VERSION} | {name: getattr(agent, name) for name in names}
 
     def _earlier(self) -> Path | None:
@@ -185,7 +186,7 @@ def _spaces(agent: Agent) -> dict[str, Any]:
 def _declared(request: Declare, saved: Agent) -> dict[str, Any]:
     """Only what the client has stated, since a later Tolman may have tuned the preset."""
     stated = dict(zip(_spaces(saved), declared_spaces(request), strict=True))
-    stated |= request.model_dump(include={"preset", "steps", "seed"}, exclude_none=True)
+    stated |= request.model_dump(include={"preset", "steps", "seed", "members"}, exclude_none=True)
     if request.settings and request.preset in (None, saved.preset):
         schema = type(saved.settings)
         check_names(request.settings, schema)
@@ -196,7 +197,7 @@ def _declared(request: Declare, saved: Agent) -> dict[str, Any]:
 
 def _check_same(wanted: dict[str, Any], agent: Agent, folder: Path | str, remedy: str) -> None:
     arguments = {"preset": agent.preset, "steps": agent._spec.budget, "seed": agent._spec.seed}
-    found = _spaces(agent) | arguments | dict(agent.settings)
+    found = _spaces(agent) | arguments | {"members": agent.members} | dict(agent.settings)
     for name, value in wanted.items():
         if found[name] != value:
             raise RequestError(

@@ -5,24 +5,27 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import gymnasium
+import jax
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from tolman.agent.collector import Collector
 from tolman.agent.runtime import Runtime
 from tolman.envs.factory import EnvFactory
 from tolman.envs.names import anchored, find
 from tolman.envs.vector import VectorEnvs
 from tolman.errors import EnvError
-from tolman.experience import Action, AnyArray
+from tolman.experience import Action
 from tolman.maths.trees import take
 from tolman.networks.frames import Frames
 from tolman.spaces.actions import Actions
+from tolman.spaces.team import TeamLayout
 from tolman.training.evaluation import step_frozen
-from tolman.training.policies import AgentPolicy
+from tolman.training.opponents import Opponent, seat_opponent
+from tolman.training.policies import AgentPolicy, Match, seated
 from tolman.training.step_log import env_seeds
 
 _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
@@ -44,15 +47,24 @@ class Moment(NamedTuple):
 class Player:
     """Use it in a `with` block."""
 
-    def __init__(self, runtime: Runtime, env: str, env_args: Mapping[str, Any], seed: int) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        env: str,
+        env_args: Mapping[str, Any],
+        seed: int,
+        opponent: Opponent = None,
+    ) -> None:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame then needs no screen
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         with ExitStack() as stack:
-            self._factory = factory = stack.enter_context(_drawing(env, env_args))
-            factory.check_fits(runtime.spec.layout, runtime.spec.atari)
-            self._runtime = runtime = runtime.with_team(factory.team)
-            self._layout, atari = runtime.spec.layout, runtime.spec.atari
+            self._factory = factory = stack.enter_context(drawing(env, env_args))
+            seat_opponent(opponent, factory)
+            runtime.spec.enter(factory, factory.opponent)
+            self._runtime = runtime
+            self._layout, atari = runtime.spec.layout_in(factory), runtime.spec.atari
+            self._team = TeamLayout(factory.team, self._layout) if factory.team else None
             self._envs: VectorEnvs = stack.enter_context(factory.parallel(self._layout, 1, atari))
             self._seed, self._screen = seed, None
             if factory.atari is not None:  # the agent's frames are small and grey: play a twin too
@@ -75,26 +87,28 @@ class Player:
     def play(self, episodes: int, steps: int) -> Iterator[Moment]:
         envs, size = self._envs, self._layout.team_size
         seeds = env_seeds(envs.streams, self._seed, 7)
-        collector = Collector(self._runtime, envs.streams, (self._seed,))
+        policy = seated(self._runtime, self._factory, envs, (self._seed,))
+        player = cast(AgentPolicy, policy.player if isinstance(policy, Match) else policy)
         envs.reset(seeds)
         screen: Any = self._screen and self._screen.reset(seed=np.array(seeds))[0]
-        total, members, age = 0.0, 0, 0
+        total, members, age = 0.0, np.zeros(size, bool), 0
         for _ in range(steps):
-            active, scores = envs.ready.copy(), collector.preview(envs.percept).scores
-            chosen = collector.choose(envs.percept, active)
+            active, scores = envs.ready.copy(), player.scores(envs)
+            chosen, own = policy.choose(envs, active), (active & policy.own)[:size]
+            acting = own if envs.percept.alive is None else own & envs.percept.alive[:size]
             if active[0]:
-                members += 0 if collector.joined is None else int(collector.joined[:size].sum())
-                caption = f"step {age}   return {total / max(members, 1):.4g}"
+                members |= own if self._factory.is_game else acting
+                caption = f"step {age}   return {total / members.sum():.4g}"
                 picture = self._picture() if screen is None else screen[0, -1]
                 self.has_picture |= picture is not None
-                yield Moment(picture, list(self._bars(scores, chosen)), caption)
+                yield Moment(picture, list(self._bars(scores, chosen, acting)), caption)
             if self._screen is not None:
                 screen = self._screen.step(np.asarray(self._layout.actions.to_env(chosen)))[0]
-            reward, _, ended = step_frozen(AgentPolicy(collector), envs, chosen, active)
-            total, age = total + float(reward[:size].sum()) * active[0], age + int(active[0])
+            reward, _, ended = step_frozen(policy, envs, chosen, active)
+            total, age = total + float(reward[:size] @ own), age + int(active[0])
             if ended[0]:
-                self.returns.append(total / max(members, 1))
-                total, members, age = 0.0, 0, 0
+                self.returns.append(total / members.sum())
+                total, members[:], age = 0.0, False, 0
                 if len(self.returns) == episodes:
                     return
 
@@ -119,28 +133,28 @@ class Player:
                 return (image[0, -1] - field.bounds[0]) * (255 / np.ptp(field.bounds))
         return None
 
-    def _bars(self, scores: AnyArray | None, chosen: Action) -> Iterator[Bar]:
+    def _bars(self, scores: Any, chosen: Action, acting: np.ndarray) -> Iterator[Bar]:
         """One for each choice, and for each continuous entry; a team's, for each member."""
-        actions, percept, team = self._layout.actions, self._envs.percept, self._factory.team
-        scores = None if scores is None else np.asarray(scores)
-        for member in (
-            np.flatnonzero(percept.alive[: team.size])
-            if team and percept.alive is not None
-            else [0]
-        ):
-            who = f"{team.names[member]}: " if team else ""
-            own = take(chosen, np.array([member]))
+        team, shows_all = self._team, self._team is None or self._factory.is_game
+        for member in np.flatnonzero(acting).tolist():
+            who, actions, own = "", self._layout.actions, take(chosen, np.array([member]))
+            shown = take((self._envs.percept.mask, scores), member)
+            if team is not None:
+                who, actions = f"{team.names[member]}: ", team.layouts[member].actions
+                own = team.own_part(chosen, member)
+                shown = jax.tree.map(partial(team.own_scores, index=member), shown)
             for label, place, value in _entries(actions, own, is_discrete=False):
                 # Beside probabilities, a bar runs from 0 to 1.
                 size = (place + 1) / 2 if actions.spec.is_hybrid else place
                 yield Bar(who + label, size, f"{value:.3g}", True)
-            for branch, index in () if scores is None else np.argwhere(percept.mask[member]):
-                if (is_chosen := own.discrete[0, branch] == index) or not team:
-                    score = float(scores[member, branch, index])  # type: ignore[index]
-                    yield Bar(who + self._name(branch, index), score, f"{score:.4g}", is_chosen)
+            for branch, index in () if scores is None else np.argwhere(shown[0]):
+                if (is_chosen := own.discrete[0, branch] == index) or shows_all:
+                    score = float(shown[1][branch, index])
+                    yield Bar(
+                        who + self._name(actions, branch, index), score, f"{score:.4g}", is_chosen
+                    )
 
-    def _name(self, branch: int, index: int) -> str:
-        actions = self._layout.actions
+    def _name(self, actions: Actions, branch: int, index: int) -> str:
         blank = actions.blank(1)
         blank.discrete[0, branch] = index
         labels, _, values = zip(*_entries(actions, blank, is_discrete=True), strict=True)
@@ -171,23 +185,23 @@ def _entries(
                 yield label, float(place), value
 
 
-def _drawing(env: str, env_args: Mapping[str, Any]) -> EnvFactory:
-    """The environment with `render_mode="rgb_array"`, if it has a way to be told."""
+def drawing(env: str, env_args: Mapping[str, Any], mode: str = "rgb_array") -> EnvFactory:
+    """The environment with that `render_mode`, if it has a way to be told."""
     env = anchored(env)
     found, factory = find(env), EnvFactory(env, env_args, held_out=True)
     example = factory.example
     modes = getattr(example, "metadata", {}).get("render_modes")
-    if example is None or getattr(example, "render_mode", None) == "rgb_array":
+    if example is None or getattr(example, "render_mode", None) == mode:
         return factory
-    if modes and "rgb_array" not in modes:
+    if modes and mode not in modes:
         return factory
     takes_mode = isinstance(found, EnvSpec) and bool(modes)
     with suppress(TypeError, ValueError):
-        inspect.signature(found).bind_partial(render_mode="rgb_array")
+        inspect.signature(found).bind_partial(render_mode=mode)
         takes_mode = bool(modes) or "render_mode" in inspect.signature(found).parameters
     if takes_mode and factory.compiled is None:
         with factory:
-            return EnvFactory(env, {**env_args, "render_mode": "rgb_array"}, held_out=True)
+            return EnvFactory(env, {**env_args, "render_mode": mode}, held_out=True)
     with suppress(AttributeError):
-        example.unwrapped.render_mode = "rgb_array"
+        example.unwrapped.render_mode = mode
     return factory

@@ -55,7 +55,8 @@ class Learner:
         collectors.recorder = None
         if self._takes_rows:
             self._stretch = REPLAY_STRETCH * self.envs_each
-            runtime.use_streams(streams := workers * self.envs_each)
+            self._streams_each = self.envs_each * runtime.spec.layout.team_size
+            runtime.use_streams(streams := workers * self._streams_each)
             buffer = runtime.core.buffer(streams)
             self._extend, self._row_packing = jit(buffer.extend, donate_argnums=0), buffer.packing
         else:
@@ -71,14 +72,16 @@ class Learner:
         self._staleness: Counter[int] = Counter()
         self._bytes, self._counted_from = 0, runtime.clock.steps
 
-    def worker_spec(self, worker: int, env: Any, env_args: dict[str, Any], seed: int) -> WorkerSpec:
+    def worker_spec(
+        self, worker: int, env: Any, env_args: dict[str, Any], seed: int, opponent: Any = None
+    ) -> WorkerSpec:
         """Each has its own seed, and its own ε: from √ε to ε², as workers go."""
         runtime, self._started = self._runtime, self._started + 1
         share = {} if self._takes_rows else {"train_every": self._stretch}
         seed = env_seeds(1, seed, 6, runtime.clock.steps, self._started)[0]
         agent = replace(runtime.spec.with_settings(num_envs=self.envs_each, **share), seed=seed)
         place = worker / (self.workers - 1) if self.workers > 1 else 0.5
-        return WorkerSpec(agent, env, env_args, 2 ** (2 * place - 1))
+        return WorkerSpec(agent, env, env_args, 2 ** (2 * place - 1), opponent)
 
     def policy(self) -> Packed:
         if self._policy is None:
@@ -170,11 +173,11 @@ class Learner:
         stream, time = np.nonzero(np.arange(blocks * MOST_ROWS) < counts[:, None])
 
         def by_time(part: np.ndarray) -> np.ndarray:
-            whole = np.zeros((blocks * MOST_ROWS, self.envs_each, *part.shape[1:]), part.dtype)
+            whole = np.zeros((blocks * MOST_ROWS, self._streams_each, *part.shape[1:]), part.dtype)
             whole[time, stream] = part
             return whole
 
-        runtime, first = self._runtime, np.int32(worker * self.envs_each)
+        runtime, first = self._runtime, np.int32(worker * self._streams_each)
         whole = jax.tree.map(by_time, rows)
         for start in range(0, blocks * MOST_ROWS, MOST_ROWS):
             block, own = (

@@ -12,9 +12,10 @@ import numpy as np
 
 import tolman
 from tolman.agent.collectors import Collectors
+from tolman.agent.runtime import Runtime
 from tolman.cluster.connection import Placement, connected
 from tolman.envs.factory import EnvFactory
-from tolman.errors import ClusterError, EnvError, TolmanError
+from tolman.errors import ClusterError, EnvError, SettingError, TolmanError
 from tolman.experience import Batch
 from tolman.training.distributed.actor import TolmanWorker
 from tolman.training.distributed.learner import Learner, Pending
@@ -58,6 +59,10 @@ class RayLoop(Loop):
             raise EnvError(
                 "Workers make their own environments. Give an id or a function that makes one, not "
                 "an instance."
+            )
+        if isinstance(env.opponent, Runtime):
+            raise SettingError(
+                "An agent as the opponent cannot go to workers. Leave `workers` out."
             )
         self._cluster = cluster = owned.enter_context(connected(placement, env.env_args.values()))
         workers = (
@@ -139,7 +144,9 @@ class RayLoop(Loop):
     def _launch(self, worker: int) -> None:
         env = self.env.portable
         env = self._cluster.name_for(env) if isinstance(env, str) else env
-        spec = self._learner.worker_spec(worker, env, self.env.env_args, self._seed)
+        spec = self._learner.worker_spec(
+            worker, env, self.env.env_args, self._seed, self.env.opponent
+        )
         try:
             pickled = self._ray.cloudpickle.dumps(spec)
         except Exception as error:

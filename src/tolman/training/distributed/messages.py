@@ -19,6 +19,7 @@ class WorkerSpec(NamedTuple):
     env: Any
     env_args: dict[str, Any]
     epsilon_power: float
+    opponent: Any = None
 
 
 class Request(NamedTuple):

@@ -24,6 +24,7 @@ from tolman.training.distributed.messages import (
     policy_of,
     with_policy,
 )
+from tolman.training.game_loop import GameLoop
 from tolman.training.hindsight import LONGEST_RECALL
 from tolman.training.host_loop import HostLoop
 from tolman.training.score import Score
@@ -37,15 +38,20 @@ class Worker:
         self._owned, agent = ExitStack(), spec.agent
         env = self._owned.enter_context(EnvFactory(spec.env, spec.env_args))
         env.may_spread = False  # a worker has one CPU
+        agent.enter(env, spec.opponent)
         self._sends = agent.settings.workers_send
         if self._sends == "rows":  # the buffer only holds them until they are sent
             imagined = agent.settings.relabellings * 2 * (LONGEST_RECALL + REPLAY_STRETCH)
             size = (MOST_ROWS + imagined + 1) * agent.settings.num_envs
             plain = {"prioritized": False, "replacement": "oldest", "compress_images": "never"}
+            if env.is_game:  # the learner expects one stream from each
+                agent = agent.with_settings(pool_share=1, pool_size=agent.settings.pool_size or 1)
             agent = agent.with_settings(replay_size=size, **plain)
-        self._runtime = runtime = Runtime(replace(agent, team=env.team))
+        self._runtime = runtime = Runtime(replace(agent, team=None if env.is_game else env.team))
         runtime.clock.next_round, runtime.clock.epsilon_power = 2**63, spec.epsilon_power
-        self._loop = HostLoop(Collectors(runtime), env, 0, self._owned)
+        self._loop = (GameLoop if env.is_game else HostLoop)(
+            Collectors(runtime), env, 0, self._owned
+        )
         self._loop.start(agent.seed)
         self._sent = np.zeros(self._loop.collector.streams, np.int32)  # the cursors
         state, policy = runtime.jitted.state, Packing(policy_of(runtime.get_state()))
@@ -70,8 +76,8 @@ class Worker:
             return response
         if self._sends == "rollouts":
             return response._replace(rollout=rollout)
-        novelty = np.float32(runtime.clock.rates[-1])
-        gradients = jax.device_get(self._differentiate(runtime.state, rollout, novelty))
+        rates = np.array(runtime.clock.rates, np.float32)
+        gradients = jax.device_get(self._differentiate(runtime.state, rollout, rates))
         return response._replace(
             gradients=gradients, rollout=rollout if request.wants_rollout else None
         )
@@ -104,11 +110,11 @@ class Worker:
         return Packed(tuple(array[slot, stream] for array in rows.arrays)), counts
 
     def _gradients(
-        self, state: Packed, rollout: Batch, novelty: Array
+        self, state: Packed, rollout: Batch, rates: Array
     ) -> tuple[dict[str, Packed], Array]:
         """Those of an ordinary update, whose new weights are dropped."""
         unpacked = self._runtime.jitted.state.unpack(state)
         after, _, metrics = self._runtime.core.update(
-            unpacked, rollout, jax.numpy.zeros(()), novelty
+            unpacked, rollout, jax.numpy.zeros(()), *rates[2:]
         )
         return {name: model.gradient for name, model in after.models.items()}, metrics
