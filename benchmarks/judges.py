@@ -100,11 +100,13 @@ def assigned(obs: Any, world: Any) -> dict[str, int]:
 
 
 def spread(agent: Any, seed: int) -> Result:
-    policies = {"score": lambda obs, _: agent.act(obs), "script": assigned}
-    return {
+    """Its return beside the script's, on the same episodes."""
+    policies = {"team": lambda obs, _: agent.act(obs), "script": assigned}
+    found = {
         name: fmean(total for _, total in _endings("mpe/simple_spread-v4", policy, seed))
         for name, policy in policies.items()
     }
+    return found | {"lead": found["team"] - found["script"]}
 
 
 def listener(agent: Any, seed: int) -> Result:

@@ -7,6 +7,8 @@ import sys
 import tempfile
 import time
 import tomllib
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,7 @@ def run_tolman(
     episodes: int = 0,
     cache: str | None = None,
     python: str = sys.executable,
+    judge: Callable[[Any, int], Result] | None = None,
     **environment: str,
 ) -> Result:
     """`tolman train`, then, untimed, `tolman eval`. Without a `cache` folder it starts cold."""
@@ -54,6 +57,8 @@ def run_tolman(
         result["solved"] = solved_at([(e["time"] + delay, e["return"]) for e in ended])
         first, *_, last = (line for line in lines if line["kind"] == "learning")
         result["rate"] = (last["step"] - first["step"]) / (last["time"] - first["time"])
+        if judge is not None:
+            result |= judge(import_module("tolman").load(folder, replay=False), 1000 + seed)
         if episodes:
             options = ("--episodes", episodes, "--seed", 1000 + seed, "--json")
             options += ("--env", arguments[0]) * (":" in arguments[0])

@@ -276,6 +276,8 @@ def write() -> None:
     tables["inventory"] = inventory.table(results["inventory"])
     tables["pixels"] = suite.command_table(results["suite"], suite.PIXELS)
     tables["kinds"] = suite.command_table(results["suite"], suite.OTHER_KINDS)
+    tables["games"] = suite.command_table(results["suite"], suite.GAMES)
+    tables["team-suite"] = suite.command_table(results["suite"], suite.TEAMS)
     tables["workers"] = distributed.learning_table(results["workers"])
     tables["scaling"] = distributed.scaling_table(results["scaling"])
     tables["ceilings"] = distributed.ceiling_table(results["scaling"])

@@ -13,6 +13,7 @@ from statistics import geometric_mean, median
 from typing import NamedTuple
 
 from benchmarks.cases import ZOO
+from benchmarks.judges import JUDGES
 from benchmarks.processes import PEERS, RESULTS, SB3, SUITES, Result, run_peer, run_tolman
 from tolman.machine import usable_cores
 
@@ -72,10 +73,23 @@ OTHER_KINDS = {  # these run in the environment that `make test-suites` sets up
     "KeyCorridor": Command("MiniGrid-KeyCorridorS3R1-v0", 5, 0.9, 200),
     "GoToDoor": Command("MiniGrid-GoToDoor-5x5-v0", 5, 0.8, 200),
     "MinAtar": Command("pgx/minatar-breakout", 5, None, 50),
-    "Order": Command("benchmarks.tasks:Order --preset sac", 0.5, 0.95, 500),
+    "Order": Command("benchmarks.tasks:Order --preset sac", 1, 0.95, 500),
     "Order-ppo": Command("benchmarks.tasks:Order --preset ppo", 0.5, 0.95, 500),
 }
-COMMANDS = PIXELS | OTHER_KINDS
+GAMES = {  # these are scored by `JUDGES`
+    "tic-tac-toe": Command("classic/tictactoe-v3", 2, 0, 0, "losses"),
+    "connect-four": Command("classic/connect_four-v3", 15, 0.7, 0, "wins"),
+    "kuhn": Command("benchmarks.poker:kuhn", 3, 0.02, 0, "exploitability"),
+    "leduc": Command("benchmarks.poker:leduc", 15, 0.3, 0, "exploitability"),
+}
+TEAMS = {
+    "spread": Command("mpe/simple_spread-v4", 5, 0, 0, "lead"),
+    "listener": Command("mpe/simple_speaker_listener-v4", 3, 0.95, 0, "right_landmark"),
+    "foraging": Command("Foraging-8x8-2p-2f-coop-v3", 10, 0.95, 0, "food"),
+}
+COMMANDS = PIXELS | OTHER_KINDS | GAMES | TEAMS
+_LESS_IS_BETTER = "losses", "exploitability"
+_ALSO = {"wins_random": "against random play", "team": "the team", "script": "the script"}
 
 
 def run(name: str, seed: int, minutes: float | None = None) -> Result:
@@ -83,7 +97,7 @@ def run(name: str, seed: int, minutes: float | None = None) -> Result:
     minutes = minutes or task.minutes
     arguments = [*command.split(), "--minutes", str(minutes)]
     python = SUITES if name in OTHER_KINDS else sys.executable
-    result = run_tolman(arguments, seed, episodes=task.episodes, python=python)
+    result = run_tolman(arguments, seed, episodes=task.episodes, python=python, judge=JUDGES.get(name))
     del result["solved"]  # which is about CartPole
     return result | {"cores": usable_cores(), "minutes": minutes}
 
@@ -145,16 +159,20 @@ def table(result: Result) -> Iterator[Iterable[object]]:
 def command_table(result: Result, tasks: dict[str, Command]) -> Iterator[Iterable[object]]:
     yield "Name", "Task", "Target", "Minutes × cores, as run", "Chosen", "Final scores"
     for name, task in tasks.items():
-        figure = "success " * (task.figure == "success_rate")
-        target = f"{figure}{task.target:g} in {task.minutes:g} min" if task.target else ""
+        figure = f"{task.figure.removesuffix('_rate').replace('_', ' ')} " * (task.figure != "score")
+        target = f"{figure}{task.target:g} in {task.minutes:g} min" if task.target is not None else ""
         if not (runs := result["runs"].get(name)):
             yield name, f"`{task.command}`", target, "", "", "not measured"
             continue
         budgets = dict.fromkeys(f"{r.get('minutes', task.minutes):g} × {r['cores']}" for r in runs)
         chosen = f"`{runs[0]['preset']}`, {median(r['steps'] for r in runs) / 1000:,.0f}k steps"
         scores = ", ".join(f"{run[task.figure]:.4g}" for run in runs)
-        is_missed = task.target and median(run[task.figure] for run in runs) < task.target
+        sign, middle = 1 - 2 * (task.figure in _LESS_IS_BETTER), median(r[task.figure] for r in runs)
+        is_missed = task.target is not None and sign * middle < sign * task.target
         scores = f"**{scores}: missed**" if is_missed else scores
+        for key, words in _ALSO.items():
+            if key in runs[0]:
+                scores += f"; {words} {', '.join(f'{run[key]:.4g}' for run in runs)}"
         yield name, f"`{task.command}`", target, ", ".join(budgets), chosen, scores
 
 

@@ -3,7 +3,6 @@
 import copy
 
 import numpy as np
-import pettingzoo
 import pytest
 from numpy.testing import assert_array_equal
 from probes import (
@@ -75,7 +74,7 @@ def test_the_return_is_the_mean_of_those_who_took_part():
 
 
 def test_a_frozen_team_takes_newcomers_and_keeps_its_memory():
-    small, wide = (team(names, recurrent=True, frozen=True) for names in ("ab", "abc"))
+    small, wide = (team(names, recurrent=True, frozen=True, groups="none") for names in ("ab", "abc"))
     for agent in (small, wide):
         agent.act({"a": [2]})
         agent.act({"a": [1], "b": [4], "c": [0]})
@@ -115,7 +114,7 @@ def test_a_run_of_unequal_members_resumes(tmp_path):
 
 
 def test_a_batch_takes_lists_and_overrides():
-    agent = team(num_envs=2, n_step=1, train_every=2)
+    agent = team(num_envs=2, n_step=1, train_every=2, groups="none")
     hold_updates(agent)
     obs = [{"a": [0], "b": [0]}, {"c": [0]}]
     assert agent.batch.act(obs, mask=[{"a": [0, 1], "b": [1, 0]}, None])[0] == {"a": 1, "b": 0}
@@ -130,11 +129,12 @@ def test_a_batch_takes_lists_and_overrides():
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
-        (lambda: pettingzoo.utils.parallel_to_aec(Shifts()), {}, "turn-based"),
-        ("classic/tictactoe_v3", {}, "turn-based"),
-        (Assorted(a=(LINE, TWO), b=(LINE, DIAL)), {}, "differ in more than their size"),
+        (Assorted(a=(LINE, TWO), b=(LINE, DIAL)), {"groups": "none"}, "only in their size"),
+        (Shifts, {"preset": "vdn", "quantiles": 4}, "takes plain values"),
+        ("CartPole-v1", {"preset": "ppo", "critic": "central"}, "needs a team"),
+        ("CartPole-v1", {"mixer": "sum"}, "needs a team"),
         (Assorted(), {}, "one or more members"),
-        (Shifts, {"preset": "dqn"}, "cannot train a team. Use 'commnet'"),
+        (Shifts, {"preset": "sac"}, "cannot train a team. Use 'commnet'"),
         (Shifts, {"action_repeat": 2}, "action_repeat"),
         ("CartPole-v1", {"preset": "commnet"}, "is for teams"),
         ("CartPole-v1", {"preset": "ppo", "communication_rounds": 1}, "needs a team"),

@@ -150,9 +150,9 @@ class Collector:
 
     def override(self, action: Action, active: np.ndarray) -> None:
         """Says which actions [B, ...] were really taken."""
-        actions = self._layout.actions
-        as_given = actions.from_env(actions.to_env(self.row.action), self.streams)
-        differs = active & (np.hstack(action) != np.hstack(as_given)).any(1)
+        done, chosen = np.hstack(action), self.row.action
+        as_given = self._layout.actions.as_given(chosen)
+        differs = active & ((done != np.hstack(as_given)) & (done != np.hstack(chosen))).any(1)
         self.row.explored[differs] = True
         for part, taken in zip(self.row.action, action, strict=True):
             part[differs] = taken[differs]

@@ -126,7 +126,7 @@ class Algorithm(ABC):
         """The keywords, such as `optimizer` or `max_grad_norm`, are settings of this part alone."""
         if name in self._models:
             raise UsageError(f"add_model was given the name {name!r} twice.")
-        if target and self.settings.buffer != "replay":
+        if target and self.settings.buffer != "replay" and not self.settings.target_update:
             raise UsageError("add_model(target=True) needs OffPolicySettings, for its settings.")
         for key in optimizer_settings.keys() - schema.OPTIMIZER:
             raise UsageError(f"add_model takes {', '.join(sorted(schema.OPTIMIZER))}, not {key}.")

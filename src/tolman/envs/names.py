@@ -26,6 +26,7 @@ _REGISTERING = {  # the packages that register these ids when they are imported
     r"(parking|highway|merge|roundabout|intersection|racetrack|u-turn|two-way)-": "highway_env",
     r"dm_control/": "shimmy",
     r"Foraging-": "lbforaging",
+    r"mpe/": "mpe2",
 }
 _JAX_SUITES = {
     "brax": ("brax.envs", "get_environment"),

@@ -75,6 +75,10 @@ class Actions(ABC):
         discrete = (rng.random(legal.shape) + legal).argmax(-1)
         return Action(discrete, rng.uniform(-1, 1, (len(mask), self.spec.dimensions)))
 
+    def as_given(self, chosen: Action) -> Action:
+        """[B, ...], clipped and rounded as on their way to the environment."""
+        return self.from_env(self.to_env(chosen), len(chosen.discrete))
+
     def blank(self, *lead: int) -> Action:
         discrete = np.zeros((*lead, len(self.spec.branches)), np.int32)
         return Action(discrete, np.zeros((*lead, self.spec.dimensions), np.float32))

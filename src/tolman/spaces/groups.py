@@ -89,12 +89,18 @@ class GroupActions(Actions):
 
     def __init__(self, groups: Groups) -> None:
         self.groups, self.space = groups, joint_spaces(groups)[1]
-        specs = [Actions.of(group.action_space).spec for group in groups]
+        self._own = [Actions.of(group.action_space) for group in groups]
+        specs = [own.spec for own in self._own]
         self.starts = np.cumsum([(0, 0), *((len(s.branches), s.dimensions) for s in specs)], 0)
         """Each group's first branch, and its first dimension."""
         branches = tuple(size for spec in specs for size in spec.branches)
         self.spec, self.mask_size = ActionSpec(branches, int(self.starts[-1, 1])), sum(branches)
         self.all_legal = np.arange(max(branches, default=1)) < np.array(branches or [1])[:, None]
+
+    def as_given(self, chosen: Action) -> Action:
+        parts = (np.split(part, self.starts[1:-1, kind], 1) for kind, part in enumerate(chosen))
+        given = (own.as_given(Action(*each)) for own, *each in zip(self._own, *parts, strict=True))
+        return Action(*map(np.hstack, zip(*given, strict=True)))
 
     def to_env(self, chosen: Action, xp: Any = np) -> NoReturn:
         raise _needs_name()

@@ -38,7 +38,7 @@ _DTYPES = {  # safetensors writes more kinds than its own loader for NumPy reads
     "F8_E4M3": ml_dtypes.float8_e4m3fn,
     "F8_E5M2": ml_dtypes.float8_e5m2,
 }
-_FILE_NAME = re.compile(r"(?:state|replay|encoder|play)-([0-9a-f]{32})\.safetensors")
+_FILE_NAME = re.compile(r"(?:state|replay|encoder|play|pool)-([0-9a-f]{32})\.safetensors")
 
 
 class DamageError(StorageError):

@@ -64,8 +64,10 @@ class GameLoop(HostLoop):
         return log._replace(abandoned=abandoned, info=info)
 
     def figures(self) -> dict[str, float]:
-        pool = self._pool
-        return {} if pool is None else {"rating": pool.rating, "pool_score": pool.score}
+        """An agent that explores by ε is no match for its own past selves, and has no rating."""
+        if self._pool is None or not self.runtime.core.has_distribution:
+            return {}
+        return {"rating": self._pool.rating, "pool_score": self._pool.score}
 
     def _start_episodes(self) -> None:
         self.collector.end_episodes(np.ones(self.collector.streams, bool))

@@ -43,6 +43,7 @@ class Estimates(NamedTuple):
     old_log_probability: Array
     advantage: Array
     target: Array  # for the value head, in its units
+    magnet_log_probability: Array | None = None
 
 
 class _Progress(NamedTuple):
@@ -64,7 +65,7 @@ class PolicyGradient(Algorithm):
         settings, rounds = self.settings, self.settings.communication_rounds
         encoder = partial(Encoder, self._preprocessor, settings, self._network, rounds=rounds)
         self._policy = self.add_model(
-            "policy", partial(ActorCritic, encoder, self.action_spec, settings)
+            "policy", partial(ActorCritic, encoder, self.action_spec, settings), target=bool(settings.magnet_weight)
         )
         self.carry_size = self._policy.example.carry_size
 
@@ -112,6 +113,9 @@ class PolicyGradient(Algorithm):
         names = PolicyGradient.metrics
         start = _Progress(_if_any(batch, moved, state), nothing(len(names)), 0, batch.weight.any())
         state, (sums, maxima), done, _ = jax.lax.while_loop(lambda p: p.goes_on, step, start)
+        if settings.magnet_weight:
+            share = min(settings.train_every / settings.magnet_steps, 1)
+            state = self._policy.move_target(state, share, batch.weight.any())
         means = sums / jnp.maximum(done, 1)
         return Update(state, dict(zip(names, map(Summary, means, maxima), strict=True)))
 
@@ -164,19 +168,26 @@ class PolicyGradient(Algorithm):
         old = now.policy.log_probability(action).reshape(shape)
         if settings.clip:  # PPO stays near the policy that acted, whose normaliser has since moved
             old = jnp.where(jnp.isnan(rollout.log_probability), old, rollout.log_probability)
-        return state, Estimates(rollout, old, advantage, (returns - offset) / unit)
+        magnet = None
+        if settings.magnet_weight:
+            average = self._forward(state, inputs, self._policy.target(state)).policy
+            magnet = average.log_probability(action).reshape(shape)
+        return state, Estimates(rollout, old, advantage, (returns - offset) / unit, magnet)
 
     def _loss(
         self, state: TrainState, minibatch: Estimates, network: ActorCritic
     ) -> tuple[Array, Array]:
         """Also gives the metrics' means and maxima [2, K]."""
         settings, inputs = self.settings, _inputs_of(minibatch.rollout)
-        steps, old, advantage, target = merge_axes(minibatch, minibatch.target.ndim)
+        steps, old, advantage, target, magnet = merge_axes(minibatch, minibatch.target.ndim)
         policy, value, _, _ = self._forward(state, inputs, network)
         log_ratio, entropy = policy.log_probability(steps.action) - old, policy.entropy()
         log_ratio = jnp.where(steps.explored, 0, log_ratio)  # the policy did not choose that action
         bonus = settings.entropy_weight * state.variables.get(_FADING, 1) * entropy
         each = policy_loss(log_ratio, advantage, settings.clip) - bonus
+        if magnet is not None:
+            distance = jnp.where(steps.explored, 0, log_ratio + old - magnet)
+            each += settings.magnet_weight * jnp.square(distance) / 2
         if settings.critic != "none":
             each += settings.value_weight * jnp.square(value - target)
         divisor = 1 if settings.loss_reduction == "sum" else jnp.maximum(steps.weight.sum(), 1)

@@ -8,6 +8,7 @@ from pydantic import Field
 from tolman.errors import SettingError
 from tolman.settings.regimes import OnPolicySettings
 from tolman.settings.requirements import Requirement, Situation
+from tolman.settings.schema import TargetUpdate
 from tolman.settings.values import MOST_LAYERS, Count, Fraction, Size, validate
 
 _USUAL_LENGTH = 32
@@ -27,6 +28,7 @@ class PolicySettings(OnPolicySettings):
             lambda s: s.n_step_returns or s.recurrent or s.critic == "none",
             selects={"n_step_returns": True},
         ),
+        Requirement("magnet_steps", "a magnet_weight", lambda s: s.magnet_weight),
         Requirement("team_spirit", "a team", lambda s: s.team),
         Requirement("initial_std", "continuous actions", lambda s: s.continuous),
     )
@@ -68,6 +70,13 @@ class PolicySettings(OnPolicySettings):
     entropy_weight_end: float = Field(
         1.0, gt=0, le=1, description="It falls geometrically to this share, over `anneal_steps`."
     )
+    magnet_weight: float = Field(
+        0.0,
+        ge=0,
+        description="A penalty on the KL divergence from the magnet, an average of the recent "
+        "policies. It keeps self-play from going in circles.",
+    )
+    magnet_steps: Size = Field(100_000, description="The steps over which that averages.")
     value_weight: float = Field(0.5, gt=0, description="The weight of the value's squared error.")
     loss_reduction: Literal["mean", "sum"] = Field("mean", description="Over the steps of a batch.")
     communication_rounds: Annotated[Count, Field(lt=MOST_LAYERS)] = Field(
@@ -105,6 +114,11 @@ class PolicySettings(OnPolicySettings):
             raise SettingError("communication_rounds needs a team: a PettingZoo environment.")
         if self.sees_state and not situation.team:
             raise SettingError("critic=central needs a team: a PettingZoo environment.")
+
+    @property
+    def target_update(self) -> TargetUpdate | None:
+        """The magnet is the policy's target network, and moves after each rollout."""
+        return TargetUpdate() if self.magnet_weight else None
 
     @property
     def sees_state(self) -> bool:
