@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
 SUITES := .venv-suites
+D3RLPY := .venv-d3rlpy
 
 .PHONY: demo test test-slow test-slow-offline test-cluster suites test-suites lint faults bench
 
@@ -39,7 +40,7 @@ faults: $(VENV)/.bench
 	$(BIN)/python -m benchmarks faults
 
 # `make bench ONLY="cartpole pong"` runs some sections and keeps the others' results.
-bench: suites $(VENV)/.bench $(PEERS)/.installed
+bench: suites $(VENV)/.bench $(PEERS)/.installed $(D3RLPY)/.installed
 	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(ONLY)
 
 $(VENV)/.tolman: pyproject.toml
@@ -55,4 +56,10 @@ $(VENV)/.test $(VENV)/.slow $(VENV)/.cluster $(VENV)/.lint $(VENV)/.bench $(VENV
 $(PEERS)/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# It pins an older Gymnasium than the other peers have.
+$(D3RLPY)/.installed:
+	$(PYTHON) -m venv $(D3RLPY)
+	$(D3RLPY)/bin/python -m pip install --quiet "d3rlpy==2.8.1" "gymnasium[mujoco]"
 	touch $@

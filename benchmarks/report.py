@@ -15,6 +15,7 @@ from benchmarks import (
     imitating,
     inventory,
     loop,
+    offline,
     serving,
     suite,
     trading,
@@ -274,6 +275,7 @@ def write() -> None:
     ).items():
         tables[name] = module.table(results[name])
     tables["inventory"] = inventory.table(results["inventory"])
+    tables["offline"] = offline.table(results["offline"])
     tables["pixels"] = suite.command_table(results["suite"], suite.PIXELS)
     tables["kinds"] = suite.command_table(results["suite"], suite.OTHER_KINDS)
     tables["games"] = suite.command_table(results["suite"], suite.GAMES)

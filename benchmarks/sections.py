@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from itertools import product
 
-from benchmarks import loop, suite
+from benchmarks import loop, offline, suite
 from benchmarks.cases import tolman_arguments
 from benchmarks.learning import TASKS
 from benchmarks.processes import (
@@ -110,6 +110,7 @@ def on_ray(name: str) -> Callable[[str], Result]:
 
 SECTIONS: dict[str, Callable[[str], Result]] = {
     "suite": suite.section,
+    "offline": offline.section,
     "cartpole": cartpole,
     "small": small,
     "nature": nature,

@@ -97,7 +97,9 @@ def run(name: str, seed: int, minutes: float | None = None) -> Result:
     minutes = minutes or task.minutes
     arguments = [*command.split(), "--minutes", str(minutes)]
     python = SUITES if name in OTHER_KINDS else sys.executable
-    result = run_tolman(arguments, seed, episodes=task.episodes, python=python, judge=JUDGES.get(name))
+    result = run_tolman(
+        arguments, seed, episodes=task.episodes, python=python, judge=JUDGES.get(name)
+    )
     del result["solved"]  # which is about CartPole
     return result | {"cores": usable_cores(), "minutes": minutes}
 
@@ -159,15 +161,22 @@ def table(result: Result) -> Iterator[Iterable[object]]:
 def command_table(result: Result, tasks: dict[str, Command]) -> Iterator[Iterable[object]]:
     yield "Name", "Task", "Target", "Minutes × cores, as run", "Chosen", "Final scores"
     for name, task in tasks.items():
-        figure = f"{task.figure.removesuffix('_rate').replace('_', ' ')} " * (task.figure != "score")
-        target = f"{figure}{task.target:g} in {task.minutes:g} min" if task.target is not None else ""
+        figure = f"{task.figure.removesuffix('_rate').replace('_', ' ')} " * (
+            task.figure != "score"
+        )
+        target = (
+            f"{figure}{task.target:g} in {task.minutes:g} min" if task.target is not None else ""
+        )
         if not (runs := result["runs"].get(name)):
             yield name, f"`{task.command}`", target, "", "", "not measured"
             continue
         budgets = dict.fromkeys(f"{r.get('minutes', task.minutes):g} × {r['cores']}" for r in runs)
         chosen = f"`{runs[0]['preset']}`, {median(r['steps'] for r in runs) / 1000:,.0f}k steps"
         scores = ", ".join(f"{run[task.figure]:.4g}" for run in runs)
-        sign, middle = 1 - 2 * (task.figure in _LESS_IS_BETTER), median(r[task.figure] for r in runs)
+        sign, middle = (
+            1 - 2 * (task.figure in _LESS_IS_BETTER),
+            median(r[task.figure] for r in runs),
+        )
         is_missed = task.target is not None and sign * middle < sign * task.target
         scores = f"**{scores}: missed**" if is_missed else scores
         for key, words in _ALSO.items():

@@ -187,3 +187,30 @@ class Order(gymnasium.Env):
         height, width = (1, 10) if product == 3 * (season > 0.5) else (0.7, 25)
         miss = (action["amount"] - self._amounts[product] - 10 * season) / width
         return self._season, float(height * np.exp(-(miss**2))), True, False, {}
+
+
+class Keys(gymnasium.Env[Any, Any]):
+    """Walk to three keys in turn, anywhere on a 12×12 grid, in 60 steps. Only the last one pays."""
+
+    observation_space = spaces.Box(0, 11, (5,), np.float32)
+    action_space = spaces.Discrete(4)
+    _MOVES = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._place, *self._keys = self.np_random.integers(12, size=(4, 2))
+        self._found = self._age = 0
+        return self._shown(), {}
+
+    def step(self, action: int) -> Any:
+        self._place, self._age = (self._place + self._MOVES[action]).clip(0, 11), self._age + 1
+        self._found += (self._place == self._keys[self._found]).all()
+        is_done = bool(self._found == len(self._keys))
+        return self._shown(), float(is_done), is_done, self._age == 60, {"is_success": is_done}
+
+    def _shown(self) -> Any:
+        return np.float32([*self._place, *self._keys[min(self._found, 2)], self._found])
+
+    @staticmethod
+    def solve(obs: Any) -> int:
+        return int(np.abs(obs[:2] + Keys._MOVES - obs[2:4]).sum(1).argmin())

@@ -10,6 +10,7 @@ from tolman import process as _process
 from tolman import tasks as _tasks
 from tolman.errors import (
     ClusterError,
+    DataError,
     DivergenceError,
     EnvError,
     ExportError,
@@ -33,9 +34,11 @@ if TYPE_CHECKING:
     from tolman.networks.model import TrainState
     from tolman.process import tune_process
     from tolman.settings.regimes import OffPolicySettings, OnPolicySettings
+    from tolman.tools.collecting import collect
     from tolman.tools.export.writing import export
     from tolman.training.evaluation import evaluate
     from tolman.training.events import Event
+    from tolman.training.offline.fitting import fit
     from tolman.training.runs import resume, train, train_seeds
     from tolman.training.score import Difference, Score
 
@@ -49,6 +52,7 @@ __all__ = [
     "ClusterError",
     "CompiledEnv",
     "CompiledTeam",
+    "DataError",
     "Difference",
     "DivergenceError",
     "EnvError",
@@ -70,8 +74,10 @@ __all__ = [
     "Transitions",
     "Update",
     "UsageError",
+    "collect",
     "evaluate",
     "export",
+    "fit",
     "load",
     "resume",
     "train",
@@ -93,6 +99,8 @@ _LAZY = {
     "envs.compiled": ("CompiledEnv",),
     "envs.compiled_team": ("CompiledTeam",),
     "process": ("tune_process",),
+    "tools.collecting": ("collect",),
+    "training.offline.fitting": ("fit",),
     "tools.export.writing": ("export",),
     "training.evaluation": ("evaluate",),
     "training.events": ("Event",),

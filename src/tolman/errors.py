@@ -21,6 +21,10 @@ class EnvError(TolmanError):
     """An environment that cannot be made, or that gave invalid data."""
 
 
+class DataError(TolmanError, ValueError):
+    """Logged data that cannot be learnt from."""
+
+
 class UsageError(TolmanError):
     """Calls made in an order that has no meaning."""
 

@@ -74,7 +74,9 @@ def test_the_return_is_the_mean_of_those_who_took_part():
 
 
 def test_a_frozen_team_takes_newcomers_and_keeps_its_memory():
-    small, wide = (team(names, recurrent=True, frozen=True, groups="none") for names in ("ab", "abc"))
+    small, wide = (
+        team(names, recurrent=True, frozen=True, groups="none") for names in ("ab", "abc")
+    )
     for agent in (small, wide):
         agent.act({"a": [2]})
         agent.act({"a": [1], "b": [4], "c": [0]})

@@ -121,7 +121,7 @@ def test_the_mixer_rises_with_each_member_that_is_present():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"preset": "qmix", "recurrent": True, "lstm_size": 4, "after_lstm": (), "burn_in": 1},
+        {"preset": "qmix", "recurrent": True, "communication_rounds": 1, "burn_in": 1},
         pytest.param({"preset": "vdn", "prioritized": True}, marks=pytest.mark.slow),
         pytest.param({"preset": "dqn"}, marks=pytest.mark.slow),
     ],
@@ -175,3 +175,24 @@ def test_a_mixer_passes_value_back_in_time(preset):
     tolman.train(lambda: Whisper(2), preset=preset, steps=6000, n_step=1, callback=events.append)
     last = [e.metrics for e in events if e.kind == "learning"][-1]
     assert last["q_taken_mean"] == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.slow
+def test_members_learn_to_tell_each_other_under_a_mixer():
+    agent = tolman.train(Whisper, preset="vdn", communication_rounds=1, steps=3000)
+    assert tolman.evaluate(agent, Whisper, episodes=20).mean == 1
+
+
+class Corridor(Matrix):
+    """It pays if the two step to different sides. Being alike, they need luck for that."""
+
+    def __init__(self):
+        super().__init__(((0, 1), (1, 0)), ("m0", "m1"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("env", "samples"), [(Corridor, True), (Matrix, "auto")])
+def test_a_frozen_team_samples_if_that_proves_better(env, samples, tmp_path):
+    agent = tolman.train(env, steps=20_000, out=tmp_path)
+    assert agent.settings.sample_frozen == tolman.load(tmp_path).settings.sample_frozen == samples
+    assert tolman.evaluate(agent, env, episodes=100).mean > 0.3

@@ -74,7 +74,6 @@ class Agent:
     def _adopt(self, collectors: Collectors) -> None:
         self._collectors = collectors
         self._runtime = collectors.runtime
-        self._spec: AgentSpec = collectors.runtime.spec
         self._layout = self._spec.layout
         self._percept = self._layout.empty(1)
         self._predictor: Predictor | None = None
@@ -82,6 +81,10 @@ class Agent:
         self._table: TeamInterface | None = None  # a frozen player's, for all seats at once
         self.batch = VectorInterface(collectors, self._team_for)
         """`act` and `observe` over `num_envs` parallel environments."""
+
+    @property
+    def _spec(self) -> AgentSpec:
+        return self._runtime.spec
 
     @property
     def learning(self) -> bool:

@@ -123,6 +123,7 @@ def save(
             atari=spec.atari,
             members=describe_team(spec.team, *spaces) if spec.team else None,
             seats=describe_team(spec.seats, *spaces) if spec.seats else None,
+            has_guessed_spaces=spec.has_guessed_spaces,
             groups=describe_groups(spec.groups),
             past_selves=[
                 SavedSelf(step=step, rating=rating, file=write("pool", ("pool", step), own.copy))
@@ -157,7 +158,9 @@ def _save_buffer(
         file = write("replay", (slots, writes), partial(arrays_of, slots))
         saved.append(Piece(start=slots.start, stop=slots.stop, writes=writes, file=file))
     status = writer.add("replay", by_name(jax.tree.map(np.array, state.status))).name
-    return SavedReplay(streams=buffer.streams, status=status, pieces=saved)
+    return SavedReplay(
+        streams=buffer.streams, status=status, pieces=saved, data_streams=runtime.data_streams
+    )
 
 
 def load(folder: Path, own_code: Mapping[str, Any], *, replay: bool) -> Collectors:
@@ -255,6 +258,7 @@ def _spec(folder: Path, saved: AgentManifest, own_code: Mapping[str, Any]) -> Ag
         atari=None if saved.atari is None else Preprocessing(**saved.atari).model_dump(),
         team=None if saved.members is None else rebuild_team(saved.members, *spaces),
         seats=None if saved.seats is None else rebuild_team(saved.seats, *spaces),
+        has_guessed_spaces=saved.has_guessed_spaces,
         groups=rebuild_groups(saved.groups),
         encoder=encoders.rebuild(folder, saved.encoder, encoder) if saved.encoder else None,
     )
@@ -312,6 +316,7 @@ def _load_buffer(
     try:
         with restoring(folder):
             runtime.install(buffer, make)
+            runtime.data_streams = saved.data_streams
     except DamageError as error:
         raise ReplayDamageError(f"{error} {_WAY_OUT}") from None
     except SettingError as error:

@@ -34,7 +34,7 @@ class Collector:
         self.streams, self.recording = streams, recording
         self._runtime, self._settings, self._layout = runtime, runtime.settings, runtime.spec.layout
         self.pipeline: Pipeline | None = None  # which then records and acts, for the runtime
-        self._sampling = self._settings.sample_frozen and not recording
+        self._sampling = self._settings.samples_frozen and not recording
         self._outliers = Outliers(self._layout, runtime.warnings)
         self._packing = runtime.jitted.actor(streams, exploring=recording)
         actor = runtime.core.actor(streams, randomness.make_key(*entropy), exploring=recording)
@@ -61,7 +61,7 @@ class Collector:
 
     def act(self, percept: Percept, *, has_mask: bool, sample: bool = False) -> Action:
         """For a user's loop: `choose` in all streams, then learn what is due."""
-        self._sampling = bool(sample or self._settings.sample_frozen) and not self.recording
+        self._sampling = bool(sample or self._settings.samples_frozen) and not self.recording
         if not has_mask and not self._layout.has_mask:
             self._recall_mask(percept)
         if self.recording:

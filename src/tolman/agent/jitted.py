@@ -155,7 +155,7 @@ class JittedCore:
         before = self.actor(len(present), exploring=True).unpack(actor)
         after, row = self.core.perceive(weights, before, row, present)
         bonus = None if after.transform is None else after.transform.bonus_return
-        ring, row = self.core.buffer(len(present)), self.core.stored(after, row)
+        ring, row = self.core.buffer(buffer.status.streams), self.core.stored(after, row)
         return ring.add(buffer, row, present), ring.new_images(buffer.status, row, present), bonus
 
     def _learn(

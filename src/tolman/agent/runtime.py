@@ -63,6 +63,7 @@ class Runtime:
         self._buffer: BufferState | None = None  # made on first use, with the streams that it needs
         self.images: CompressedImages | None = None  # the buffer's, if it compresses them
         self.buffer_is_on_host = False  # for that reason, or since the accelerator has no room
+        self.data_streams = 0  # the buffer's last ones, which hold demonstrations for good
         self.saved_files: dict[object, StoredFile] = {}  # what the last save wrote, by content
         self.warnings = Warnings()
         self.has_met_mask = False  # then it has learnt nothing about illegal actions
@@ -122,6 +123,10 @@ class Runtime:
         runtime.past_selves = self.past_selves
         return runtime
 
+    def with_settings(self, **changes: Any) -> "Runtime":
+        """One that shares its train state, with no buffer."""
+        return self._followed_by(Runtime(self.spec.with_settings(**changes)))
+
     def without_experience(self) -> "Runtime":
         """A copy with a train state of its own, and no buffer. It shares the compiled code."""
         runtime = copy.copy(self)
@@ -141,7 +146,11 @@ class Runtime:
     def revise_annealing(self, end: int) -> None:
         """From this step on, it is spread up to the step `end`."""
         revisions = *self.settings.anneal_revisions, (self.clock.scheduled, end - self.clock.start)
-        self.spec = self.spec.with_settings(anneal_revisions=revisions)
+        self.revise(anneal_revisions=revisions)
+
+    def revise(self, **changes: Any) -> None:
+        """Settings that compiled code is not shown."""
+        self.spec = self.spec.with_settings(**changes)
         self.settings = self.clock.settings = self.spec.settings
 
     def get_state(self) -> TrainState:
@@ -174,7 +183,11 @@ class Runtime:
         self.images, self.buffer_is_on_host, self.saved_files = images, is_on_host, {}
 
     def use_streams(self, streams: int) -> None:
-        before, new = self.buffer, self.core.buffer(streams)
+        if (
+            before := self.buffer
+        ) is not None and before.status.streams == streams + self.data_streams:
+            return
+        new, self.data_streams = self.core.buffer(streams), 0
         if before is None or (before.status.streams != streams and not new.reuses_steps):
             self.install(new, lambda _: new.init())
         elif before.status.streams != streams:

@@ -15,8 +15,8 @@ from tolman.algorithms.base import Algorithm
 from tolman.envs import scouting
 from tolman.envs.atari import screen_size
 from tolman.envs.factory import EnvFactory
-from tolman.errors import SettingError, SpaceError, stands_for_code
-from tolman.experience import Field
+from tolman.errors import SettingError, SpaceError, UsageError, stands_for_code
+from tolman.experience import Action, Field
 from tolman.maths.optimizers import UserOptimizer, own_optimizer
 from tolman.networks.encoder import UserNetwork
 from tolman.networks.transforms import EncoderSpec
@@ -62,6 +62,7 @@ class AgentSpec:
     groups: Groups = ()  # of its team, or of its game's seats
     seats: Team | None = None  # of the game in which it is one player
     has_perfect_information: bool = False  # as the `episode_limit`, of that game
+    has_guessed_spaces: bool = False  # from logs, so an environment's may be wider
 
     @cached_property
     def layout(self) -> Layout:
@@ -85,7 +86,8 @@ class AgentSpec:
             raise SpaceError("The agent is a team, but the environment is a turn-based game.")
         if opponent is not None or (self.is_player and env.team is not None):
             env.play_as_game(opponent)
-        env.check_fits(self.layout, self.atari)
+        if not (self.has_guessed_spaces and not env.team and _is_within(self.layout, env)):
+            env.check_fits(self.layout, self.atari)
 
     @cached_property
     def team_layout(self) -> TeamLayout:
@@ -179,7 +181,13 @@ def for_spaces(
 
 
 def for_env(
-    env: EnvFactory, preset: str | None, steps: object, seed: object, given: Mapping[str, Any]
+    env: EnvFactory,
+    preset: str | None,
+    steps: object,
+    seed: object,
+    given: Mapping[str, Any],
+    *,
+    needs_replay: bool = False,
 ) -> AgentSpec:
     if env.atari is not None:
         implied = env.atari.implied_settings()
@@ -204,10 +212,20 @@ def for_env(
     if env.is_game:
         return _for_game(env, preset, steps, seed, given)
     spaces, team = env.spaces(None), env.team_in_training
-    if preset is None and team is None and env.goals is None and _has_missions(spaces, given):
+    is_open = preset is None and team is None and env.goals is None and not needs_replay
+    if is_open and _has_missions(spaces, given):
         preset = "ppo"
-    has_goals = env.goals is not None
-    spec = for_spaces(spaces, team, preset, steps, seed, given, env.episode_limit, has_goals)
+    has_goals, limit = env.goals is not None, env.episode_limit
+    spec = for_spaces(spaces, team, preset, steps, seed, given, limit, has_goals)
+    if team and not env.compiled and spec.settings.buffer == "replay":  # PettingZoo declares none
+        with env.parallel(env.plain_layout(), 1, None) as envs:
+            limit = scouting.fixed_length(envs)
+        spec = replace(spec, episode_limit=limit)
+        spec = spec.with_settings(
+            gamma=spec.preset_settings(
+                spec.budget, {n: v for n, v in spec.settings if n in given}
+            ).gamma
+        )
     if spec.settings.sees_state and "state_size" not in given and spec.encoder is None:
         return spec.with_settings(state_size=env.state_size)
     return spec
@@ -282,6 +300,26 @@ def _for_network(
     if groups:
         return joint_spaces(groups)[0], GroupActions(groups)
     return observations, Actions.of(actions, subset)
+
+
+def _is_within(own: Layout, env: EnvFactory) -> bool:
+    """Whether the observations have the same sizes, and all its actions can be taken there."""
+    other = env.plain_layout()
+    sizes = [[(f.name, math.prod(f.shape)) for f, _ in each.leaves] for each in (own, other)]
+    spec, branches = own.actions.spec, np.array([own.actions.spec.branches], int)
+    corners = (
+        Action(n * (branches - 1), np.full((1, spec.dimensions), 2.0 * n - 1)) for n in (0, 1)
+    )
+    try:
+        for corner in corners:
+            other.actions.from_env(own.actions.to_env(corner), 1)
+    except UsageError:
+        return False
+    kinds = [
+        [(type(p.space), p.space.shape) for p in each.actions.parts.values()]
+        for each in (own, other)
+    ]
+    return sizes[0] == sizes[1] and kinds[0] == kinds[1]
 
 
 def _in_game(situation: Situation, seats: Team | None, is_open: bool) -> Situation:

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tolman.algorithms.ddpg.settings import DDPGSettings
+from tolman.algorithms.iql.settings import IQLSettings
 from tolman.algorithms.policy_gradient.settings import PolicySettings
 from tolman.algorithms.q_learning.settings import QSettings
 from tolman.algorithms.sac.settings import SACSettings
@@ -21,6 +22,7 @@ BUILT_IN: dict[str, type[AgentSettings]] = {
     "ddpg": DDPGSettings,
     "sac": SACSettings,
     "policy_gradient": PolicySettings,
+    "iql": IQLSettings,
 }
 """By their folders, which are also the names that presets and checkpoints give."""
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tolman.algorithms.base import Algorithm, with_variables
-from tolman.experience import AnyArray, Batch, Context, Transitions
+from tolman.experience import Action, AnyArray, Batch, Context, Transitions
 from tolman.maths.returns import without_outliers
 from tolman.maths.trees import take
 from tolman.networks.model import TrainState
@@ -28,11 +29,13 @@ class ValueLearning(Algorithm):
         (Kapturowski et al., 2019).
         """
         if (context := batch.context) is None:
-            return jnp.asarray(network(obs, None).output)
+            return jnp.asarray(network(obs, self._heard(batch.weight > 0)).output)
         (burn_in, length), count = self.settings.sequence, context.first.shape[1]
 
         def unroll(carry: AnyArray | None, start: int, stop: int) -> Any:
             part = Context(carry, *take((context.first, context.action), slice(start, stop)))
+            teams = slice(*(step * count // self._team_size for step in (start, stop)))
+            part = part._replace(alive=take(context.alive, teams))
             return network(take(obs, slice(start * count, stop * count)), part)
 
         carry = context.carry
@@ -42,10 +45,17 @@ class ValueLearning(Algorithm):
 
     def _at_next_obs(self, network: Network, obs: list[Array], batch: Transitions) -> Array:
         """The output [N, ...] where each transition ends."""
-        output: Array = network(obs, batch.context).output
+        output: Array = network(obs, batch.context or self._heard(~batch.terminated)).output
         if batch.context is None:
             return output
         return output[batch.ends_in_sequences(self.settings.burn_in)]
+
+    def _heard(self, present: AnyArray) -> Context | None:
+        """For transitions apart from sequences: which members [N] their teammates hear."""
+        if not self.settings.samples_teams:
+            return None
+        blank = Action.from_discrete(np.zeros((0, 0, 0), np.int32))
+        return Context(None, blank.discrete[0] > 0, blank, present.reshape(-1, self._team_size))
 
     def _without_outliers(self, state: TrainState, batch: Batch) -> Batch:
         if self._head.scales_with_value:

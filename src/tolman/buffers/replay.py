@@ -163,6 +163,8 @@ class ReplayBuffer(RingBuffer):
         learnt = slice(self._burn_in, self._burn_in + self._sequence_length)
         batch = self.transitions(state, slots[learnt].ravel(), streams[learnt].ravel())
         context = Context(self._read(state, slot, stream).carry, rows.first, rows.action)
+        if self.settings.samples_teams and rows.alive is not None:
+            context = context._replace(alive=rows.alive.reshape(-1, self._together))
         return batch._replace(obs=stacks, next_obs=stacks, context=context)
 
     def _by_any_member(self, flags: AnyArray) -> Array:

@@ -97,13 +97,16 @@ class RingBuffer(ABC):
 
     def new_images(self, status: BufferStatus, row: Row, present: AnyArray) -> NewImages | None:
         """What is left to keep when `row` [streams] is added at `status`."""
-        handles = self.handles(status.cursors[0], np.arange(self.streams, dtype=np.int32))
+        count = len(present)
+        handles = self.handles(status.cursors[0, :count], np.arange(count, dtype=np.int32))
         return NewImages(handles * present, row.observation.images) if self.compresses else None
 
     def add(
         self, state: BufferState, row: Row, present: AnyArray, stream: Array | None = None
     ) -> BufferState:
-        """Appends `row` [B] where it is `present` [B]: to all streams, or to `stream` [B]."""
+        """Appends `row` [B] where it is `present` [B]: to the first streams, or to `stream` [B]."""
+        if stream is None and len(present) < self.streams:
+            stream = jnp.arange(len(present))
         which = np.arange(self.streams, dtype=np.int32) if stream is None else stream
         cursor, laps = state.status.cursors[:, slice(None) if stream is None else stream]
         # An agent that was loaded without its buffer may be in the middle of an episode.

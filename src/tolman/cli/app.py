@@ -11,7 +11,7 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 import tolman
-from tolman.cli import evaluation, imitation, insight, sweep, training
+from tolman.cli import evaluation, imitation, insight, offline, sweep, training
 from tolman.cli.options import Algorithm, Best, Encoder, Network, own_parts
 from tolman.errors import TolmanError
 from tolman.process import private_stdout
@@ -39,7 +39,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (training, evaluation, insight, sweep, imitation):
+for commands in (training, offline, evaluation, insight, sweep, imitation):
     app.add_typer(commands.app)
 
 

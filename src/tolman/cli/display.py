@@ -23,7 +23,7 @@ class Display:
 
     only_watches = True  # so the environments may be in other processes
 
-    def __init__(self, folder: Path, given: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, given: Mapping[str, Any], *, is_offline: bool = False) -> None:
         """Of what the user has `given`, their own code has to be named again in later commands."""
         self.agent: Agent | None = None
         self._folder, self._anchored = folder, folder.absolute()
@@ -35,7 +35,7 @@ class Display:
         self._evaluation: Event | None = None
         self._first_step: int | None = None
         self._started = time.monotonic()
-        self._tenths = 0
+        self._tenths, self._is_offline = 0, is_offline
         self._diagnosis: Diagnosis | None = None
         self._said: set[str] = set()
 
@@ -45,13 +45,15 @@ class Display:
     def __call__(self, event: "Event") -> None:
         if self._first_step is None:
             self._first_step = event.step
-            self._say(wrapped(f"Training {event.agent._spec.summary}."))
+            spec = event.agent._spec
+            fitting = f"Fitting {spec.preset}. Each step below is an update."
+            self._say(fitting if self._is_offline else wrapped(f"Training {spec.summary}."))
             if event.agent._spec.seats is not None:
                 self._say("Evaluations are against the opponent, or else against random play.")
         if event.kind == "evaluation":
             self._evaluation = event
             self._say(f"step {event.step:,}  evaluation {_score_in(event.metrics)}")
-        if event.kind in ("episode", "learning", "evaluation"):
+        if event.kind in ("episode", "learning", "evaluation") and not self._is_offline:
             self._diagnose(event)
         self._status(event)
         done, whole = (steps - self._first_step for steps in (event.step, event.total_steps))

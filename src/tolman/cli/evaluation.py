@@ -5,7 +5,7 @@ import sys
 from contextlib import redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -23,10 +23,11 @@ from tolman.cli.options import (
     Seed,
     count_option,
     open_agent,
+    read_policy,
     stored_environment,
 )
 from tolman.cli.words import aligned
-from tolman.errors import SettingError, StorageError
+from tolman.errors import StorageError
 from tolman.estimates import stated
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def evaluate(
     name, env_args = stored_environment(folder, env, env_arg)
     with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the result
         agent = open_agent(folder, best, network=network, encoder=encoder, algorithm=algorithm)
-        policies = {given: _policy(given) for given in baseline or ()}
+        policies = {given: read_policy("--baseline", given) for given in baseline or ()}
         rival = opponent or ("random" if agent._spec.seats else None)  # for the baselines too
         play = partial(
             tolman.evaluate,
@@ -98,19 +99,6 @@ def evaluate(
         for given, other in others.items()
     }
     print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None)))
-
-
-def _policy(name: str) -> Any:
-    from tolman.agent.own_code import named
-    from tolman.envs.names import is_code_name
-
-    if is_code_name(name):
-        return named("baseline", name)
-    if name != "random" and not Path(name).expanduser().is_dir():
-        raise SettingError(
-            f"--baseline takes file.py:function, a run's folder or `random`, not '{name}'."
-        )
-    return name if name == "random" else tolman.load(name, replay=False)
 
 
 def _lines(score: "Score", others: dict[str, "Score"], steps: int) -> list[str]:

@@ -16,7 +16,7 @@ from tolman.paths import user_path
 
 _OPTIONS = {
     *("preset", "steps", "minutes", "until", "seed", "out", "workers", "cluster", "callback"),
-    *("eval_env", "restart_schedules", "opponent"),
+    *("eval_env", "restart_schedules", "opponent", "data"),
 }
 
 
@@ -40,6 +40,8 @@ def count_option(help: str, least: int = 1, most: int = 2**63) -> Any:
 
 CODE = "FILE.py:NAME"
 ENV_HELP = "A Gymnasium or PettingZoo id, module:Id-v0, file.py:factory or module:factory."
+DATA_HELP = "A Minari data set's id or folder, or an .npz of arrays."
+Data = Annotated[str | None, Option(metavar="DATA", help=f"Demonstrations. {DATA_HELP}")]
 EnvAgain = Annotated[str | None, Option(help="The environment, if it is your own code.")]
 EnvArgs = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the environment.")
@@ -146,3 +148,16 @@ def open_agent(folder: Path, best: bool, **parts: str | None) -> "tolman.Agent":
     """To play, not to train."""
     tolman.tune_process()
     return tolman.load(folder, best=best, replay=False, **own_parts(**parts))
+
+
+def read_policy(option: str, name: str, **parts: str | None) -> Any:
+    from tolman.agent.own_code import named
+    from tolman.envs.names import is_code_name
+
+    if is_code_name(name):
+        return named("baseline", name)
+    if name != "random" and not user_path(name).is_dir():
+        raise SettingError(
+            f"{option} takes file.py:function, a run's folder or `random`, not '{name}'."
+        )
+    return name if name == "random" else tolman.load(name, replay=False, **own_parts(**parts))

@@ -13,6 +13,7 @@ from tolman.cli.options import (
     Algorithm,
     Callbacks,
     Cluster,
+    Data,
     Encoder,
     EnvAgain,
     EnvArgs,
@@ -78,6 +79,7 @@ def train(
     workers: Workers = None,
     cluster: Cluster = None,
     opponent: Opponent = None,
+    data: Data = None,
 ) -> None:
     """Train an agent."""
     from tolman.envs.names import names_code
@@ -87,6 +89,10 @@ def train(
     from tolman.storage.run_folder import RunFolder
 
     stored = RunConfig() if config is None else RunConfig.read(config)
+    if stored.offline:
+        raise SettingError(f"{config} is of a run of `tolman fit`. To train its agent, use --from.")
+    if stored.data == "custom" and data is None:
+        raise SettingError(f"{config} is of a run with demonstrations. Name them again, by --data.")
     if stored.algorithm is not None and algorithm is None:
         raise SettingError(
             f"{config} is for your own algorithm, {stored.algorithm:.100}, which a file cannot "
@@ -151,6 +157,7 @@ def train(
             workers=(stored.workers or 0) if workers is None else workers,
             cluster=cluster,
             opponent=stored.played_against(opponent),
+            data=data or stored.data,
             **over_config(base, settings),
         )
 
@@ -171,17 +178,21 @@ def resume(
     workers: Workers = None,
     cluster: Cluster = None,
     opponent: Opponent = None,
+    data: Data = None,
 ) -> None:
     """Go on from a run's last checkpoint."""
     from tolman.cli.display import Display
     from tolman.envs.names import names_code
+    from tolman.presets.run_config import RunConfig
     from tolman.storage.run_folder import RunFolder
 
     parts = own_parts(network=network, encoder=encoder, algorithm=algorithm, optimizer=optimizer)
     with loading():
         tolman.tune_process()
     again = {"env": env if env and names_code(env) else None} | parts
-    with Display(RunFolder.around(folder).path, again) as display:
+    run = RunFolder.around(folder)
+    is_offline = run.config.is_file() and bool(RunConfig.read(run.config).offline)
+    with Display(run.path, again, is_offline=is_offline) as display:
         display.agent = tolman.resume(
             folder,
             steps=steps,
@@ -194,6 +205,7 @@ def resume(
             workers=workers,
             cluster=cluster,
             opponent=opponent,
+            data=data,
             **parts,
         )
 

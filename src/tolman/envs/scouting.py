@@ -28,6 +28,18 @@ def has_opposed_rewards(envs: VectorEnvs) -> bool:
     return payments > 0
 
 
+def fixed_length(envs: VectorEnvs) -> int:
+    """That of two episodes in a row, if it is the same, and so probably a time limit; else 0."""
+    rng, ends, end = np.random.default_rng(0), [0], time.monotonic() + _MOST_SECONDS
+    envs.reset([0])
+    for step in range(1, _MOST_STEPS):
+        if envs.step(envs.layout.actions.at_random(envs.percept.mask, rng), envs.ready).ended[0]:
+            ends.append(step)
+        if len(ends) == 3 or time.monotonic() > end:
+            break
+    return ends[1] if len(ends) == 3 and ends[2] == 2 * ends[1] else 0
+
+
 def has_perfect_information(games: VectorEnvs) -> bool:
     """Whether what a player sees and does decides all that follows: no chance, nothing hidden.
 

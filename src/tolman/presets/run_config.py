@@ -50,6 +50,8 @@ class RunConfig(Strict):
     restart_schedules: bool | None = None
     eval_env: str | None = None  # `custom` if it had no name
     opponent: str | None = None  # likewise
+    data: str | None = None  # likewise
+    offline: bool | None = None  # a run of `fit`, whose `steps` are updates
     eval_env_args: dict[str, Any] = Field(default_factory=dict)
     env_args: dict[str, Any] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)

@@ -61,12 +61,14 @@ def _widths(
     return width, 64 if situation.action_size > _MANY_ACTIONS else width
 
 
-def _discount(situation: Situation, steps: int, most: int = 100, held: bool = False) -> float:
+def _discount(
+    situation: Situation, steps: int, most: int = 100, held: bool = False, least: int = 0
+) -> float:
     """A horizon of half the longest episode, and of at `most` so many steps.
 
     If actions are `held` as `_repeat` says, the discount is that of several steps.
     """
-    least = 10 if situation.continuous else 100
+    least = least or (10 if situation.continuous else 100)
     horizon = min(max(situation.episode_limit / 2 or 100, least), most)
     return round(1 - (_repeat(situation, steps) if held else 1) / horizon, 3)
 

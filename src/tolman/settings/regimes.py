@@ -47,6 +47,10 @@ class AgentSettings(Settings):
     @abstractmethod
     def workers_send(self) -> Literal["rows", "rollouts", "gradients"]: ...
 
+    def for_going_online(self) -> dict[str, Any]:
+        """What has to change before the agent can learn from an environment."""
+        return {}
+
     def epsilon_at(self, steps: int, power: float) -> float:
         """The schedule is raised to `power`, so that workers explore at different rates."""
         return 0.0

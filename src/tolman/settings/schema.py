@@ -343,10 +343,11 @@ class Settings(Strict):
     epsilon_frozen: Fraction = Field(
         0.05, description="A frozen agent's chance of a random action."
     )
-    sample_frozen: OnHost[bool] = Field(
+    sample_frozen: OnHost[bool | Literal["auto"]] = Field(
         False,
         description="A frozen agent draws from its policy, and does not take its mode. It is on "
-        "in games with chance or hidden information, where the best strategy may be mixed.",
+        "in games with chance or hidden information, where the best strategy may be mixed. `auto` "
+        "turns into true at the end of a run if that scores clearly better.",
     )
     log_every: OnHost[Positive] = Field(
         10_000, description="Steps between lines of learning statistics."
@@ -461,6 +462,10 @@ class Settings(Strict):
             if HOST_ONLY in field.metadata:
                 del copy.__dict__[name]
         return copy
+
+    @property
+    def samples_frozen(self) -> bool:
+        return self.sample_frozen is True
 
     @property
     def sees_state(self) -> bool:

@@ -22,6 +22,7 @@ class SavedReplay(Strict):
     streams: Annotated[Size, Field(alias="lanes")]
     status: Annotated[str, Field(alias="ledger")]  # its file
     pieces: list[Piece]
+    data_streams: Count = 0
 
 
 class SavedSelf(Strict):
@@ -54,6 +55,7 @@ class AgentManifest(Strict):
     run: dict[str, Any] | None
     schedule_start: Count = 0
     trained_on: dict[str, str] | None = None  # what told its last environment from others
+    has_guessed_spaces: bool = False
     seats: Annotated[list[dict[str, Any]], Field(min_length=1)] | None = None
     groups: list[dict[str, Any]] = Field(default_factory=list)
     past_selves: Annotated[list[SavedSelf], Field(max_length=1024)] = Field(default_factory=list)

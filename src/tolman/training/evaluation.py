@@ -28,7 +28,7 @@ from tolman.training.step_log import env_seeds
 from tolman.training.transcript import Transcript
 
 _MOST_ENVS = 16
-_ENDLESS = 100_000  # steps after which an episode without a time limit is cut
+ENDLESS = 100_000  # steps after which an episode without a time limit is cut
 _FIRST_WORD, _LATER_WORDS = 5.0, 20.0  # seconds before a long evaluation tells how it stands
 
 Given = ParamSpec("Given")
@@ -70,30 +70,35 @@ def evaluate(
     If the environment declares no time limit, an episode is cut after 100,000 steps.
     `tolman/Market-v0` gives its held-out period, unless `env_args` names a `period`.
     """
-    given: Any = agent
-    is_function = callable(given) and not isinstance(given, type)
-    if not (is_function or isinstance(given, Agent) or (type(given), given) == (str, "random")):
-        raise UsageError(
-            f'evaluate takes an Agent, a function of one observation or "random", not {given!r}. '
-            "`tolman.load` opens an agent."
-        )
     episodes, seed = read_count("episodes", episodes), read_count("seed", seed, minimum=0)
     file = None if csv is None else user_path(csv).absolute()
     if file is not None and file.is_dir():
         raise StorageError(f"{csv} is a folder. Name a file for the episodes.")
     with EnvFactory(env, env_args, held_out=True) as factory:
         seat_opponent(opponent, factory)
-        if isinstance(given, Agent):
-            given._spec.enter(factory, factory.opponent)
-            given = given._runtime
+        given = player_in(factory, agent)
         factory.warn_of_statistics()
         transcript = None if file is None else Transcript(factory.team)
-        score = play(given, factory, episodes, (seed, 4), _ENDLESS, math.inf, transcript)
-        if cut := np.count_nonzero(score.lengths == (limit := factory.cut_after(_ENDLESS))):
+        score = play(given, factory, episodes, (seed, 4), ENDLESS, math.inf, transcript)
+        if cut := np.count_nonzero(score.lengths == (limit := factory.cut_after(ENDLESS))):
             warnings.warn(f"{cut} episodes were cut after {limit:,} steps.", stacklevel=3)
     if file and transcript:
         transcript.write(file)
     return score
+
+
+def player_in(env: EnvFactory, given: Any) -> Player:
+    if isinstance(given, Agent):
+        given._spec.enter(env, env.opponent)
+        return given._runtime
+    is_function = callable(given) and not isinstance(given, type)
+    if not (is_function or (type(given), given) == (str, "random")):
+        raise UsageError(
+            f'A policy is an Agent, a function of one observation or "random", not {given!r}. '
+            "`tolman.load` opens an agent."
+        )
+    player: Player = given
+    return player
 
 
 def play(
@@ -112,7 +117,7 @@ def play(
     is_fixed = (
         isinstance(player, Runtime)
         and not env.is_game
-        and not (player.settings.epsilon_frozen or player.settings.sample_frozen)
+        and not (player.settings.epsilon_frozen or player.settings.samples_frozen)
     )
     if episodes > 1 and env.episodes_are_identical and is_fixed:
         return joined([play(player, env, 1, entropy, limit, seconds, transcript)] * episodes)
@@ -189,7 +194,7 @@ def _seated(
 class _Progress:
     def __init__(self, limit: int, *, may_be_endless: bool) -> None:
         self._limit, self._began = limit, time.monotonic()
-        self._owes_advice, self._due = may_be_endless and limit >= _ENDLESS, _LATER_WORDS
+        self._owes_advice, self._due = may_be_endless and limit >= ENDLESS, _LATER_WORDS
 
     def tell(self, now: float, lengths: np.ndarray, playing: np.ndarray) -> None:
         """`lengths` are each episode's steps so far, and `playing` each stream's episode."""

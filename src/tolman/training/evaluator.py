@@ -16,6 +16,7 @@ from tolman.training.score import Score, joined, summary_of
 _CONFIRMATIONS = 2, 10, 50  # episodes: a policy that is far from `until` costs only the first
 # The final evaluation aims at this standard error, as a share of its mean, in this share of steps.
 _WANTED_ERROR, _FINAL_SHARE = 0.005, 0.1
+_COMPARED, _LEAST_STEPS_TO_COMPARE = 48, 20_000  # episodes; and steps, beside which they are few
 
 _logger = logging.getLogger("tolman")
 
@@ -82,6 +83,21 @@ class Evaluator:
                 return None
             episode_seconds = (time.monotonic() - started) / episodes
         return score
+
+    def prefers_sampling(self) -> bool:
+        """Whether the policy scores clearly better than its mode, which may be stuck in a loop."""
+        runtime, scores = self._loop.runtime, []
+        if not (self._env.can_copy and runtime.clock.scheduled >= _LEAST_STEPS_TO_COMPARE):
+            return False
+        with suppress(Interrupted, OneCopyError, OutOfTimeError), self._signals.at_once():
+            for samples in (True, False):
+                (player := runtime.without_experience()).revise(sample_frozen=samples)
+                entropy = self._seed, 17, runtime.clock.steps
+                scores.append(
+                    play(player, self._env, _COMPARED, entropy, self._limit, self._seconds)
+                )
+            return scores[0].compare(scores[1]).interval[0] > 0
+        return False
 
     def record_of(self, score: Score) -> dict[str, Any]:
         limit = self._env.cut_after(self._limit)

@@ -22,8 +22,8 @@ class Event:
     """What a callback is given: each line of `metrics.jsonl`, the start, a new best and the end."""
 
     kind: str
-    """`episode`, `learning`, `evaluation` or `custom`; `start`, `best` or `end`. Later versions
-    may add kinds."""
+    """`episode`, `learning`, `evaluation` or `custom`; `start`, `best` or `end`; of `fit`,
+    `estimate`. Later versions may add kinds."""
     step: int
     total_steps: int
     """The step at which the run ends; with `minutes`, the latest estimate of it."""

@@ -220,6 +220,6 @@ def _hand_over_replay(old: Runtime, new: Runtime) -> bool:
     if first != second or buffers[0].compresses != buffers[1].compresses:
         return False
     new.buffer, new.images, new.buffer_is_on_host = old.buffer, old.images, old.buffer_is_on_host
-    period = new.settings.train_every
+    new.data_streams, period = old.data_streams, new.settings.train_every
     new.clock.next_round = -(-old.clock.next_round // period) * period
     return True

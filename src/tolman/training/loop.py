@@ -1,6 +1,7 @@
 """What the trainer needs of a training loop: in Python, compiled, or on workers."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from tolman.agent.runtime import Runtime
 from tolman.envs.factory import EnvFactory
@@ -39,3 +40,7 @@ class Loop(ABC):
     def figures(self) -> dict[str, float]:
         """Its own, for the log, since the last call."""
         return {}
+
+    def conclusions(self) -> list[dict[str, Any]]:
+        """Lines for the log of a run that has had its budget."""
+        return []

@@ -17,7 +17,7 @@ class Pool:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self.opponent = runtime, runtime.without_experience()
         # It samples as the learner does. Else it would win against its equal, and ratings sink.
-        self.opponent.settings = runtime.settings.model_copy(update={"sample_frozen": True})
+        self.opponent.revise(sample_frozen=True)
         self._rng = np.random.default_rng([runtime.spec.seed, 13, runtime.clock.steps])
         self._margins: list[float] = []  # of the games since the latest self was kept
         self._ratings: list[float] = []  # and their opponents'

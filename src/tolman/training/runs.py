@@ -13,24 +13,32 @@ from typing import Any
 from tolman.agent import checkpoints
 from tolman.agent.agent import Agent
 from tolman.agent.collectors import Collectors
+from tolman.agent.filling import with_data
 from tolman.agent.own_code import with_own_code
 from tolman.agent.runtime import Runtime
 from tolman.agent.spec import AgentSpec, for_env
 from tolman.algorithms.base import Algorithm
 from tolman.cluster.connection import Placement
+from tolman.data.episodes import Episodes, episodes_of
+from tolman.data.sources import read_logs, source_of
 from tolman.envs.factory import EnvFactory
-from tolman.errors import SettingError, SpaceError, StorageError, TolmanError
+from tolman.envs.names import names_code
+from tolman.errors import DataError, SettingError, SpaceError, StorageError, TolmanError
 from tolman.maths.optimizers import UserOptimizer, lacks_optimizer
 from tolman.networks.encoder import UserNetwork
 from tolman.presets.run_config import RunConfig
 from tolman.process import start_of_call, tune_for_training
 from tolman.settings.values import read_count, read_flag, read_number
+from tolman.spaces.descriptions import rebuild_spaces
+from tolman.storage.checkpoint import read_manifest, restoring
 from tolman.storage.run_folder import Progress, RunFolder, read_progress
 from tolman.training.checkpointer import Checkpointer, budget_of
 from tolman.training.compiled_loop import CompiledLoop
 from tolman.training.deadline import Deadline
 from tolman.training.events import Callback, Callbacks, listed
 from tolman.training.fine_tuning import ready_to_go_on
+from tolman.training.offline.estimate import split
+from tolman.training.offline.loop import NoEnv, OfflineLoop
 from tolman.training.opponents import Opponent, name_of, seat_opponent
 from tolman.training.planning import plan
 from tolman.training.progress_bar import ProgressBar, is_interactive
@@ -59,6 +67,7 @@ def train(
     restart_schedules: bool | None = None,
     progress_bar: bool | None = None,
     opponent: Opponent = None,
+    data: Any = None,
     **settings: Any,
 ) -> Agent:
     """Trains for `steps` environment steps or for `minutes`, and returns the final agent, frozen.
@@ -72,13 +81,14 @@ def train(
     Evaluations play `eval_env` with `eval_env_args`; those alone go over `env_args`, on `env`.
     A game is learnt by self-play, or against an `opponent`: an agent, a run's folder, a function of
     one observation, or "random".
+    `data`, as `fit` takes it, gives demonstrations: half of each batch of an off-policy agent.
     A `progress_bar` shows by default in a terminal or a notebook.
     `workers` processes step the environment, on a private Ray or on the one at `cluster`.
     `algorithm` is a class of your own, or its `file.py:name`. Every other keyword is a setting.
     """
     started, placement = start_of_call(), Placement.of(workers, cluster)
     tune_for_training()
-    minutes, until = _read_limits(steps, minutes, until)
+    minutes, until = read_limits(steps, minutes, until)
     deadline = None if minutes is None else Deadline(started + 60 * minutes)
     if agent is not None and not isinstance(agent, Agent):
         raise SettingError(f"agent takes an Agent, not {agent!r}. `tolman.load` opens one.")
@@ -91,15 +101,25 @@ def train(
     named = None if out is None else RunFolder(out)
     if named is not None:
         named.check_unused()
-        folder = named.anchored()
+    logs = None if data is None else read_logs(data)
+    if logs is not None and logs.rewards is None:
+        raise DataError(
+            "Demonstrations need `rewards`. Without them, `fit` a policy and train that."
+        )
+    if logs is not None and placement:
+        raise SettingError("Demonstrations cannot go with workers. Leave `workers` out.")
+    folder = None if named is None else named.anchored()
     with EnvFactory(env, env_args) as factory, ExitStack() as stack:
         judged_on = _open_eval_env(stack, env, factory, eval_env, eval_env_args)
         seat_opponent(opponent, factory)
         further, parent = None if steps is None else read_count("steps", steps), dict[str, Any]()
         if agent is None:
-            spec = for_env(factory, preset, steps, seed, settings | {"algorithm": own_algorithm})
+            given = settings | {"algorithm": own_algorithm}
+            spec = for_env(factory, preset, steps, seed, given, needs_replay=data is not None)
+            if spec.settings.for_going_online():
+                raise SettingError("This agent could only clone itself. `tolman fit` clones data.")
             if deadline is not None:
-                is_default = preset is None and algorithm is None
+                is_default = preset is None and algorithm is None and data is None
                 spec = plan(spec, factory, deadline, settings, placement.workers, is_default)
             agent, further = _fresh(spec), spec.budget
             _move_into(agent, factory, judged_on)
@@ -110,33 +130,36 @@ def train(
         else:
             _move_into(agent, factory, judged_on)
             parent = {"parent": agent._source and str(agent._source), "parent_steps": agent.steps}
-            changes = settings, restart_schedules, deadline, placement.workers
+            changes = (
+                agent.settings.for_going_online() | settings,
+                restart_schedules,
+                deadline,
+                placement.workers,
+            )
             stack.enter_context(_unless_refused(agent))
             further, restarts = ready_to_go_on(
                 agent, factory, further or agent._spec.budget, *changes
             )
             parent["restart_schedules"] = restarts
+        if logs is not None:
+            streams = factory.fixed_count or agent.settings.num_envs
+            episodes = episodes_of(logs, agent._spec.layout)
+            agent._adopt(Collectors(with_data(agent._runtime, episodes, streams, streams)))
         agent._runtime.trained_on, total = factory.description, agent.steps + further
         progress = Progress(seconds_left=minutes and 60 * minutes, until=until)
-        watching = _with_bar(callbacks, progress_bar, stack), progress, deadline, judged_on
-        if named is None:
+        watching = with_bar(callbacks, progress_bar, stack), progress, deadline, judged_on
+        if named is None or folder is None:
             Trainer(agent, factory, total, seed, None, *watching).run(placement)
             return agent
         config = config_of(agent._spec, factory, total, seed, placement.workers)
         evaluated = {"eval_env": eval_env if isinstance(eval_env, str | None) else "custom"}
-        evaluated["opponent"] = name_of(opponent)
+        evaluated |= {"opponent": name_of(opponent), "data": source_of(data)}
         arguments = {"minutes": minutes, "until": until, "eval_env_args": dict(eval_env_args or {})}
         config = config.model_copy(update=arguments | evaluated | parent)
         again = {"env": env, "cluster": cluster, "eval_env": eval_env} | given_code
         saver = Checkpointer(folder, config, config.resume_command(named.path, again))
-
-        def claim_folder() -> None:
-            stack.enter_context(folder.locked())
-            folder.check_unused()
-            saver.open(agent._collectors, progress, is_last=False)
-            agent._source = folder.path
-
-        Trainer(agent, factory, total, seed, saver, *watching).run(placement, claim_folder)
+        claim = partial(claim_folder, stack, folder, saver, agent, progress)
+        Trainer(agent, factory, total, seed, saver, *watching).run(placement, claim)
     return agent
 
 
@@ -157,16 +180,18 @@ def resume(
     eval_env: Any = None,
     progress_bar: bool | None = None,
     opponent: Opponent = None,
+    data: Any = None,
 ) -> Agent:
     """Goes on from a run's last checkpoint, to its budget or to a new total, or `until`.
 
     Whatever is your own code, such as an environment or a network, must be passed again, and so
     must a `cluster`. The run keeps its number of `workers` unless given another, such as 0.
+    A run of `fit` holds its `data`, and needs that again only for its last estimate.
     With the run's `previous` folder as `folder`, it goes on from the checkpoint before the last.
     """
     started = start_of_call()
     tune_for_training()
-    minutes, until = _read_limits(steps, minutes, until)
+    minutes, until = read_limits(steps, minutes, until)
     own = {"network": network, "encoder": encoder, "algorithm": algorithm, "optimizer": optimizer}
     callbacks, again = (
         listed(callback),
@@ -182,6 +207,9 @@ def resume(
         config = RunConfig.read(run.config)
         placement = Placement.of((config.workers or 0) if workers is None else workers, cluster)
         total = read_count("steps", config.steps if steps is None else steps)
+        if config.offline and env is None and (config.env is None or names_code(config.env)):
+            with restoring(checkpoint):
+                env = NoEnv(rebuild_spaces(read_manifest(checkpoint)))
         made_from, env_args = config.environment(env)
         with EnvFactory(made_from, env_args) as factory, ExitStack() as stack:
             judged_on = _open_eval_env(stack, made_from, factory, *config.evaluated_on(eval_env))
@@ -221,10 +249,14 @@ def resume(
                 config = config.model_copy(update=changes | budget_of(agent._spec, total))
                 is_last = checkpoint == run.last
                 saver = Checkpointer(run, config, config.resume_command(named.path, again))
-                watching = _with_bar(callbacks, progress_bar, stack), progress, deadline, judged_on
+                watching = with_bar(callbacks, progress_bar, stack), progress, deadline, judged_on
                 trainer = Trainer(agent, factory, total, config.seed, saver, *watching)
                 reopen = partial(saver.open, agent._collectors, progress, is_last=is_last)
-                trainer.run(placement, reopen)
+                loop = None
+                if config.offline:
+                    held_out = _held_out(config.data if data is None else data, agent, placement)
+                    loop = OfflineLoop(agent._runtime, factory, total, held_out)
+                trainer.run(placement, reopen, loop)
     return agent
 
 
@@ -262,6 +294,15 @@ def train_seeds(
     return agents
 
 
+def claim_folder(
+    stack: ExitStack, folder: RunFolder, saver: Checkpointer, agent: Agent, progress: Progress
+) -> None:
+    stack.enter_context(folder.locked())
+    folder.check_unused()
+    saver.open(agent._collectors, progress, is_last=False)
+    agent._source = folder.path
+
+
 def config_of(
     spec: AgentSpec, factory: EnvFactory, steps: int, seed: int, workers: int = 0
 ) -> RunConfig:
@@ -278,13 +319,21 @@ def config_of(
     )
 
 
+def _held_out(data: Any, agent: Agent, placement: Placement) -> Episodes | None:
+    if placement or agent._runtime.buffer is None:
+        raise SettingError("A run of `fit` goes on from its own replay buffer, without workers.")
+    try:
+        return split(episodes_of(read_logs(data), agent._spec.layout))[1]
+    except DataError:
+        logging.getLogger("tolman").warning("Without its `data` again, the run makes no estimate.")
+        return None
+
+
 def _fresh(spec: AgentSpec) -> Agent:
     return Agent._around(Collectors(Runtime.fresh(spec)))
 
 
-def _read_limits(
-    steps: object, minutes: object, until: object
-) -> tuple[float | None, float | None]:
+def read_limits(steps: object, minutes: object, until: object) -> tuple[float | None, float | None]:
     if steps is not None and minutes is not None:
         raise SettingError("`steps` and `minutes` are two kinds of budget: give one.")
     return (
@@ -322,7 +371,7 @@ def _open_eval_env(
     return stack.enter_context(EnvFactory(env if given is None else given, arguments))
 
 
-def _with_bar(callbacks: list[Callback], wanted: bool | None, stack: ExitStack) -> list[Callback]:
+def with_bar(callbacks: list[Callback], wanted: bool | None, stack: ExitStack) -> list[Callback]:
     if not (is_interactive(sys.stderr) if wanted is None else read_flag("progress_bar", wanted)):
         return callbacks
     stack.callback((bar := ProgressBar()).close)

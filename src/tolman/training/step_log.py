@@ -22,6 +22,13 @@ class StepLog(NamedTuple):
     info: np.ndarray | None = None  # object [T, environments]: an ended episode's `EpisodeInfo`
 
     @staticmethod
+    def idle(step: int, epsilon: float, metrics: np.ndarray, streams: int) -> "StepLog":
+        """One step in which no environment is active."""
+        flags, numbers = np.zeros((1, streams), bool), np.zeros((1, streams), np.float32)
+        when = np.array([step]), np.array([epsilon])
+        return StepLog(*when, metrics[None], flags, numbers, numbers, flags)
+
+    @staticmethod
     def concatenate(logs: list["StepLog"]) -> "StepLog":
         for name in ("bonus_return", "info"):  # they may be None where no episode has ended
             if any(getattr(log, name) is not None for log in logs):

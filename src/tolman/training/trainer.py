@@ -84,7 +84,10 @@ class Trainer:
         return self._total if self._deadline is None else _ENDLESS
 
     def run(
-        self, placement: Placement, open_checkpointer: Callable[[], None] = lambda: None
+        self,
+        placement: Placement,
+        open_checkpointer: Callable[[], None] = lambda: None,
+        loop: Loop | None = None,
     ) -> None:
         """`open_checkpointer` is called once nothing is left that could refuse the run."""
         collectors, checkpointer = self._agent._collectors, self._checkpointer
@@ -96,7 +99,7 @@ class Trainer:
                 "--workers N (in Python, workers=N)."
             )
         with ExitStack() as stack:
-            loop = open_loop(collectors, self._env, self._end, placement, stack)
+            loop = loop or open_loop(collectors, self._env, self._end, placement, stack)
             loop.start(self._seed)
             if checkpointer is not None:
                 stack.callback(checkpointer.close)
@@ -137,6 +140,8 @@ class Trainer:
         if is_cut_short and evaluator.period and self._evaluation.get("step") != clock.steps:
             self._owes_evaluation = True
             self._evaluate_if_owed(evaluator)
+        for record in loop.conclusions() if clock.steps >= self._end else ():
+            self._emit(record)
         final = self._evaluation if self._evaluation.get("step") == clock.steps else {}
         self._emit(final | {"kind": "end", "step": clock.steps})
 
@@ -171,6 +176,9 @@ class Trainer:
             reached = self._check_target(evaluator) if is_line_due else None
             if reached is None and clock.steps >= self._end:
                 loop.finish(log)
+                if settings.sample_frozen == "auto" and evaluator.prefers_sampling():
+                    self._runtime.revise(sample_frozen=True)
+                    self._agent._collectors.players.clear()
             if not self._is_logged:
                 continue
             is_due = bool(eval_every) and clock.steps >= min(eval_at, self._end)

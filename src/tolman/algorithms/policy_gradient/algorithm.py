@@ -65,7 +65,9 @@ class PolicyGradient(Algorithm):
         settings, rounds = self.settings, self.settings.communication_rounds
         encoder = partial(Encoder, self._preprocessor, settings, self._network, rounds=rounds)
         self._policy = self.add_model(
-            "policy", partial(ActorCritic, encoder, self.action_spec, settings), target=bool(settings.magnet_weight)
+            "policy",
+            partial(ActorCritic, encoder, self.action_spec, settings),
+            target=bool(settings.magnet_weight),
         )
         self.carry_size = self._policy.example.carry_size
 
@@ -115,7 +117,7 @@ class PolicyGradient(Algorithm):
         state, (sums, maxima), done, _ = jax.lax.while_loop(lambda p: p.goes_on, step, start)
         if settings.magnet_weight:
             share = min(settings.train_every / settings.magnet_steps, 1)
-            state = self._policy.move_target(state, share, batch.weight.any())
+            state = self._policy.move_target(state, share, jnp.any(batch.weight))
         means = sums / jnp.maximum(done, 1)
         return Update(state, dict(zip(names, map(Summary, means, maxima), strict=True)))
 

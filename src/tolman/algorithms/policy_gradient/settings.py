@@ -1,7 +1,7 @@
 """The settings of policy gradients."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -9,15 +9,15 @@ from tolman.errors import SettingError
 from tolman.settings.regimes import OnPolicySettings
 from tolman.settings.requirements import Requirement, Situation
 from tolman.settings.schema import TargetUpdate
-from tolman.settings.values import MOST_LAYERS, Count, Fraction, Size, validate
+from tolman.settings.teams import TeamSettings
+from tolman.settings.values import Fraction, Size, validate
 
 _USUAL_LENGTH = 32
 
 
-class PolicySettings(OnPolicySettings):
+class PolicySettings(OnPolicySettings, TeamSettings):
     title = "policy gradients"
     supports_recurrence = True
-    supports_teams = True
     requirements: ClassVar[tuple[Requirement, ...]] = (
         Requirement(
             "gae_lambda value_weight n_step_returns", "a critic", lambda s: s.critic != "none"
@@ -79,11 +79,6 @@ class PolicySettings(OnPolicySettings):
     magnet_steps: Size = Field(100_000, description="The steps over which that averages.")
     value_weight: float = Field(0.5, gt=0, description="The weight of the value's squared error.")
     loss_reduction: Literal["mean", "sum"] = Field("mean", description="Over the steps of a batch.")
-    communication_rounds: Annotated[Count, Field(lt=MOST_LAYERS)] = Field(
-        0,
-        description="Teams: this many dense layers, from the second on, also receive the mean "
-        "output of the layer before over the other living members. `hidden` is lengthened to fit.",
-    )
     team_spirit: Fraction = Field(
         0.0,
         description="Teams: this share of a member's advantage, times the correlation of "
@@ -110,8 +105,6 @@ class PolicySettings(OnPolicySettings):
 
     def check_suits(self, situation: Situation) -> None:
         super().check_suits(situation)
-        if self.communication_rounds and not situation.team:
-            raise SettingError("communication_rounds needs a team: a PettingZoo environment.")
         if self.sees_state and not situation.team:
             raise SettingError("critic=central needs a team: a PettingZoo environment.")
 

@@ -116,7 +116,9 @@ class QLearning(ValueLearning):
         self, state: TrainState, batch: Transitions
     ) -> tuple[dict[str, Array], dict[str, Array]]:
         network, unit = self._q.online(state), self.value_unit(state)
-        output = network(self.preprocess(state, batch.obs), batch.context)
+        output = network(
+            self.preprocess(state, batch.obs), batch.context or self._heard(batch.weight > 0)
+        )
         q = unit * self._head.mean(output.q)
         q = jnp.concatenate([q[:, i, :size] for i, size in enumerate(network.branches)], axis=1)
         seen = {"q_per_action": q}

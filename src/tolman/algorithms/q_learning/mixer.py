@@ -38,7 +38,9 @@ class Mixer(eqx.Module):
         team = (own * present).sum(2) / jnp.maximum(present.sum(1), 1)
         both = jnp.concatenate([own, jnp.broadcast_to(team[..., None], own.shape)])
         first = jnp.abs(self.of_member(both.reshape(len(both), -1), None)).reshape(-1, *q.shape)
-        second, bias, value = jnp.split(self.of_team(team, None), [_MIXING_WIDTH, 2 * _MIXING_WIDTH])
+        second, bias, value = jnp.split(
+            self.of_team(team, None), [_MIXING_WIDTH, 2 * _MIXING_WIDTH]
+        )
         hidden = jax.nn.elu(summed(first * q, present) + bias)
         return ((jnp.abs(second) * hidden).mean(0) + value[0]) * present.any(1)
 

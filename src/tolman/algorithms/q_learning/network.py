@@ -59,7 +59,9 @@ class QNetwork(eqx.Module):
         self.streams = settings.dueling and settings.dueling_streams and bool(sizes)
         if self.streams:  # two streams are the halves of one layer: one product instead of two
             settings = settings.model_copy(update={last: (*sizes[:-1], 2 * sizes[-1])})
-        self.encoder = Encoder(preprocessor, settings, custom, rng, noisy=noisy)
+        self.encoder = Encoder(
+            preprocessor, settings, custom, rng, noisy=noisy, rounds=settings.communication_rounds
+        )
         width = self.encoder.width // (2 if self.streams else 1)
         outputs = (self.dueling + len(branches) * max(branches)) * self.size  # V comes first
         self.head = Dense(width, outputs, Init(settings.head_init, settings.init), noisy, rng)

@@ -6,14 +6,14 @@ from pydantic import Field
 
 from tolman.errors import SettingError
 from tolman.settings.requirements import Requirement, Situation
+from tolman.settings.teams import TeamSettings
 from tolman.settings.temporal_difference import HeadSettings, SequenceSettings
 from tolman.settings.values import Fraction, Several
 
 
-class QSettings(HeadSettings, SequenceSettings):
+class QSettings(HeadSettings, SequenceSettings, TeamSettings):
     title = "Q-learning"
     action_kinds = ("discrete",)
-    supports_teams = True
     requirements: ClassVar[tuple[Requirement, ...]] = (
         Requirement("double", "a target network", lambda s: s.target != "none"),
         Requirement(
@@ -59,6 +59,8 @@ class QSettings(HeadSettings, SequenceSettings):
         super().check_suits(situation)
         if self.samples_teams and not situation.team:
             raise SettingError(f"mixer={self.mixer} needs a team: a PettingZoo environment.")
+        if self.communication_rounds and not self.samples_teams:
+            raise SettingError("In Q-learning, communication_rounds needs a `mixer`.")
         if self.samples_teams and (self.distributional or self.quantiles):
             raise SettingError("A mixer takes plain values, not `distributional` or `quantiles`.")
 

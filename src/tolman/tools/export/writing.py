@@ -40,7 +40,7 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
         from tolman.tools.export.rules import NoRuleError
     except ImportError as error:
         raise ExportError(f"Export needs ONNX: pip install 'tolman[onnx]' ({error}).") from None
-    runtime, samples = agent._runtime, agent.settings.sample_frozen
+    runtime, samples = agent._runtime, agent.settings.samples_frozen
     if runtime.spec.seats and runtime.spec.groups:  # each seat has inputs of its own
         runtime = runtime.with_team(runtime.spec.seats)
     options = onnxruntime.SessionOptions()

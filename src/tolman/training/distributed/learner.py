@@ -140,11 +140,8 @@ class Learner:
         return self.idle()._replace(abandoned=abandoned)
 
     def idle(self) -> StepLog:
-        """One step in which no environment is active."""
-        clock, shape = self._runtime.clock, (1, self.workers * self.envs_each)
-        flags, numbers = np.zeros(shape, bool), np.zeros(shape, np.float32)
-        when = np.array([clock.steps]), np.array([clock.epsilon])
-        return StepLog(*when, self._runtime.core.no_metrics[None], flags, numbers, numbers, flags)
+        clock, streams = self._runtime.clock, self.workers * self.envs_each
+        return StepLog.idle(clock.steps, clock.epsilon, self._runtime.core.no_metrics, streams)
 
     def recent_batches(self) -> list[Batch]:
         return self._runtime.recent_batches() if self._rollout is None else [self._rollout]

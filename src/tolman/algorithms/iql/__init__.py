@@ -1,0 +1,1 @@
+"""Implicit Q-learning and behaviour cloning, which learn from logs."""

@@ -1,0 +1,1 @@
+"""Logs and demonstrations: read, checked, and turned into rows."""

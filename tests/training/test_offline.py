@@ -1,0 +1,189 @@
+"""Learning from logs and from demonstrations."""
+
+import gymnasium
+import minari
+import numpy as np
+import pytest
+from any_probes import Sampled
+from gymnasium import spaces
+from probes import KEY, lines, runtime_of, stored_rows
+
+import tolman
+
+SMALL = {"hidden": 16, "batch_size": 32, "eval_every": 0}
+
+
+@pytest.fixture(autouse=True)
+def own_datasets(monkeypatch, tmp_path):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+
+
+class Doors(gymnasium.Env):
+    """So many rooms in a row. The wrong door of a room ends it, and the last right one pays 1."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, rooms=2):
+        self.rooms, self.observation_space = rooms, spaces.Discrete(rooms)
+
+    def reset(self, *, seed=None, options=None):
+        self.room = 0
+        return 0, {}
+
+    def step(self, action):
+        is_right, is_last = action == right_door(self.room), self.room == self.rooms - 1
+        self.room += bool(is_right and not is_last)
+        return self.room, float(is_right and is_last), not is_right or is_last, False, {}
+
+
+def right_door(room):
+    return (room + room // 3 + 1) % 2
+
+
+def logged(env, policy, episodes):
+    steps = []
+    for _ in range(episodes):
+        obs, ended = env.reset()[0], False
+        while not ended:
+            action, before = policy(obs), obs
+            obs, reward, ended, *_ = env.step(action)
+            steps.append((before, action, reward, ended))
+    names = "observations", "actions", "rewards", "terminations"
+    return dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True))
+
+
+def mostly_wrong():
+    rng = np.random.default_rng(0)
+    return logged(Doors(), lambda room: right_door(room) ^ (rng.random() < 0.7), 400)
+
+
+@pytest.mark.parametrize(("preset", "score"), [(None, 1), ("bc", 0)])
+def test_iql_beats_its_data_cloning_does_not_and_each_knows_it(preset, score, tmp_path, caplog):
+    agent = tolman.fit(mostly_wrong(), preset=preset, updates=600, out=tmp_path / "run", **SMALL)
+    assert (agent.steps, agent.learning) == (600, False)
+    assert tolman.evaluate(tolman.load(tmp_path / "run"), Doors, episodes=1).mean == score
+    (line,) = lines(tmp_path / "run", "estimate")
+    assert line["value"] == pytest.approx(0.99 * score, abs=0.1)
+    assert line["data_value"] == pytest.approx(0.09, abs=0.1)
+    assert line["other_choices"] == pytest.approx(0.7 if score else 0.3, abs=0.15)
+    assert "no measurement" in caplog.text
+
+
+def test_without_rewards_it_clones_and_can_then_improve_online():
+    data = {name: mostly_wrong()[name] for name in ("observations", "actions")}
+    agent = tolman.fit(data, updates=50, **SMALL)
+    assert (agent.preset, agent.act(0)) == ("bc", 1 - right_door(0))
+    assert tolman.train(Doors, agent=agent, steps=10).settings.advantage_scale > 0
+    with pytest.raises(tolman.DataError, match="only `bc` can learn"):
+        tolman.fit(data, preset="iql")
+    with pytest.raises(tolman.DataError, match="Demonstrations need `rewards`"):
+        tolman.train(Doors, data=data)
+    with pytest.raises(tolman.SettingError, match="only clone itself"):
+        tolman.train(Doors, preset="bc")
+
+
+def test_a_stopped_fit_goes_on_as_if_it_had_not_stopped(tmp_path):
+    def stop(event):
+        if event.step >= 100:
+            event.stop()
+
+    np.savez(tmp_path / "log.npz", **mostly_wrong())
+    whole = tolman.fit(tmp_path / "log.npz", updates=300, **SMALL)
+    tolman.fit(tmp_path / "log.npz", updates=300, out=tmp_path / "run", callback=stop, **SMALL)
+    assert not lines(tmp_path / "run", "estimate")
+    np.testing.assert_equal(tolman.resume(tmp_path / "run").get_weights(), whole.get_weights())
+    assert len(lines(tmp_path / "run", "estimate")) == 1
+    (tmp_path / "log.npz").unlink()
+    assert tolman.resume(tmp_path / "run", steps=350).steps == 350
+
+
+def test_guessed_spaces_suit_an_environment_whose_own_are_wider():
+    rng = np.random.default_rng(0)
+    data = {"observations": rng.random((9, 3)), "actions": rng.uniform(-1, 1, 9)}
+    agent = tolman.fit(data, updates=1, **SMALL)
+    assert tolman.evaluate(agent, "Pendulum-v1", episodes=1).mean < 0
+    with pytest.raises(tolman.SpaceError):
+        tolman.evaluate(agent, "MountainCarContinuous-v0")
+    with pytest.raises(tolman.SpaceError):
+        tolman.evaluate(
+            tolman.fit(data | {"actions": 9 * data["actions"]}, updates=1, **SMALL), "Pendulum-v1"
+        )
+
+
+def test_demonstrations_are_half_of_each_batch_and_are_never_overwritten(tmp_path):
+    data = logged(Doors(), right_door, 3)
+    data["rewards"] += 10
+    settings = {"hidden": 8, "replay_size": 40, "num_envs": 2, "n_step": 1, "eval_every": 0}
+    tolman.train(Doors, data=data, steps=200, out=tmp_path / "run", **settings)
+    runtime = runtime_of(tolman.resume(tmp_path / "run", steps=400, env=Doors))
+    batch = runtime.sample(KEY)[0]
+    assert (batch.reward[0][batch.weight > 0] >= 10).mean() == pytest.approx(0.5, abs=0.2)
+    assert runtime.buffer.status.cursors[:, 2:].tolist() == [[6, 3], [0, 0]]
+    with pytest.raises(tolman.SettingError, match="off-policy"):
+        tolman.train(Doors, data=data, preset="ppo")
+
+
+def test_minari_reads_what_is_collected_and_so_does_fit():
+    made = tolman.collect("random", "Taxi-v4", "taxi/random-v0", episodes=2)
+    (first, _), again = made, minari.load_dataset("taxi/random-v0")
+    assert (len(first.observations), first.truncations[-1], again.env_spec.id) == (
+        201,
+        True,
+        "Taxi-v4",
+    )
+    assert first.infos["action_mask"][np.arange(200), first.actions].all()
+    for source in (made, "taxi/random-v0", made.storage.data_path.parent):
+        agent = tolman.fit(source, updates=1, **SMALL)
+        (rows,) = stored_rows(agent)
+        assert rows.observation.vector[:201, 0].tolist() == first.observations.tolist()
+        assert rows.reward[1:201].tolist() == first.rewards.tolist()
+        assert runtime_of(agent).needs_mask
+    with pytest.raises(tolman.StorageError, match="is there already"):
+        tolman.collect(agent, "Taxi-v4", "taxi/random-v0")
+
+
+@pytest.mark.slow
+def test_any_spaces_pass_through_minari_and_export(tmp_path):
+    class Plainer(Sampled):
+        observation_space = spaces.Dict(
+            view=spaces.Box(0, 255, (30, 30, 3), np.uint8),
+            note=spaces.Text(5),
+            mode=spaces.Discrete(3),
+        )
+
+    made = tolman.collect("random", Plainer, "any-v0", episodes=12)
+    agent = tolman.fit(made, updates=3, history=2, compress_images="always", **SMALL)
+    assert tolman.evaluate(agent, Plainer, episodes=1).lengths[0] > 0
+    assert tolman.export(agent, tmp_path / "policy.onnx")["outputs"]
+    settings = {"hidden": 8, "warmup": 10, "compress_images": "always", "eval_every": 0}
+    assert tolman.train(Plainer, data=made, steps=30, **settings).steps == 30
+
+
+@pytest.mark.slow
+def test_demonstrations_show_the_way_to_a_reward_that_is_never_found():
+    def long():
+        return Doors(30)
+
+    scores = [
+        tolman.evaluate(tolman.train(long, steps=6000, data=data), long, episodes=1).mean
+        for data in (None, logged(long(), right_door, 5))
+    ]
+    assert scores == [0, 1]
+
+
+@pytest.mark.slow
+def test_the_commands_collect_fit_and_train_on(run):
+    small = "--set", "hidden=16"
+    assert "Wrote pole-v0" in run("collect", "random", "pole-v0", "--env", "CartPole-v1")
+    shown = run(
+        "fit", "pole-v0", "--env", "CartPole-v1", "--updates", "500", "--out", "run", *small
+    )
+    assert "Final policy" in shown
+    assert "Trained iql to 600" in run("resume", "run", "--steps", "600")
+    assert "Score" in run("eval", "run", "--episodes", "2")
+    assert "no episode" not in run("report", "run").lower()
+    assert "Trained iql to 700" in run("train", "--from", "run", "--steps", "100")
+    run("collect", "run", "pole-v1", "--episodes", "1")
+    run("train", "CartPole-v1", "--data", "pole-v1", "--steps", "200", "--out", "shown", *small)
+    run("train", "--config", "shown/config.toml")
+    assert "use --from" in run("train", "--config", "run/config.toml", status=2)
