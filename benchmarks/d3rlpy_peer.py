@@ -8,11 +8,12 @@ import d3rlpy
 import gymnasium
 import numpy as np
 
-UPDATES = 20_000  # as many as Tolman's default makes on these logs
+UPDATES = 20_000
 
 if __name__ == "__main__":
     started, logs = time.time(), np.load(sys.argv[1])
-    cut = logs["truncations"] & ~logs["terminations"]
+    jumps = (logs["next_observations"] != np.roll(logs["observations"], -1, 0)).any(1)
+    cut = jumps & ~logs["terminations"]
     steps = (logs[name].astype(np.float32) for name in ("observations", "actions", "rewards"))
     dataset = d3rlpy.dataset.MDPDataset(*steps, logs["terminations"], cut)
     d3rlpy.seed(0)

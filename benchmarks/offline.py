@@ -42,8 +42,16 @@ class Logger(gymnasium.Wrapper):
 
 
 def replay(env: Any) -> dict[str, Any]:
-    agent = tolman.train(logger := Logger(env), steps=60_000, seed=_DATA_SEED, train_every=2)
-    return logger.logs(tolman.evaluate(agent, env, episodes=_EPISODES).mean)
+    loggers: list[Logger] = []
+
+    def logged() -> Logger:
+        loggers.append(Logger(env))
+        return loggers[-1]
+
+    settings = {"preset": "ppo", "steps": 300_000, "env_processes": 1}
+    agent, whole = tolman.train(logged, seed=_DATA_SEED, **settings), Logger(env)
+    whole.steps = [step for logger in loggers for step in logger.steps]
+    return whole.logs(tolman.evaluate(agent, env, episodes=_EPISODES).mean)
 
 
 def played(policy: Any, episodes: int, env: Any) -> dict[str, Any]:
@@ -70,7 +78,7 @@ class Task(NamedTuple):
 
 _BEATS = "1.5 × cloning, and the agent's"
 TASKS = {
-    "Hopper": Task("Hopper-v5", "Hopper: all 60,000 steps of a run of `sac`", replay, _BEATS),
+    "Hopper": Task("Hopper-v5", "Hopper: all 300,000 steps of a run of `ppo`", replay, _BEATS),
     "Walker2d": Task("Walker2d-v5", "Walker2d: likewise", replay, _BEATS),
     "CartPole": Task("CartPole-v1", "CartPole: 20,000 random steps", at_random, "400"),
     "LunarLander": Task(

@@ -61,6 +61,7 @@ def test_next_observations_give_the_last_rows_and_show_unmarked_ends():
         without("terminations", "truncations", terminals=[0, 1, 0, 0, 0], timeouts=[0, 0, 0, 1, 0]),
         pd.DataFrame({name: list(array) for name, array in CLEAN.items()}, index=[9, 7, 5, 3, 1]),
         {name: pd.Series(list(array)).convert_dtypes() for name, array in CLEAN.items()},
+        without(observations=[*map(tuple, SEEN)]),
         without(observations=pd.DataFrame(SEEN, columns=["x", "v"])),
         pd.DataFrame(without("observations") | {"obs.1": SEEN[:, 1], "obs.0": SEEN[:, 0]}),
     ],
@@ -84,6 +85,10 @@ def test_a_file_may_hold_nested_observations(tmp_path):
         (without(rewards=[1, 2]), "`rewards` has 2 rows, but `actions` has 5"),
         (without(rewards=[1, 2, np.nan, 4, 5]), "`rewards` has nan in row 2"),
         (without(rewards=[1, 2, 3, None, 5]), "`rewards` has None in row 3"),
+        (without(observations=["1", "2.5", "n/a", "4", "5"]), "text 'n/a' in row 2"),
+        (without(observations=[str(row) for row in SEEN]), "should be numbers"),
+        (without(observations=[[SEEN[0], 1]] * 5), "`observations` are uneven"),
+        (without("terminations", dones=[0, 1, 0, 0, 0]), "`dones` does not say why"),
         (without(rewards=list("abcde")), "`rewards` must be one number"),
         (without(observations=SEEN * np.array([[1], [1e300], [1], [1], [1]])), "1.5e.300 in row 1"),
         (without(observations=[[0, 0]] * 4 + [[0]]), r"`observations` has \[0\] in row 4"),
@@ -113,3 +118,11 @@ def test_data_beyond_the_memory_is_refused_unread(monkeypatch, tmp_path):
     monkeypatch.delattr(np, "load")
     with pytest.raises(tolman.DataError, match=r"takes 0\.02 GB"):
         read_logs(tmp_path / "log.npz")
+
+
+def test_tuples_and_switches_may_be_logged_plainly():
+    seen = spaces.Tuple([spaces.Discrete(9), spaces.Discrete(2)])
+    data = without(observations=[(n, n % 2) for n in range(5)], actions=CLEAN["terminations"])
+    rows = read(data, seen, spaces.Discrete(2))[0].rows
+    assert rows.observation.vector[:2].tolist() == [[0, 0], [1, 1]]
+    assert rows.action.discrete[1:3].tolist() == [[0], [1]]

@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pettingzoo
 import pytest
-from game_probes import SMALL, Hands, Nim, Script, best_nim
+from game_probes import SMALL, STONES, Hands, Nim, Script, best_nim
 from gymnasium import spaces
 from probes import DIAL, LINE, TWO, lines, runtime_of, stored_rows
 from team_probes import Shifts
@@ -220,3 +220,14 @@ def test_the_commands_take_a_game(run, tmp_path, monkeypatch):
     )
     assert "player_2 plays" in shown
     assert "The game is over" in shown
+
+
+def test_an_observation_may_be_keyed_by_the_seats():
+    class Keyed(Nim):
+        def observation_space(self, agent):
+            return spaces.Dict(white=STONES, black=STONES)
+
+        def observe(self, agent):
+            return dict.fromkeys(self.possible_agents, self.stones)
+
+    assert TWO.contains(tolman.train(Keyed, steps=8, **SMALL).act({"white": 1, "black": 1}))

@@ -187,3 +187,13 @@ def test_the_commands_collect_fit_and_train_on(run):
     run("train", "CartPole-v1", "--data", "pole-v1", "--steps", "200", "--out", "shown", *small)
     run("train", "--config", "shown/config.toml")
     assert "use --from" in run("train", "--config", "run/config.toml", status=2)
+
+
+def test_the_data_outlasts_a_change_in_the_number_of_environments():
+    agent = tolman.fit(mostly_wrong(), updates=1, **SMALL)
+    (before,) = stored_rows(agent)
+    after = stored_rows(tolman.train(Doors, agent=agent, steps=4, num_envs=4))
+    assert len(after) == 4
+    assert sum(len(rows.first) for rows in after) > len(before.first) > 800
+    with pytest.raises(tolman.SpaceError, match=r"guessed to be Discrete\(2\)"):
+        tolman.evaluate(agent, Doors(3))

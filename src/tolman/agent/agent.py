@@ -131,7 +131,8 @@ class Agent:
     def _team_for(self, given: Any) -> TeamInterface | None:
         """A player answers a dict by seat as a team would; if it is learning, it becomes one."""
         seats = self._spec.seats
-        if self._team or not (seats and isinstance(given, Mapping) and {*given} <= {*seats.names}):
+        is_by_seat = seats and isinstance(given, Mapping) and {*given} <= {*seats.names}
+        if self._team or not is_by_seat or is_shaped_like(self.observation_space, given):
             return self._team
         if self.learning:
             self._regroup(seats)

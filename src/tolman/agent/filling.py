@@ -28,8 +28,10 @@ def with_data(
     settings: Any = runtime.settings
     if settings.buffer != "replay" or runtime.spec.team or runtime.spec.seats:
         raise SettingError("data needs a single off-policy agent, such as `iql`, `dqn` or `sac`.")
-    if runtime.core.transform.remembers:
-        raise SettingError("data cannot go with a predictor, or an encoder of several frames.")
+    if runtime.core.transform.remembers or settings.action_repeat > 1:
+        raise SettingError(
+            "data cannot go with action_repeat, a predictor, or an encoder of several frames."
+        )
     places = episodes.dealt(streams)
     longest = max(map(len, places))
     size = (before + streams) * (longest + room + 2 * settings.sample_rows)

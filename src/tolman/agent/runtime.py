@@ -187,6 +187,12 @@ class Runtime:
             before := self.buffer
         ) is not None and before.status.streams == streams + self.data_streams:
             return
+        if before is not None and self.data_streams:
+            self.warnings.once(
+                "data",
+                "With another number of environments the demonstrations become ordinary steps, "
+                "which may be overwritten. To keep them apart, give `data` to `train` again.",
+            )
         new, self.data_streams = self.core.buffer(streams), 0
         if before is None or (before.status.streams != streams and not new.reuses_steps):
             self.install(new, lambda _: new.init())

@@ -319,7 +319,15 @@ def _is_within(own: Layout, env: EnvFactory) -> bool:
         [(type(p.space), p.space.shape) for p in each.actions.parts.values()]
         for each in (own, other)
     ]
-    return sizes[0] == sizes[1] and kinds[0] == kinds[1]
+    if sizes[0] != sizes[1] or kinds[0] != kinds[1]:
+        return False
+    for (ours, guessed), (theirs, real) in zip(own.leaves, other.leaves, strict=True):
+        if ours.categories and not () < theirs.categories <= ours.categories:
+            raise SpaceError(
+                f"From its data, the agent's {ours.name} was guessed to be {guessed}, but it is "
+                f"{real}. Fit it again, with `env`."
+            )
+    return True
 
 
 def _in_game(situation: Situation, seats: Team | None, is_open: bool) -> Situation:

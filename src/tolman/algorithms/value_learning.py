@@ -54,8 +54,8 @@ class ValueLearning(Algorithm):
         """For transitions apart from sequences: which members [N] their teammates hear."""
         if not self.settings.samples_teams:
             return None
-        blank = Action.from_discrete(np.zeros((0, 0, 0), np.int32))
-        return Context(None, blank.discrete[0] > 0, blank, present.reshape(-1, self._team_size))
+        none = np.zeros((0, 0), bool)  # without an LSTM, nothing reads these
+        return Context(None, none, Action(none, none), present.reshape(-1, self._team_size))
 
     def _without_outliers(self, state: TrainState, batch: Batch) -> Batch:
         if self._head.scales_with_value:

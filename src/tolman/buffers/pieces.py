@@ -96,9 +96,8 @@ def redistribute(
 
     runs: list[np.ndarray] = []
     for stream in range(old.streams):
-        slots = (
-            np.arange(cursor[stream] - old.length * (laps[stream] > 0), cursor[stream]) % old.length
-        )
+        written = old.length if laps[stream] else cursor[stream]
+        slots = np.arange(cursor[stream] - written, cursor[stream]) % old.length
         edges: Any = np.flatnonzero(slots % old.block == 0) if old.block and laps[stream] else []
         runs += map(standalone, np.split(slots * old.streams + stream, edges))
     seams = [run[0] for run in runs if len(run)]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from gymnasium import Space, spaces
 
 from tolman.data.logs import Logs
 from tolman.errors import DataError, EnvError, UsageError
@@ -35,12 +36,15 @@ class Episodes(NamedTuple):
 
 def episodes_of(logs: Logs, layout: Layout) -> Episodes:
     def percept_of(observations: Any, masks: Any = None) -> Percept:
+        observations = _for_tuple(layout.space, observations)
         percept = layout.empty(len(jax.tree.leaves(observations)[0]))
         layout.write(percept, None, observations, masks)
         layout.check(percept, 0)
         return percept
 
     def action_of(actions: Any) -> Any:
+        actions = jax.tree.map(lambda a: a.astype(np.int8) if a.dtype == bool else a, actions)
+        actions = _for_tuple(layout.actions.space, actions)
         return layout.actions.from_env(actions, len(jax.tree.leaves(actions)[0]))
 
     ends = np.flatnonzero(logs.ended)
@@ -73,6 +77,14 @@ def episodes_of(logs: Logs, layout: Layout) -> Episodes:
     stops = (ends + np.arange(len(ends)) + 2).tolist()
     spans = list(map(range, [0, *stops], stops))
     return Episodes(Row(observation, mask, *outcome), spans)
+
+
+def _for_tuple(space: Space[Any], arrays: Any) -> Any:
+    """A Tuple of numbers may have been logged as the columns of one array."""
+    is_table = (
+        isinstance(space, spaces.Tuple) and isinstance(arrays, np.ndarray) and arrays.ndim > 1
+    )
+    return tuple(arrays.swapaxes(0, 1)) if is_table else arrays
 
 
 def _naming_the_row(name: str, read: Callable[..., Read], *arrays: Any, rows: Any = None) -> Read:

@@ -1,5 +1,6 @@
 """Logged steps, from flat arrays as people keep them."""
 
+import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,13 +17,14 @@ from tolman.spaces.descriptions import Spaces
 _COPIES = 4  # as given, in 32 bits, as rows, and in the replay buffer
 _OTHER_NAMES = {
     "observations": ("observation", "obs"),
-    "actions": ("action",),
-    "rewards": ("reward",),
+    "actions": ("action", "act", "acts"),
+    "rewards": ("reward", "rew", "rews"),
     "terminations": ("terminals", "terminal", "terminated", "termination"),
     "truncations": ("timeouts", "timeout", "truncated", "truncation"),
     "next_observations": ("next_observation", "next_obs"),
     "action_masks": ("action_mask",),
 }
+_NUMBERS = re.compile(r"[\[(\s]*[-+.]?\d[-+.,\deE\s\[\]()]*")
 _NAMES = {word: name for name, others in _OTHER_NAMES.items() for word in (name, *others)}
 
 
@@ -64,11 +66,9 @@ def from_npz(path: Path) -> Logs:
 
 def from_arrays(given: Any) -> Logs:
     """`given` is a mapping, or a DataFrame. Entries that Tolman has no use for are left out."""
-    arrays, called = _gathered(given)
+    (arrays, called), keys = _gathered(given), [*map(str, given.keys())]
     for name in (name for name in ("observations", "actions") if name not in arrays):
-        raise DataError(
-            f"The data has no `{name}`. It has: {', '.join(map(str, given.keys())):.300}."
-        )
+        raise DataError(f"The data has no `{name}`. It has: {', '.join(keys):.300}.")
     leaves = [
         (called[n] + jax.tree_util.keystr(p), a)
         for n in arrays
@@ -89,11 +89,16 @@ def from_arrays(given: Any) -> Logs:
         for name in ("terminations", "truncations")
     )
     ended, rewards = terminated | truncated, arrays.get("rewards")
+    if "terminations" not in arrays and (done := {"done", "dones"} & {_split(k)[0] for k in keys}):
+        raise DataError(
+            f"`{done.pop()}` does not say why an episode ends. Call it `terminations` if the ends "
+            "are real, and mark those at a time limit in `truncations`."
+        )
     if not ended.any() and (rewards is not None or {"terminations", "truncations"} & arrays.keys()):
         raise DataError(
             f"No episode ends in the {count:,} rows: `terminations` and `truncations` are missing, "
             "or all false. Mark a real end in the first, and a time limit or the end of a log in "
-            "the second. A column such as `done` has to be split into those two."
+            "the second."
         )
     finals, ended[-1] = None, True
     if (following := arrays.get("next_observations")) is not None:
@@ -105,6 +110,15 @@ def from_arrays(given: Any) -> Logs:
 
 
 def check_finite(name: str, array: np.ndarray) -> None:
+    """Also refuses numbers that have become text, as they do in a CSV file with one bad cell."""
+    if array.dtype.kind == "U":
+        are_numbers = [bool(_NUMBERS.fullmatch(text)) for text in array.ravel()[:1000].tolist()]
+        if np.mean(are_numbers) > 0.5:
+            row = next((n for n, text in enumerate(array.flat) if not _NUMBERS.fullmatch(text)), 0)
+            raise DataError(
+                f"`{name}` has the text {array.flat[row].item()!r:.100} in row "
+                f"{row // array[0].size}, where there should be numbers."
+            )
     if array.dtype.kind == "f":
         is_bad = ~(np.abs(array) <= np.finfo(np.float32).max)
         for row, *_ in np.argwhere(is_bad)[:1]:
@@ -156,6 +170,26 @@ def _as_arrays(name: str, value: Any) -> Any:
     rows = list(value if isinstance(value, list) else np.asarray(value))
     if rows and isinstance(rows[0], Mapping):
         return {key: _as_arrays(f"{name}.{key}", [r.get(key) for r in rows]) for key in rows[0]}
+    if rows and isinstance(rows[0], tuple) and {*map(type, rows)} == {tuple}:
+        for number in (number for number, row in enumerate(rows) if len(row) != len(rows[0])):
+            raise DataError(f"`{name}` has {rows[number]!r:.100} in row {number}, unlike row 0.")
+        return _nested(
+            {
+                (str(n),): _as_arrays(f"{name}.{n}", [*part])
+                for n, part in enumerate(zip(*rows, strict=True))
+            }
+        )
+    try:
+        return _stacked(name, rows)
+    except ValueError as error:
+        if isinstance(error, DataError):
+            raise
+        raise DataError(
+            f"The rows of `{name}` are uneven. Give parts as tuples or dicts."
+        ) from None
+
+
+def _stacked(name: str, rows: list[Any]) -> np.ndarray:
     shape = np.shape(rows[0]) if rows else ()
     for number, row in enumerate(rows):
         if row is None or str(type(row)).endswith("NAType'>") or np.shape(row) != shape:

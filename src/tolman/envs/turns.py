@@ -42,7 +42,8 @@ class TurnEnvs(VectorEnvs):
     def __init__(self, layout: Layout, team: Team, envs: list[Any], limit: int) -> None:
         super().__init__(layout, len(envs), limit)
         self._team = TeamLayout(team, layout)
-        self._games = [_unchecked(game_inside(env)) for env in envs]
+        self._wrapped = [game_inside(env) for env in envs]
+        self._games = [*map(_unchecked, self._wrapped)]
         self._movers = [0] * len(envs)
         self._playing: list[set[Any]] = [set() for _ in envs]
 
@@ -76,7 +77,8 @@ class TurnEnvs(VectorEnvs):
             self._reset(index, seeds[index])
 
     def _reset(self, index: int, seed: int | None) -> None:
-        seeded_reset(game := self._games[index], seed)
+        seeded_reset(self._wrapped[index], seed)  # or the wrappers would refuse to render
+        game = self._games[index]
         for name in (
             "agents",
             "agent_selection",

@@ -47,6 +47,8 @@ def ready_to_go_on(
     restart: bool | None,
     deadline: Deadline | None,
     workers: int,
+    *,
+    has_data: bool,
 ) -> tuple[int, bool]:
     """Changes `agent` for `steps` more, and says how.
 
@@ -78,7 +80,7 @@ def ready_to_go_on(
         kept = asked if differences else [*asked, "replay_size"]
         spec = _rescheduled(spec, env, steps, kept, deadline, workers)
         spec, steps = replace(spec, schedule_start=agent.steps), spec.budget
-    if not (changed or differences or restarts):
+    if not (changed or differences or restarts or has_data):
         has_fallen = old.settings.annealed_at(old.clock.scheduled) == 1
         if has_fallen and old.settings.learning_rate_end < 1 and restart is None:
             old.warnings.once("schedules", f"Going on from step {agent.steps:,}. {_going_on(old)}")
@@ -86,7 +88,9 @@ def ready_to_go_on(
     new = _with_state_of(old, spec, changed)
     words = [f"The environment has changed: {', '.join(differences)}."] * bool(differences)
     words += [f"{name} is now {getattr(spec.settings, name)}." for name in changed]
-    is_stale = bool((differences and restarts) or _BOUND_TO_REPLAY.intersection(changed))
+    is_stale = bool(
+        has_data or (differences and restarts) or _BOUND_TO_REPLAY.intersection(changed)
+    )
     if old.buffer is not None and spec.settings.buffer == "replay":
         agent._collectors.end_episodes()
         keeps = not is_stale and _hand_over_replay(old, new)

@@ -26,7 +26,13 @@ class GameLoop(HostLoop):
         share = (
             1 if self.env.opponent is not None else settings.pool_share * bool(settings.pool_size)
         )
-        self._contested = contested = round(share * games)
+        self._contested = contested = max(round(share * games), int(share > 0 and games > 1))
+        if share and not contested:
+            self.runtime.warnings.once(
+                "pool",
+                "With one copy of the game there are no games against past selves, and no rating. "
+                "Give an id, or a function that makes the game.",
+            )
         self._game = np.append(np.arange(contested), np.arange(contested, games).repeat(seats))
         self._seat = np.arange(len(self._game)) % seats
         self._logged = np.searchsorted(self._game, np.arange(games))  # one stream of each game

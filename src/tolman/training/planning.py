@@ -18,7 +18,7 @@ from tolman.envs.factory import EnvFactory
 from tolman.maths import randomness
 from tolman.process import own_cores
 from tolman.training.deadline import Deadline
-from tolman.training.probe import probe
+from tolman.training.probe import Probe, probe
 
 _CALL_SECONDS, _UPDATE_SECONDS = 1.5e-4, 1.5e-4  # what does not depend on the network's size
 _MULTIPLICATIONS_A_SECOND = 3e10
@@ -30,6 +30,7 @@ _FEWEST_STEPS, _MOST_STEPS = 10, 10**11
 # With these steps, and a reward that shows the way, PPO beats a replay agent in the same time.
 _PPO_FEWEST_STEPS, _PPO_STEPS_AN_INPUT = 300_000, 25_000
 _PPO_MOST_INPUTS = 64  # a larger body, such as Ant, only learns to stand still
+_MIXER_MOST_STEPS = 3_000_000
 _MEAN_THE_SAME_TO_PPO = {
     *("history", "past_actions", "action_repeat", "max_episode_steps", "gamma", "num_envs"),
     *("hidden", "env_processes", "log_every", "eval_every", "eval_episodes", "novelty"),
@@ -65,6 +66,9 @@ def plan(
         ppo = _fill(for_env(env, "ppo", None, spec.seed, given), seconds, step_seconds, kept)
         if ppo.budget >= max(_PPO_FEWEST_STEPS, _PPO_STEPS_AN_INPUT * inputs):
             spec = ppo
+    if is_default and _suits_mixer(spec, env, found, given):
+        mixed = for_env(env, "vdn", None, spec.seed, {"communication_rounds": 1, **given})
+        spec = _fill(mixed, seconds, step_seconds, {*kept, "communication_rounds"})
     settings, changes = spec.settings, dict[str, Any]()
     if (
         settings.learning_rate_end < 1 or settings.novelty
@@ -77,6 +81,14 @@ def plan(
     spec = spec.with_settings(**changes)
     logging.getLogger("tolman").info(f"Planned {spec.budget:,} steps of {spec.summary}.")
     return spec
+
+
+def _suits_mixer(spec: AgentSpec, env: EnvFactory, found: Probe, given: Mapping[str, Any]) -> bool:
+    """With few steps, and a common reward that shows the way, a team learns far more by replay."""
+    is_open = spec.preset == "commnet" and given.keys() <= _MEAN_THE_SAME_TO_PPO
+    is_slow = env.compiled is None and spec.budget <= _MIXER_MOST_STEPS
+    is_guided = found.has_dense_reward and found.has_common_reward
+    return is_open and is_slow and is_guided and not spec.situation.continuous
 
 
 def _fill(spec: AgentSpec, seconds: float, step_seconds: float, kept: set[str]) -> AgentSpec:

@@ -17,6 +17,7 @@ class Probe(NamedTuple):
     step_seconds: float  # of one environment; 0 for a compiled one
     has_dense_reward: bool
     """Most steps' rewards tell of the state. A cost of the action alone shows no way to a goal."""
+    has_common_reward: bool  # a team's members differ less in their rewards than its steps do
 
 
 def probe(spec: AgentSpec, env: EnvFactory) -> Probe:
@@ -35,4 +36,6 @@ def probe(spec: AgentSpec, env: EnvFactory) -> Probe:
             rewards.append(envs.step(action, envs.ready).reward)
             seconds.append(time.monotonic() - started)
         step_seconds = 0.0 if env.compiled else float(np.median(seconds)) / envs.num_envs
-    return Probe(step_seconds, bool(np.mean(np.diff(rewards, axis=0) != 0) > 0.5))
+    is_dense = np.mean(np.diff(rewards, axis=0) != 0) > 0.5
+    is_common = np.var(rewards, axis=1).mean() < np.mean(rewards, axis=1).var() / 2
+    return Probe(step_seconds, bool(is_dense), bool(is_common))

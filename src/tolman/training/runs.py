@@ -114,6 +114,7 @@ def train(
         seat_opponent(opponent, factory)
         further, parent = None if steps is None else read_count("steps", steps), dict[str, Any]()
         if agent is None:
+            settings = settings if data is None else {"action_repeat": 1} | settings
             given = settings | {"algorithm": own_algorithm}
             spec = for_env(factory, preset, steps, seed, given, needs_replay=data is not None)
             if spec.settings.for_going_online():
@@ -138,7 +139,7 @@ def train(
             )
             stack.enter_context(_unless_refused(agent))
             further, restarts = ready_to_go_on(
-                agent, factory, further or agent._spec.budget, *changes
+                agent, factory, further or agent._spec.budget, *changes, has_data=logs is not None
             )
             parent["restart_schedules"] = restarts
         if logs is not None:

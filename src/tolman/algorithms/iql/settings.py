@@ -7,7 +7,7 @@ from pydantic import Field
 from tolman.settings.regimes import OffPolicySettings
 from tolman.settings.requirements import Requirement
 
-_USUAL_SCALE = 2.0
+_USUAL_SCALE = 4.0
 
 
 class IQLSettings(OffPolicySettings):

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict
 
 from tolman.agent.agent import Agent
 from tolman.errors import diverged
@@ -123,6 +124,8 @@ class Served:
     def _is_by_member(self, value: Any) -> bool:
         """A player takes one observation, or an object of them by seat."""
         is_named = isinstance(value, dict) and value.keys() <= self._members.keys()
+        space = self.agent.observation_space
+        is_named &= not (isinstance(space, Dict) and {*map(str, space)} <= self._members.keys())
         return self._single is None or bool(self._members and is_named)
 
     def _each(self, value: Any) -> list[tuple["_Reader", Any]]:

@@ -31,7 +31,7 @@ from tolman.training.offline.loop import NoEnv, OfflineLoop
 from tolman.training.runs import claim_folder, config_of, read_limits, with_bar
 from tolman.training.trainer import Trainer
 
-_FEWEST_UPDATES, _MOST_UPDATES, _ROWS_AN_UPDATE = 10_000, 100_000, 3
+_FEWEST_UPDATES, _MOST_UPDATES, _ROWS_AN_UPDATE = 20_000, 100_000, 8
 _UPDATES_A_MINUTE = 20_000  # a first guess, which the clock corrects
 _ROOM_ONLINE = 100_000  # rows, before training on would overwrite the data
 
