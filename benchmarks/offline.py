@@ -116,7 +116,12 @@ def run(name: str, seed: int) -> Result:
         agent = tolman.train(env, data=path, seed=seed)
     else:
         agent = tolman.fit(path, seed=seed, callback=note)
-    found |= {"seed": seed, "seconds": time.time() - started, "score": score(agent)}
+    found |= {
+        "seed": seed,
+        "steps": agent.steps,
+        "seconds": time.time() - started,
+        "score": score(agent),
+    }
     if "estimate" in found:
         tolman.evaluate(agent, logger := Logger(env), episodes=_EPISODES, seed=1000 + seed)
         found["discounted"] = _discounted(logger.logs(0), agent.settings.gamma) / _EPISODES

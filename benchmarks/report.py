@@ -219,6 +219,13 @@ def headlines(results: Result) -> dict[str, str]:
     for section, tasks in (TASKS | SYSTEMS).items():
         for task, runs in zip(tasks, results[section]["tasks"], strict=True):
             found.setdefault(runs[0]["preset"], (short(task.env), runs))
+    for name, key in {"connect-four": "wins", "listener": "right_landmark"}.items():
+        for row, runs in results["suite"]["runs"].items():
+            if row.startswith(name):
+                scores = [run | {"score": run[key]} for run in runs]
+                found.setdefault(runs[0]["preset"], (f"{name}, {key.replace('_', ' ')}", scores))
+    for preset, name in {"iql": "Hopper", "bc": "LunarLander"}.items():
+        found[preset] = f"{name}'s logs", results["offline"]["runs"][name]
     lesson, (env, steps) = next(iter(imitating.LESSONS.items()))
     apprentices = results["imitation"]["runs"]
     found["imitation"] = (

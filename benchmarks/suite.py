@@ -74,7 +74,7 @@ OTHER_KINDS = {  # these run in the environment that `make test-suites` sets up
     "GoToDoor": Command("MiniGrid-GoToDoor-5x5-v0", 5, 0.8, 200),
     "MinAtar": Command("pgx/minatar-breakout", 5, None, 50),
     "Order": Command("benchmarks.tasks:Order --preset sac", 1, 0.95, 500),
-    "Order-ppo": Command("benchmarks.tasks:Order --preset ppo", 0.5, 0.95, 500),
+    "Order-ppo": Command("benchmarks.tasks:Order --preset ppo", 1, 0.95, 500),
 }
 GAMES = {  # these are scored by `JUDGES`
     "tic-tac-toe": Command("classic/tictactoe-v3", 2, 0, 0, "losses"),
@@ -82,9 +82,16 @@ GAMES = {  # these are scored by `JUDGES`
     "kuhn": Command("benchmarks.poker:kuhn", 3, 0.02, 0, "exploitability"),
     "leduc": Command("benchmarks.poker:leduc", 15, 0.3, 0, "exploitability"),
 }
+_LISTENER = "mpe/simple_speaker_listener-v4"
 TEAMS = {
     "spread": Command("mpe/simple_spread-v4", 5, 0, 0, "lead"),
-    "listener": Command("mpe/simple_speaker_listener-v4", 3, 0.95, 0, "right_landmark"),
+    "listener": Command(_LISTENER, 3, 0.95, 0, "right_landmark"),
+    **{
+        f"listener-{preset}": Command(
+            f"{_LISTENER} --preset {preset}", 3, None, 0, "right_landmark"
+        )
+        for preset in ("commnet", "mappo", "qmix")
+    },
     "foraging": Command("Foraging-8x8-2p-2f-coop-v3", 10, 0.95, 0, "food"),
 }
 COMMANDS = PIXELS | OTHER_KINDS | GAMES | TEAMS

@@ -74,9 +74,7 @@ def test_the_return_is_the_mean_of_those_who_took_part():
 
 
 def test_a_frozen_team_takes_newcomers_and_keeps_its_memory():
-    small, wide = (
-        team(names, recurrent=True, frozen=True, groups="none") for names in ("ab", "abc")
-    )
+    small, wide = (team(names, recurrent=True, frozen=True) for names in ("ab", "abc"))
     for agent in (small, wide):
         agent.act({"a": [2]})
         agent.act({"a": [1], "b": [4], "c": [0]})
@@ -116,7 +114,7 @@ def test_a_run_of_unequal_members_resumes(tmp_path):
 
 
 def test_a_batch_takes_lists_and_overrides():
-    agent = team(num_envs=2, n_step=1, train_every=2, groups="none")
+    agent = team(num_envs=2, n_step=1, train_every=2)
     hold_updates(agent)
     obs = [{"a": [0], "b": [0]}, {"c": [0]}]
     assert agent.batch.act(obs, mask=[{"a": [0, 1], "b": [1, 0]}, None])[0] == {"a": 1, "b": 0}

@@ -33,7 +33,9 @@ def test_members_of_other_sizes_get_actions_of_their_own_spaces(env):
 
 def test_padding_keeps_each_entry_in_its_place():
     sizes = {"a": (1, 1), "b": (2, 2)}
-    agent = tolman.Agent(lambda n: spaces.Box(0, 9, sizes[n]), TWO, members=sizes, **SMALL)
+    agent = tolman.Agent(
+        lambda n: spaces.Box(0, 9, sizes[n]), TWO, members=sizes, groups="none", **SMALL
+    )
     spec = runtime_of(agent).spec
     percept, team_layout = spec.layout.empty(2), spec.team_layout
     obs, both = {"a": [[5]], "b": [[1, 2], [3, 4]]}, np.ones(2, bool)

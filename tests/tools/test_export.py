@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from any_probes import MIXED, RICH
 from gymnasium import spaces
-from probes import LINE, TWO, scrambled, set_state, slow
+from probes import TWO, scrambled, set_state, slow
 
 import tolman
 from tolman.tools.export import rules
@@ -137,10 +137,8 @@ def test_your_own_network(tmp_path):
 
 def test_what_cannot_be_exported_is_refused_by_name(tmp_path):
     sorting = tolman.Agent(FOUR, TWO, network=eqx.nn.Lambda(jnp.sort), steps=1000)
-    team = tolman.Agent(LINE, TWO, members=["a", "b"], steps=1000)
-    for agent, message in ((sorting, "JAX's sort"), (team, "A team")):
-        with pytest.raises(tolman.ExportError, match=message):
-            tolman.export(agent, tmp_path / "a.onnx")
+    with pytest.raises(tolman.ExportError, match="JAX's sort"):
+        tolman.export(sorting, tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())
 
 

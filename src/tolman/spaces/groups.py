@@ -33,8 +33,8 @@ Groups = tuple[Group, ...]
 
 
 def role_of(name: Name) -> str:
-    """`scout` for `scout_2`."""
-    return re.sub(r"[\W_]*\d+$", "", str(name))
+    """`scout` for `scout_2`. A number or a letter alone only counts the members."""
+    return re.sub(r"^.$|[\W_]*\d+$", "", str(name))
 
 
 def by_spaces(members: Sequence[Member]) -> Groups:

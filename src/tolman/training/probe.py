@@ -17,7 +17,7 @@ class Probe(NamedTuple):
     step_seconds: float  # of one environment; 0 for a compiled one
     has_dense_reward: bool
     """Most steps' rewards tell of the state. A cost of the action alone shows no way to a goal."""
-    has_common_reward: bool  # a team's members differ less in their rewards than its steps do
+    has_common_reward: bool = False  # members differ less in their rewards than steps do
 
 
 def probe(spec: AgentSpec, env: EnvFactory) -> Probe:
