@@ -5,7 +5,7 @@ PEERS := .venv-peers
 SUITES := .venv-suites
 D3RLPY := .venv-d3rlpy
 
-.PHONY: demo test test-slow test-slow-offline test-cluster suites test-suites lint faults bench
+.PHONY: demo test test-slow test-slow-offline test-cluster suites test-suites lint docs faults bench
 
 demo: $(VENV)/.tolman
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -36,6 +36,9 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+
 faults: $(VENV)/.bench
 	$(BIN)/python -m benchmarks faults
 
@@ -49,7 +52,7 @@ $(VENV)/.tolman: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.slow $(VENV)/.cluster $(VENV)/.lint $(VENV)/.bench $(VENV)/.suites: $(VENV)/.%: $(VENV)/.tolman
+$(VENV)/.test $(VENV)/.slow $(VENV)/.cluster $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench $(VENV)/.suites: $(VENV)/.%: $(VENV)/.tolman
 	$(BIN)/python -m pip install --quiet --group $*
 	touch $@
 

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -9,7 +10,8 @@ from matplotlib.figure import Figure
 from benchmarks.learning import TASKS, short
 from benchmarks.processes import Result
 from benchmarks.sections import SB3, SBX
-from benchmarks.suite import COMMANDS
+from benchmarks.suite import COMMANDS, is_met
+from benchmarks.suite import TASKS as SUITE
 from benchmarks.teams import CONTESTS
 
 Sides = dict[str, list[Result]]
@@ -40,13 +42,28 @@ def draw(results: Result, folder: Path) -> None:
     figure.supylabel("training return")
     figure.savefig(folder / "curves.png", dpi=80)
 
-    figure = Figure(figsize=(8.6, 3), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    shown = {name: runs[:3] for name, runs in timed["CartPole-v1, DQN"].items()}
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=[3, 2])
+    _draw_suite(left, results["suite"])
     labels = {"xlabel": SECONDS, "ylabel": "training return"}
-    _draw_panel(left, shown, title="DQN, 50k steps of CartPole-v1", **labels)
     _draw_panel(right, {"Tolman": suite["Pong"]}, title="Pong, sticky actions, two cores", **labels)
     figure.savefig(folder / "headline.png", dpi=80)
+
+
+def _draw_suite(axes: Any, result: Result) -> None:
+    names = [
+        short(env) + " (missed)" * (not is_met(task, result["runs"][env]))
+        for env, task in SUITE.items()
+    ]
+    ours = [median(run["seconds"] for run in result["runs"][env]) / 60 for env in SUITE]
+    theirs = [result["peers"][env]["seconds"] / 60 for env in SUITE]
+    axes.hlines(names, ours, theirs, "lightgrey", zorder=0)
+    axes.plot(ours, names, "o", label="Tolman, untuned")
+    axes.plot(theirs, names, "o", label="SB3, tuned (extrapolated)")
+    axes.set(xscale="log", xlabel="minutes", title="Time to about the published score")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.invert_yaxis()
+    axes.legend(fontsize="small")
 
 
 def _draw_panel(axes: Any, sides: Sides, **labels: str) -> None:

@@ -105,7 +105,11 @@ def run(name: str, seed: int, minutes: float | None = None) -> Result:
     arguments = [*command.split(), "--minutes", str(minutes)]
     python = SUITES if name in OTHER_KINDS else sys.executable
     result = run_tolman(
-        arguments, seed, episodes=task.episodes, python=python, judge=JUDGES.get(name)
+        arguments,
+        seed,
+        episodes=task.episodes,
+        python=python,
+        judge=JUDGES.get(name) or JUDGES.get(name.partition("-")[0]),
     )
     del result["solved"]  # which is about CartPole
     return result | {"cores": usable_cores(), "minutes": minutes}

@@ -11,13 +11,15 @@ from tolman.cli.app import app
 from tolman.presets import preset_names
 
 ROOT = Path(__file__).parent.parent
-PAGES = {p: p.read_text("utf-8") for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    p: p.read_text("utf-8") for p in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+}
 QUICK = ("export.md-0", "sb3.md-0")
 EXAMPLES = [
     pytest.param(code, id=name, marks=() if name in QUICK else pytest.mark.slow)
     for page, text in PAGES.items()
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", text, re.S))
-    if (name := f"{page.name}-{number}")
+    if (name := f"{page.name}-{number}") and page.name != "tutorial.md"
 ]
 
 
@@ -30,6 +32,18 @@ def test_one_table_has_a_result_for_every_preset():
 def test_example(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, {})
+
+
+@pytest.mark.slow
+def test_the_tutorial_leads_from_its_own_code_to_an_order(run, tmp_path, capsys):
+    text = PAGES[ROOT / "docs" / "tutorial.md"]
+    *parts, deployed = re.findall(r"```python\n(.*?)```", text, re.S)
+    assert all(part in (ROOT / "examples" / "inventory.py").read_text("utf-8") for part in parts)
+    (tmp_path / "inventory.py").write_text("\n".join(parts))
+    for line in re.findall(r"^tolman (.*)", text, re.M):
+        run(*line.replace("--minutes 2", "--steps 500").split())
+    exec(deployed, {})
+    assert re.fullmatch(r"Order \d+\n", capsys.readouterr().out)
 
 
 def test_every_command_shown_is_one_that_parses():

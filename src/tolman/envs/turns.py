@@ -1,6 +1,6 @@
 """Turn-based games: several of PettingZoo's AEC environments, stepped together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
 from tolman.envs.info import flatten
-from tolman.envs.vector import Outcome, Seeds, Task, VectorEnvs, idle, seeded_reset
+from tolman.envs.multi_agent import TeamEnvs
+from tolman.envs.vector import Outcome, Task, idle, seeded_reset
 from tolman.errors import EnvError
 from tolman.experience import Action
 from tolman.spaces.layout import MASK_KEY, Layout, read_reward
-from tolman.spaces.team import Team, TeamLayout
+from tolman.spaces.team import Team
 
 # Tolman keeps the order and the masks, and these would take a third of a small game's time.
 _CHECKING = (
@@ -33,23 +34,18 @@ def game_inside(env: Any) -> AECEnv[Any, Any, Any] | None:
     return game if isinstance(game, AECEnv) else None
 
 
-class TurnEnvs(VectorEnvs):
+class TurnEnvs(TeamEnvs):
     """Each seat is a stream, which is `alive` on its turn. A step is one move, and may pay anyone.
 
     A seat's observation is that of its latest turn, or of its truncation.
     """
 
     def __init__(self, layout: Layout, team: Team, envs: list[Any], limit: int) -> None:
-        super().__init__(layout, len(envs), limit)
-        self._team = TeamLayout(team, layout)
+        super().__init__(layout, team, envs, limit)
         self._wrapped = [game_inside(env) for env in envs]
         self._games = [*map(_unchecked, self._wrapped)]
         self._movers = [0] * len(envs)
         self._playing: list[set[Any]] = [set() for _ in envs]
-
-    def reset(self, seeds: Sequence[int]) -> None:
-        for index in range(self.num_envs):
-            self._reset(index, seeds[index])
 
     def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
         meanwhile()
@@ -71,10 +67,6 @@ class TurnEnvs(VectorEnvs):
                     terminated[own.start + team.index(gone)] = True
             ended[own] = not self._pass_turn(index)
         return rewards, terminated, ended
-
-    def _restart(self, which: np.ndarray, seeds: Seeds) -> None:
-        for index in np.flatnonzero(which).tolist():
-            self._reset(index, seeds[index])
 
     def _reset(self, index: int, seed: int | None) -> None:
         seeded_reset(self._wrapped[index], seed)  # or the wrappers would refuse to render
