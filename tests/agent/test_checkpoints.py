@@ -44,7 +44,7 @@ def trained(steps=40):
         *(
             pytest.param(name, {}, marks=[pytest.mark.slow] * (name not in QUICK))
             for name in preset_names()
-            if not find_preset(name).only_for_teams
+            if not find_preset(name).only_for_teams and name != "bc"  # whose critics rest
         ),
         ("dqn", {"recurrent": True, "lstm_size": 4, "sequence_length": 2, "prioritized": True}),
         ("ddpg", {"noise": "ou", "target_every": 7, "history": 2, "action_repeat": 2}),

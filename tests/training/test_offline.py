@@ -4,7 +4,7 @@ import gymnasium
 import minari
 import numpy as np
 import pytest
-from any_probes import Sampled
+from any_probes import MIXED, Sampled
 from gymnasium import spaces
 from probes import KEY, lines, runtime_of, stored_rows
 
@@ -145,12 +145,18 @@ def test_minari_reads_what_is_collected_and_so_does_fit():
 @pytest.mark.slow
 def test_any_spaces_pass_through_minari_and_export(tmp_path):
     class Plainer(Sampled):
-        observation_space = spaces.Dict(
-            view=spaces.Box(0, 255, (30, 30, 3), np.uint8),
-            note=spaces.Text(5),
-            mode=spaces.Discrete(3),
-        )
+        def __init__(self):
+            view = spaces.Box(0, 255, (30, 30, 3), np.uint8)
+            self.observation_space = spaces.Dict(
+                view=view, note=spaces.Text(5), mode=spaces.Discrete(3)
+            )
+            self.action_space = MIXED
 
+        def _shown(self):
+            return self.observation_space.sample(), super()._shown()[1]
+
+    with pytest.raises(tolman.DataError, match="Minari cannot store"):
+        tolman.collect("random", Sampled, "any-v0")
     made = tolman.collect("random", Plainer, "any-v0", episodes=12)
     agent = tolman.fit(made, updates=3, history=2, compress_images="always", **SMALL)
     assert tolman.evaluate(agent, Plainer, episodes=1).lengths[0] > 0

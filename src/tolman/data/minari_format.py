@@ -88,6 +88,14 @@ def check_unused(dataset_id: str) -> None:
         )
 
 
+def check_spaces(spaces: Spaces) -> None:
+    for space in spaces:
+        try:
+            minari().serialization.serialize_space(space)
+        except NotImplementedError:
+            raise DataError(f"Minari cannot store {space}.") from None
+
+
 def write(
     dataset_id: str, episodes: Iterable[dict[str, Any]], spaces: Spaces, env_spec: Any
 ) -> Any:

@@ -38,6 +38,7 @@ def collect(
         player = player_in(factory, policy)
         spec = player.spec if isinstance(player, Runtime) else None
         layout, atari = (spec.layout, spec.atari) if spec else (factory.plain_layout(), None)
+        minari_format.check_spaces(spaces := factory.spaces(atari))
         with factory.parallel(layout, 1, atari, factory.cut_after(ENDLESS)) as envs:
             chooser, envs.restarts = policy_of(player, factory, envs, (seed, 16)), False
             played = [_episode(chooser, envs, each) for each in env_seeds(episodes, seed, 16)]
@@ -45,7 +46,7 @@ def collect(
             played = [each | {"infos": None} for each in played]
         is_by_id = factory.name is not None and not factory.atari
         env_spec = getattr(factory.example, "spec", None) if is_by_id else None
-        return minari_format.write(dataset_id, played, factory.spaces(atari), env_spec)
+        return minari_format.write(dataset_id, played, spaces, env_spec)
 
 
 def _episode(policy: Policy, envs: VectorEnvs, seed: int) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 from any_probes import Walker
+from game_probes import Nim
 from probes import (
     LINE,
     TWO,
@@ -205,3 +206,20 @@ def test_imagined_episodes_reach_the_learner_whole():
     taken = np.flatnonzero(~rows.first)
     assert ((goal[taken] == 99).sum(), len(taken) > 140) == (48, True)
     assert (place[taken] == place[taken - 1] + 1).all()
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (Nim, {"train_every": 16, "epochs": 1}),
+        slow(Nim, {"preset": "dqn", "warmup": 16}),
+        slow(Shifts, {"preset": "qmix", "warmup": 16, "batch_size": 4}),
+    ],
+)
+def test_games_and_mixers_learn_from_workers(env, settings):
+    agent = tolman.train(env, steps=4, num_envs=4, hidden=8, **settings)
+    before = agent.get_weights()
+    run = Distributed(agent, env, 2, 200).finish()
+    assert run.updates > 5
+    assert {line["return"] for line in run.lines} == ({-1, 1} if env is Nim else {13})
+    assert all(np.any(before[n] != new) for n, new in agent.get_weights().items() if "head" in n)
