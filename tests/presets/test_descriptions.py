@@ -43,7 +43,7 @@ EVERYWHERE = {
     "imitation": {"history": 1, "network": "mlp", "hidden": (512,)},
     "independent": PPO | {"communication_rounds": 0, "critic": "shared"},
     "bc": MODERN | {"advantage_scale": 0},
-    "iql": MODERN | {"expectile": 0.7, "n_step": 1, "warmup": 0},
+    "iql": MODERN | {"expectile": 0.6, "n_step": 1, "warmup": 0},
     "mappo": PPO | {"communication_rounds": 0, "critic": "central"},
     "qmix": MODERN | {"mixer": "monotonic", "communication_rounds": 0},
     "self-play": PPO | {"magnet_weight": 0.3, "sample_frozen": True, "pool_size": 16},

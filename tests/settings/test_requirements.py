@@ -100,7 +100,7 @@ def computation(agent):
     jitted, state = runtime.jitted, runtime.state
     yield [np.asarray(array).tobytes() for array in state.arrays]
     buffer = jax.eval_shape(runtime.core.buffer(1).init)
-    yield jitted.learn.compiled.lower(state, *buffer, np.ones(3, np.float32)).as_text()
+    yield jitted.learn.compiled.lower(state, *buffer, np.ones(5, np.float32)).as_text()
     for exploring in (True, False):
         actor, sent = jitted.actor(1, exploring=exploring).zeros(), jitted.step_input.zeros(1)
         yield jitted.act.compiled.lower(state, None, actor, None, sent, exploring).as_text()
@@ -110,6 +110,7 @@ OTHER = {"crop": (1, 1, 1, 1), "frame_size": 8, "convs": [(4, 3, 1)], "after_lst
 OTHER |= {"actions": (0,), "action_prior": (0.2, 0.8), "network": "mlp", "channels": "first"}
 OTHER |= {"actor_hidden": 5}
 ON_HOST_TOO = {"pretrained", "encoder", "predictor", "train_every"}  # files, and the clock's
+BY_THRESHOLD = {"embed_above", "categorical_grids"}  # they say how to read what may not be there
 
 
 def another(name, field, value):
@@ -143,7 +144,7 @@ def test_every_setting_changes_the_computation_or_is_refused_or_named(
     usual, silent = make(), []
     before = list(computation(usual))
     for name, field in type(usual.settings).model_fields.items():
-        if HOST_ONLY in field.metadata or name in ON_HOST_TOO | {"embed_above"}:  # see below
+        if HOST_ONLY in field.metadata or name in ON_HOST_TOO | BY_THRESHOLD:
             continue
         caplog.clear()
         try:

@@ -100,7 +100,7 @@ def test_no_step_copies_the_replay(program):
         )
     elif program == "learn":
         lowered = runtime.jitted.learn.compiled.lower(
-            runtime.state, *buffer, np.ones(3, np.float32)
+            runtime.state, *buffer, np.ones(5, np.float32)
         )
     else:
         loop.start(0)

@@ -369,6 +369,8 @@ def _situation_of(
         hybrid_choices=actions.is_hybrid * sum(actions.branches),
         goal_size=has_goals * sum(math.prod(goal.shape) for goal, _ in layout.goal_pairs),
         grid_cells=grids * sum(math.prod(field.shape[:2]) for field in fields if field.levels),
+        sequences=sum(field.kind == "entities" for field in fields),
+        goal_parts=len(layout.goal_pairs),
     )
 
 

@@ -21,6 +21,8 @@ class Situation(NamedTuple):
     grid_cells: int = 0  # of the grids that are read as categories
     players: int = 0  # of a game in which the agent takes one seat
     perfect_information: int = 0  # 1 if that game has no chance, and hides nothing
+    sequences: int = 0  # among the observation's parts
+    goal_parts: int = 0  # those of `achieved_goal` that `desired_goal` has too
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -101,6 +101,8 @@ class Settings(Strict):
         Requirement(
             "novelty_weight", "novelty=true", lambda s: s.novelty, selects={"novelty": True}
         ),
+        Requirement("max_entities", "a Sequence observation", lambda s: s.sequences),
+        Requirement("goal_difference", "an achieved and a desired goal", lambda s: s.goal_parts),
         Requirement("groups", "a team", lambda s: s.team or s.groups == "none"),
         Requirement("pool_size pool_share pool_every", "a game", lambda s: s.players),
         Requirement("life_loss", "an Atari game", lambda s: s.inputs == "atari"),

@@ -7,7 +7,7 @@ from pydantic import Field
 from tolman.settings.regimes import OffPolicySettings
 from tolman.settings.requirements import Requirement
 
-_USUAL_SCALE = 4.0
+_USUAL_SCALE = 6.0
 
 
 class IQLSettings(OffPolicySettings):
@@ -23,7 +23,7 @@ class IQLSettings(OffPolicySettings):
         "deviations of the advantages. 0 is plain behaviour cloning.",
     )
     expectile: float = Field(
-        0.7,
+        0.6,
         ge=0.5,
         lt=1,
         description="A state is valued at this expectile of its actions in the data: 0.5 is their "
