@@ -233,9 +233,13 @@ def headlines(results: Result) -> dict[str, str]:
         [{"steps": steps, "score": r[f"{lesson}, with"]} for r in apprentices],
     )
     return {
-        preset: f"{task}, {runs[0]['steps']:,} steps: {middle(runs, 'score'):.3g}"
+        preset: f"{task}, {runs[0]['steps']:,} steps: {_rounded(middle(runs, 'score')):g}"
         for preset, (task, runs) in found.items()
     }
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.3g}")
 
 
 def compiled(results: Result) -> Iterator[Row]:
