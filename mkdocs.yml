@@ -31,38 +31,49 @@ plugins:
             filters: ["!^_"]
 nav:
   - index.md
-  - Tutorial: tutorial.md
-  - How to:
+  - Start:
+      - Tutorial: tutorial.md
+      - From Stable-Baselines3: sb3.md
+      - Python interface: python.md
+      - Glossary: glossary.md
+  - Environments:
       - Your own environment: environments.md
-      - Set a budget: budgets.md
-      - Evaluate and fine-tune: workday.md
-      - When it does not learn: understanding.md
-      - Use it from Python: python.md
-      - Games and self-play: games.md
+      - Spaces and action masking: spaces.md
+      - Vectorized environments: parallel.md
+  - Train:
+      - Budgets and early stopping: budgets.md
+      - Hyperparameters: settings.md
+      - Hyperparameter tuning: sweeps.md
+      - Evaluation: evaluation.md
+      - Troubleshooting: troubleshooting.md
+      - Checkpoints and resuming: recovery.md
+      - Fine-tuning: fine-tuning.md
+      - Distributed training: workers.md
+  - Kinds of task:
+      - Sparse rewards and HER: sparse-rewards.md
+      - Images and pretrained encoders: encoders.md
       - Multi-agent teams: teams.md
-      - Logs and demonstrations: offline.md
-      - Networks for images: encoders.md
+      - Games and self-play: games.md
+      - Offline RL: offline.md
       - Imitation from observations: imitation.md
       - Trading: trading.md
+  - Deploy:
       - Export to ONNX: export.md
-      - Drive it from any language: serve.md
-      - Distributed training and sweeps: workers.md
-      - Recover a stopped run: recovery.md
-      - Write your own algorithm: extending.md
-      - Come from Stable-Baselines3: sb3.md
+      - Other languages: serve.md
   - Algorithms:
       - Presets: presets.md
       - Q-learning (DQN): q-learning.md
       - SAC: sac.md
       - DDPG and TD3: ddpg.md
       - Policy gradients (PPO): policy-gradients.md
-      - IQL and cloning: iql.md
-      - Hyperparameters: settings.md
+      - IQL and behaviour cloning: iql.md
+      - Custom networks: custom-networks.md
+      - Custom algorithms: extending.md
   - Reference:
       - API: reference-api.md
       - Commands: reference-commands.md
       - Settings: reference-settings.md
-      - Runs and files: files.md
+      - Files, metrics and limits: files.md
       - Benchmarks: benchmarks.md
       - Changelog: upgrading.md
       - Architecture: architecture.md
