@@ -54,7 +54,7 @@ def _command(words: list[str], pipe: Connection) -> None:
 def _run(words: list[str], rng: random.Random | None) -> list[tuple[str, int]]:
     """What the command told before it was killed, or without `rng` before it ended."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "tolman.training.runs"])  # it halves each start
+    context.set_forkserver_preload([__name__, "tolman.training.resuming"])  # it halves each start
     ours, theirs = context.Pipe(duplex=False)
     child = context.Process(target=_command, args=(words, theirs))
     child.start()

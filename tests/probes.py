@@ -4,6 +4,7 @@ Those from `runtime_of` on are the tests' only way to an agent's private attribu
 """
 
 import json
+import sys
 from functools import cache
 
 import gymnasium
@@ -13,6 +14,7 @@ import pytest
 from gymnasium import spaces
 
 from tolman.agent.checkpoints import get_arrays
+from tolman.agent.clock import Rates
 from tolman.buffers import pieces
 from tolman.experience import Action, Observation, Transitions
 from tolman.maths import randomness
@@ -40,6 +42,8 @@ PLAIN = {
     "warmup": 16,
     "replay_size": 400,
 }
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's signals, fork or files")
 
 
 def plain(**changes):
@@ -235,7 +239,7 @@ def jitted(method):
 def updated(agent, state, batch, learning_rate):
     """The state after one update, its errors, and its metrics as they are logged."""
     core = runtime_of(agent).core
-    result = jitted(core.update)(state, batch, np.float32(learning_rate))
+    result = jitted(core.update)(state, batch, Rates(np.float32(learning_rate)))
     state, errors, (means, maxima) = jax.tree.map(np.array, result)
     metrics = dict(zip(core.metrics, means[:-1], strict=True))
     return state, errors, metrics | {f"{n}_max": maxima[i] for i, n in enumerate(core.metrics)}

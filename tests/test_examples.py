@@ -1,8 +1,9 @@
-"""The two algorithms in examples/ get every loop, file and tool without further code."""
+"""The scripts in examples/ run, and its two algorithms get every loop, file and tool."""
 
 import ast
 import copy
 import json
+import runpy
 from pathlib import Path
 
 import gymnasium
@@ -22,6 +23,9 @@ OWN = {
     MunchausenDQN: SMALL | {"temperature": 0.05, "batch_size": 16, "warmup": 40, "train_every": 2},
     Impala: SMALL | {"passes": 2, "train_every": 16},
 }
+EXAMPLES = Path(__file__).parents[1] / "examples"
+# A NamedTuple's, and PettingZoo's.
+OTHERS_NAMES = "_replace", "_cumulative_rewards", "_was_dead_step", "_accumulate_rewards"
 both = pytest.mark.parametrize("algorithm", list(OWN))
 
 
@@ -32,17 +36,32 @@ class Chain(Table):
         super().__init__([[(None, 1), (1, 0)], [(None, 0), (2, 0)], [(None, 0), (None, 4)]])
 
 
-@pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parents[1].glob("examples/*.py")), ids=lambda p: p.name
-)
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda p: p.name)
 def test_an_example_uses_only_public_names(path):
     nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
     imported = [each.name for n in nodes if isinstance(n, ast.Import) for each in n.names]
     imported += [n.module for n in nodes if isinstance(n, ast.ImportFrom)]
     assert {name for name in imported if name.startswith("tolman")} <= {"tolman"}
     for node in (node for node in nodes if isinstance(node, ast.Attribute)):
-        assert node.attr == "_replace" or not node.attr.startswith("_")  # a NamedTuple's method
+        assert node.attr in OTHERS_NAMES or not node.attr.startswith("_")
         assert getattr(node.value, "id", "") != "tolman" or node.attr in tolman.__all__
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "has_learnt"),
+    [
+        ("nim", lambda perfect, random: perfect == 1 and random > 0.8),
+        ("from_logs", lambda planner, fitted: fitted > planner + 100),
+        ("own_loop", lambda degrees: degrees < 0.5),
+    ],
+)
+def test_a_script_learns(name, has_learnt, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES)
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    printed = capsys.readouterr().out.splitlines()
+    assert has_learnt(*(float(line.rpartition(": ")[2]) for line in printed)), printed
 
 
 @both

@@ -14,9 +14,11 @@ import interface
 import jax
 import numpy as np
 import pytest
+from any_probes import Walker
+from game_probes import Nim
 from gymnasium import spaces
 from numpy.testing import assert_allclose
-from probes import assert_identical, lines, whole_state
+from probes import assert_identical, lines, runtime_of, whole_state
 
 import tolman
 from examples.impala import Impala
@@ -30,6 +32,7 @@ both_formats = pytest.mark.parametrize(
     "stored", list(STORED.values()), ids=["format 1", "format 2"]
 )
 AGENTS = ["dqn", "rainbow-convlstm", "td3", "ppo-lstm", "commnet", "imitation"]
+NEWER_AGENTS = ["quantiles", "sac", "own", "hybrid", "iql", "qmix", "mappo", "impala", "novelty"]
 SWEEP = ["CartPole-v1", "--steps", "60", "--seeds", "1", "--episodes", "2", "--set", "hidden=4"]
 
 
@@ -48,22 +51,27 @@ def observation(space, step):
         return {key: observation(part, step) for key, part in space.items()}
     if isinstance(space, spaces.Discrete):
         return int(space.start + step % space.n)
+    if isinstance(space, spaces.Text):
+        return ["a b", "cab", "b c a"][step % 3]
+    if isinstance(space, spaces.Sequence):
+        return tuple(observation(space.feature_space, step + n) for n in range(step % 3))
     wave = np.sin(step + 1.7 * np.arange(np.prod(space.shape))).reshape(space.shape)
     return (127 + 127 * wave if space.dtype == np.uint8 else wave).astype(space.dtype)
 
 
 def converse(agent, steps):
     """The values and the actions, as one list of numbers."""
+    team = runtime_of(agent).spec.team
 
     def shown(step):
-        if agent.members is None:
+        if team is None:
             return observation(agent.observation_space, step)
-        return {n: observation(agent.observation_space, step + len(n)) for n in agent.members}
+        return {name: observation(space, step + len(name)) for name, space, _ in team.members}
 
     said = []
     for step in range(steps):
         said += [agent.values(shown(step)), agent.act(shown(step))]
-        reward = step % 3 - 1 if agent.members is None else dict.fromkeys(agent.members, step % 3)
+        reward = step % 3 - 1 if team is None else dict.fromkeys(agent.members, step % 3)
         agent.observe(shown(step + 1), reward)
     return np.concatenate([np.ravel(each) for each in jax.tree.leaves(said)]).tolist()
 
@@ -99,11 +107,32 @@ def test_a_stored_agent_gives_the_same_outputs_and_learns_on(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "own"), [("quantiles", {}), ("sac", {}), ("own", {"algorithm": Impala})]
-)
-def test_so_does_one_of_a_kind_that_format_2_brought(name, own, tmp_path):
+@pytest.mark.parametrize("name", NEWER_AGENTS)
+def test_so_does_one_of_a_kind_that_format_2_brought(name, tmp_path):
+    own = {"algorithm": Impala} if name == "own" else {}
     check_stored(STORED[2], name, tmp_path / name, **own)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "env"), [("game", Nim), ("fit", None), ("shown", Walker)])
+def test_a_stored_run_of_a_newer_kind_goes_on_with_all_that_it_held(name, env, tmp_path):
+    folder = shutil.copytree(STORED[2] / "folders" / name, tmp_path / name)
+    expected, earlier = (
+        json.loads((STORED[2] / "outputs.json").read_bytes())[f"folders/{name}"],
+        lines(folder),
+    )
+    agent = tolman.load(folder)
+    assert held_by(agent) == expected["held"]
+    assert_allclose(converse(agent, 4), expected["outputs"], rtol=1e-4, atol=1e-5)
+    assert tolman.resume(folder, env=env, steps=agent.steps + 20).steps == agent.steps + 20
+    kept = [line for line in earlier if line["kind"] in ("episode", "learning")]
+    assert [line for line in lines(folder) if line in kept] == kept
+
+
+def held_by(agent):
+    runtime = runtime_of(agent)
+    cursors = runtime.buffer.status.cursors.tolist()
+    return [agent.steps, len(runtime.past_selves), runtime.data_streams, cursors]
 
 
 def test_format_1s_ddpg_does_not_cut_its_returns_at_noise():

@@ -6,8 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
+import tolman
 from tolman import paths
+from tolman.presets.run_config import RunConfig
+from tolman.settings import values
 from tolman.storage import files
+from tolman.tools.sweep import plan
 
 WINDOWS = SimpleNamespace(**vars(sys) | {"platform": "win32"})
 
@@ -37,3 +41,26 @@ def test_a_write_waits_for_a_reader_but_not_for_ever(refusals, monkeypatch, tmp_
         with pytest.raises(files.StorageError, match="Access is denied"):
             files.write_atomically(tmp_path / "file", b"new")
         assert sum(waits) > 10
+
+
+def test_backslashes_in_a_value_are_a_paths(monkeypatch):
+    monkeypatch.setattr(values, "sys", WINDOWS)
+    read = values.read_assignments([r"a='C:\temp\new.csv'", r"b=['data\train.csv']"], "--env-arg")
+    assert read == {"a": r"C:\temp\new.csv", "b": [r"data\train.csv"]}
+
+
+def test_only_a_lone_tilde_is_a_home(monkeypatch):
+    monkeypatch.setattr(paths, "sys", WINDOWS)
+    assert paths.user_path("~root") == Path("~root")
+    assert paths.user_path("~/runs") == Path.home() / "runs"
+
+
+def test_a_drive_is_no_module():
+    with pytest.raises(tolman.EnvError, match=r"env\.py:factory"):
+        tolman.train(r"C:\work\env.py")
+
+
+def test_variants_that_would_share_a_folder_are_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr(plan, "sys", WINDOWS)
+    with pytest.raises(tolman.SettingError, match="share a folder"):
+        plan.Plan(RunConfig(), [{"env.ticker": "abc"}, {"env.ticker": "ABC"}], 1, 1, tmp_path)

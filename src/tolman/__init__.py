@@ -39,7 +39,8 @@ if TYPE_CHECKING:
     from tolman.training.evaluation import evaluate
     from tolman.training.events import Event
     from tolman.training.offline.fitting import fit
-    from tolman.training.runs import resume, train, train_seeds
+    from tolman.training.resuming import resume
+    from tolman.training.runs import train, train_seeds
     from tolman.training.score import Difference, Score
 
 __version__ = "0.2.0"
@@ -104,7 +105,8 @@ _LAZY = {
     "tools.export.writing": ("export",),
     "training.evaluation": ("evaluate",),
     "training.events": ("Event",),
-    "training.runs": ("resume", "train", "train_seeds"),
+    "training.resuming": ("resume",),
+    "training.runs": ("train", "train_seeds"),
     "training.score": ("Difference", "Score"),
 }
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
+import numpy as np
+
 
 def standard_error(values: Sequence[float]) -> float:
     """Of their mean; NaN for one value."""
@@ -12,10 +14,17 @@ def standard_error(values: Sequence[float]) -> float:
 
 def interval(values: Sequence[float]) -> tuple[float, float]:
     """Student's 95% interval for their mean."""
-    from scipy.special import stdtrit  # slow to import
-
-    reach = float(stdtrit(len(values) - 1, 0.975)) * standard_error(values)
+    reach = _student_reach(len(values) - 1) * standard_error(values)
     return fmean(values) - reach, fmean(values) + reach
+
+
+def _student_reach(freedom: int) -> float:
+    """The t that holds 95%. The angle atan(t / √freedom) has the density cos^(freedom − 1)."""
+    if freedom < 1:
+        return math.nan
+    edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(freedom)), 10_001)
+    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
 
 
 def stated(mean: float, error: float | None, episodes: int = 0) -> str:

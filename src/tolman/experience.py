@@ -160,6 +160,21 @@ class ActionSpec:
     def is_hybrid(self) -> bool:
         return bool(self.branches and self.dimensions)
 
+    @property
+    def choices(self) -> tuple[int, int]:
+        """The shape [branches, actions] of a table with a row for each branch."""
+        return len(self.branches), max(self.branches, default=0)
+
+    @property
+    def is_real(self) -> np.ndarray:
+        """The places in that table that are no padding."""
+        return np.arange(self.choices[1]) < np.array(self.branches)[:, None]
+
+    @property
+    def width(self) -> int:
+        """As a network's input, with the choices one-hot."""
+        return sum(self.branches) + self.dimensions
+
 
 @dataclass(frozen=True)
 class Field:
@@ -196,3 +211,14 @@ def all_true(flags: AnyArray) -> bool:
 def any_true(flags: AnyArray) -> bool:
     """Likewise."""
     return 1 in flags.tobytes()
+
+
+def copy_percept(
+    source: Percept, target: Percept, streams: np.ndarray | slice = slice(None)
+) -> None:
+    target.observation.vector[streams] = source.observation.vector[streams]
+    target.mask[streams] = source.mask[streams]
+    if source.alive is not None and target.alive is not None:
+        target.alive[streams] = source.alive[streams]
+    for image, into in zip(source.observation.images, target.observation.images, strict=True):
+        into[streams] = image[streams]

@@ -13,8 +13,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import platformdirs
-
 from tolman.errors import UsageError
 from tolman.machine import usable_cores
 from tolman.signals import Signals
@@ -31,6 +29,9 @@ OUT_OF_CTRL_C: dict[str, Any] = {
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows's way
 }
 """Arguments of `Popen`, for a child that a terminal's Ctrl-C is not to reach."""
+
+WRITES_UTF_8 = {"PYTHONIOENCODING": "utf-8:backslashreplace"}
+"""Variables for a child whose output is redirected, which on Windows could not hold an ε."""
 
 _may_size_thread_pool = _has_lost_threads = False
 _loading = 0.0, -math.inf  # when Tolman last began to load its code, and when it had
@@ -79,7 +80,7 @@ def tune_process(*, cache: bool = True) -> None:
 
     JAX's CPU calls become synchronous, and if the first agent is small they use one thread. glibc
     keeps large freed blocks, and Python collects garbage less often. With `cache`, compiled code is
-    kept in the user's cache folder, or in `JAX_COMPILATION_CACHE_DIR`.
+    kept in `~/.cache/tolman`, or in `JAX_COMPILATION_CACHE_DIR`.
     """
     global _may_size_thread_pool
     _may_size_thread_pool = "PJRT_NPROC" not in os.environ
@@ -91,7 +92,8 @@ def tune_process(*, cache: bool = True) -> None:
         return
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if not jax.config.values["jax_compilation_cache_dir"]:
-        folder = platformdirs.user_cache_path("tolman") / "compiled"
+        home = os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+        folder = Path(home, "tolman", "compiled")
         _drop_torn_entries(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)

@@ -12,7 +12,9 @@ from types import FrameType
 from typing import Any
 
 _STOPS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+    if hasattr(signal, name)
 ]
 _RETRY_SECONDS = 0.05
 _HUNG_SECONDS = 5.0  # well within a scheduler's grace period

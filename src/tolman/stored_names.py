@@ -36,6 +36,12 @@ def stored_as(*names: str) -> Callable[[Class], Class]:
     return declare
 
 
+def part_of(name: str) -> tuple[str, str]:
+    """Of an array in a train state: its model, and `weights`, `target` and so on. Else blanks."""
+    kind, *path = name.removeprefix("learner.").split(".")
+    return (path[0], path[1]) if kind == "models" else ("", "")
+
+
 def by_name(tree: Any) -> dict[str, Any]:
     """The leaves, in JAX's order."""
     return {".".join(path): leaf for path, leaf in _walk(tree, ())}

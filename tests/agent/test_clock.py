@@ -14,7 +14,7 @@ def test_schedules_rest_at_their_ends_and_counts_pass_32_bits(tmp_path):
     for clock.steps in (15, 16, 66, 2**40):
         seen.append(agent.epsilon)
     assert seen == pytest.approx([1, 0.5, 0.3, 0.1])
-    assert clock.rates[0] == 0.25 * agent.settings.learning_rate
+    assert clock.rates.learning_rate == 0.25 * agent.settings.learning_rate
     clock.wait_for_warmup()
     play(agent, Noise(), 41)
     agent.save(tmp_path)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from probes import LINE, TWO, Counter, bare, network_of, plain, play, scrambled, state_of
+from probes import LINE, TWO, Counter, bare, network_of, plain, play, posix, scrambled, state_of
 
 import tolman
 
@@ -113,7 +113,7 @@ def test_a_frozen_copy_outlasts_the_originals_training(agent):
     assert (agent.values(OBS) != values).any()
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it cannot fork")
+@posix
 @pytest.mark.filterwarnings("ignore:os.fork")
 def test_a_forked_child_is_told_to_spawn(agent):
     def child():

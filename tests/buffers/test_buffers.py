@@ -250,3 +250,25 @@ def test_random_replacement_keeps_some_old_rows_and_invents_no_transition(priori
     ages = 120 - np.array([rows[start[-1]][1] for start, *_ in set(found)])
     assert len(ages) > 35
     assert ages.min() < 5 < 60 < ages.max()
+
+
+@pytest.mark.parametrize(("before", "after"), [(4, 2), (2, 4)])
+def test_a_team_stays_together_when_the_streams_change(before, after):
+    settings = QSettings(replay_size=20, mixer="sum")
+    old, new = (ReplayBuffer(make_row(0), streams, settings, 2) for streams in (before, after))
+    state = old.init()
+    for time in range(6):
+        rows = [make_row(10 * time + stream, first=time == 0) for stream in range(before)]
+        state = old.add(state, jax.tree.map(lambda *a: np.stack(a), *rows), np.ones(before, bool))
+    moved = pieces.redistribute(old, state, new)
+    count = int(moved.status.cursors[0].min())
+    numbers = pieces.read(new, moved, range(count)).observation.vector[..., 0]
+    assert count * after == 6 * before
+    assert (numbers[:, ::2] % 2 == 0).all()
+    assert (numbers[:, 1::2] == numbers[:, ::2] + 1).all()
+
+
+def test_every_members_images_count_towards_compression(monkeypatch):
+    monkeypatch.setattr("tolman.buffers.compression.is_worth_it", lambda size: size > 150)
+    buffers = (ReplayBuffer(make_row(0), n, QSettings(replay_size=100), n) for n in (1, 2))
+    assert [buffer.compresses for buffer in buffers] == [False, True]

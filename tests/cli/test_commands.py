@@ -1,4 +1,6 @@
+import inspect
 import json
+import os
 import subprocess
 import sys
 import time
@@ -7,7 +9,9 @@ import pytest
 from probes import assert_identical, whole_state
 
 import tolman
-from tolman.cli.options import run_folder
+from tolman.cli.opening import run_folder
+from tolman.paths import command_line
+from tolman.presets.run_config import ARGUMENTS
 
 SMALL = ["--steps", "0.3k", "--set", "hidden=8", "--set", "batch_size=8"]
 
@@ -15,11 +19,13 @@ SMALL = ["--steps", "0.3k", "--set", "hidden=8", "--set", "batch_size=8"]
 def test_train_reproduce_resume_and_eval(run, tmp_path):
     printed = run("train", "CartPole-v1", *SMALL, "--seed", "3", "--env-arg", "max_episode_steps=7")
     (folder,) = (tmp_path / "runs").iterdir()
-    assert f"tolman eval runs/{folder.name}" in printed
+    assert f"tolman eval runs{os.sep}{folder.name}" in printed
     run("train", "--config", str(folder / "config.toml"), "--out", "même chose")
     assert_identical(whole_state(tolman.load("même chose")), whole_state(tolman.load(folder)))
     assert "already" in run("resume", "même chose")
-    assert "tolman eval 'même chose'" in run("resume", "même chose", "--steps", "400")
+    assert command_line(["tolman", "eval", "même chose"]) in run(
+        "resume", "même chose", "--steps", "400"
+    )
     result = json.loads(run("eval", "même chose", "--episodes", "10", "--json"))
     assert (result["mean"], result["returns"], result["steps"]) == (7, [7] * 10, 400)
     assert "Score: 7 ± 0" in run("eval", "même chose", "--episodes", "10", "--best")
@@ -122,3 +128,11 @@ def test_the_config_of_an_extended_run_still_scales_to_a_new_budget(run):
 def test_mistakes_in_python(mistake, cause):
     with pytest.raises(tolman.SettingError, match=cause):
         mistake()
+
+
+@pytest.mark.parametrize("command", ["train", "fit"])
+def test_no_argument_of_a_run_passes_for_a_setting(run, command):
+    names = inspect.signature(getattr(tolman, command)).parameters.keys() - {"settings"}
+    for name in names:
+        assert "Error: " in run(command, "CartPole-v1", "--set", f"{name}=1", status=2)
+    assert names - {"updates"} <= ARGUMENTS  # to `train`, that is a setting

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from probes import Noise, plain
+from probes import Noise, plain, posix
 
 import tolman
 
@@ -46,6 +46,7 @@ def test_a_tilde_that_is_no_home_is_part_of_the_name(run, tmp_path):
 @pytest.mark.parametrize(
     "command", ["train CartPole-v1 --out", "train --config", "resume", "eval", "report", "export"]
 )
+@posix
 def test_a_name_that_is_too_long(run, command):
     assert "too long" in run(*command.split(), 300 * "x", status=2)
 

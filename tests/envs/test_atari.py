@@ -3,7 +3,7 @@ from numpy.testing import assert_array_equal
 from probes import sampled_at, stored_rows
 
 import tolman
-from tolman.agent.spec import for_env
+from tolman.agent.choosing import for_env
 from tolman.envs import atari
 from tolman.envs.factory import EnvFactory
 

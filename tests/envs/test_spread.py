@@ -11,7 +11,7 @@ from probes import assert_identical, whole_state
 
 import tolman
 from tolman import machine
-from tolman.agent.spec import for_env
+from tolman.agent.choosing import for_env
 from tolman.envs import factory, spread
 from tolman.envs.factory import EnvFactory
 

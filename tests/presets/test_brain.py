@@ -16,7 +16,7 @@ def test_brain_has_the_originals_start_and_schedules():
         assert 0.9 < np.abs(layer.weight).max() * np.sqrt(layer.weight.shape[1]) <= 1
     clock = runtime_of(agent).clock
     assert_allclose([clock.epsilon for clock.steps in (300, 50_150, 10**6)], [1, 0.525, 0.05])
-    assert clock.rates[0] == pytest.approx(0.01 / 1.5)
+    assert clock.rates.learning_rate == pytest.approx(0.01 / 1.5)
 
 
 @pytest.mark.slow

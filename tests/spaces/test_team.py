@@ -5,6 +5,7 @@ from probes import DIAL, LINE, TWO, runtime_of, slow
 from team_probes import SMALL, Assorted
 
 import tolman
+from tolman.envs.info import mean_of
 
 
 def nested(size):
@@ -43,3 +44,13 @@ def test_padding_keeps_each_entry_in_its_place():
     assert percept.observation.vector.tolist() == [[5, 0, 0, 0], [1, 2, 3, 4]]
     with pytest.raises(tolman.EnvError, match=r"Member 'a'.*shape"):
         agent.act({"a": obs["b"]})
+
+
+def test_nested_choices_that_cannot_be_padded_make_groups():
+    own = {n: spaces.Tuple((spaces.Discrete(n), spaces.Discrete(20))) for n in (10, 20)}
+    env = Assorted(**{f"member_{n}": (LINE, actions) for n, actions in own.items()})
+    assert tolman.evaluate("random", env, episodes=1).mean == 4
+
+
+def test_members_may_tell_of_opposite_infinities():
+    assert np.isnan(mean_of([{"gap": np.inf}, {"gap": -np.inf}])["gap"])

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
-from probes import DIAL, LINE, TWO, Noise, plain, play, runtime_of, slow
+from probes import DIAL, LINE, TWO, Noise, plain, play, posix, runtime_of, slow
 
 import tolman
 from tolman.presets.run_config import RunConfig
@@ -144,6 +144,7 @@ def test_a_strangers_manifest_allocates_little(saved, changes):
 
 
 @pytest.mark.parametrize("pattern", ["tolman.json", "state-*"])
+@posix
 def test_files_that_never_end(saved, pattern):
     (file,) = saved.glob(pattern)
     os.truncate(file, 2**40)
@@ -190,6 +191,7 @@ def test_the_weights_that_a_manifest_names_are_not_fetched_again(saved):
     np.testing.assert_array_equal(tolman.load(saved).values([1]), values)
 
 
+@posix
 def test_a_log_that_is_a_link_is_neither_cut_nor_read_for_ever(run, tmp_path):
     tolman.train(Noise, out="run", **plain(steps=8))
     (other := tmp_path / "other").touch()

@@ -1,8 +1,13 @@
+import pickle
+
 import gymnasium
+import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
-from probes import slow
+from probes import LINE, TWO, slow
+
+import tolman
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")
@@ -25,3 +30,21 @@ def test_cart_pole_moves_like_gymnasiums():
         if got[2]:
             return
     pytest.fail("the pole never fell")
+
+
+class Paying(tolman.CompiledEnv):
+    observation_space, action_space, pay = LINE, TWO, 1.0
+
+    def reset(self, key):
+        return 0, np.zeros(1, np.float32)
+
+    def step(self, state, action, key):
+        return state, np.zeros(1, np.float32), self.pay, True
+
+
+def test_a_task_that_is_changed_after_use_is_played_as_it_now_is():
+    task = Paying()
+    assert tolman.evaluate("random", task, episodes=2).mean == 1
+    task.pay = 5.0
+    assert tolman.evaluate("random", task, episodes=2).mean == 5
+    assert pickle.loads(pickle.dumps(vars(task))) == {"pay": 5}

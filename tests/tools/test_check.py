@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 from team_probes import Shifts
 
-from tolman.agent.spec import for_env
+from tolman.agent.choosing import for_env
 from tolman.envs.factory import EnvFactory
 from tolman.tools.check import survey
 from tolman.tools.check.findings import find_troubles

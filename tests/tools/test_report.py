@@ -3,6 +3,7 @@ import io
 import json
 import re
 import shutil
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -19,13 +20,14 @@ from tolman.tools.report.figures import on_one_grid, smooth
 from tolman.tools.report.runs import read_groups
 
 NASTY = "<img src=x onerror=alert(1)> $\\frac$ & 'é'"
+FOLDER = "$a$ & 'é'" if sys.platform == "win32" else NASTY
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     """Two seeds of one variant, and one of another."""
     folder = tmp_path_factory.mktemp("runs")
-    for name, seed, rate in (("a", 0, 0.01), ("b", 1, 0.01), (NASTY, 0, 0.02)):
+    for name, seed, rate in (("a", 0, 0.01), ("b", 1, 0.01), (FOLDER, 0, 0.02)):
         settings = plain(steps=300, gamma=0.5, learning_rate=rate, eval_every=150, log_every=20)
         tolman.train(
             lambda note: Counter(),
@@ -54,7 +56,7 @@ class Page(HTMLParser):
 def test_the_page_is_whole_and_names_stay_text(run, runs):
     assert "no better than random" in run("report", str(runs), "--out", "new/report.html")
     page = Page(Path("new/report.html").read_text("utf-8"))
-    assert str(runs / NASTY) in page.text
+    assert str(runs / FOLDER) in page.text
     assert "no better than random" in page.text
     assert re.search(r"Settings that differ.*\nlearning_rate0.020.01\n\nShared", page.text, re.S)
     (picture,) = page.links

@@ -49,7 +49,7 @@ def test_a_sweep_ranks_its_variants_and_goes_on_after_failures(run):
     assert first.stat().st_mtime_ns == written
     ranking = json.loads(Path("s/results.json").read_text())
     assert [(r["variant"]["actions"], r["scores"]) for r in ranking] == [(1, [1]), (0, [0])]
-    assert "tolman train paid.py:Paid --config s/best.toml" in printed
+    assert f"tolman train paid.py:Paid --config s{os.sep}best.toml" in printed
     assert RunConfig.read(Path("s/best.toml")).settings["actions"] == [1]
     assert tolman.load("s/actions=1/seed-0").steps == 8
     assert "Only its seeds and its grid" in run(*command, "--set", "gamma=0.5", status=2)

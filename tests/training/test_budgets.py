@@ -10,7 +10,7 @@ import pytest
 from probes import Table, assert_identical, slow, whole_state
 
 import tolman
-from tolman.agent.spec import for_env
+from tolman.agent.choosing import for_env
 from tolman.envs.factory import EnvFactory
 from tolman.presets import Situation, find_preset
 from tolman.training import planning
@@ -38,7 +38,8 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(time, "monotonic", lambda: clock.now)
+    for name in ("monotonic", "perf_counter"):
+        monkeypatch.setattr(time, name, lambda: clock.now)
     monkeypatch.setattr("tolman.process._loading", (0.0, -np.inf))
     return clock
 

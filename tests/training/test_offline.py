@@ -203,3 +203,35 @@ def test_the_data_outlasts_a_change_in_the_number_of_environments():
     assert sum(len(rows.first) for rows in after) > len(before.first) > 800
     with pytest.raises(tolman.SpaceError, match=r"guessed to be Discrete\(2\)"):
         tolman.evaluate(agent, Doors(3))
+
+
+def test_what_cannot_go_with_data_is_refused(tmp_path):
+    data = logged(Doors(), right_door, 3)
+    agent = tolman.train(Doors, data=data, steps=4, out=tmp_path / "shown", **SMALL)
+    with pytest.raises(tolman.SettingError, match="cannot go with workers"):
+        tolman.train(Doors, agent=agent, workers=2)
+    with pytest.raises(tolman.SettingError, match="run of `fit`"):
+        tolman.resume(tmp_path / "shown", env=Doors, steps=8, data=data)
+    with pytest.raises(tolman.SettingError, match="only clone itself"):
+        tolman.train_seeds(Doors, seeds=[0], preset="bc")
+    tolman.fit(data, updates=2, out=tmp_path / "fitted", **SMALL)
+    with pytest.raises(tolman.DataError, match="typo"):
+        tolman.resume(tmp_path / "fitted", steps=4, data=tmp_path / "typo.npz")
+
+
+def test_minutes_keep_a_horizon_that_is_given():
+    def stop(event):
+        event.stop()
+
+    data = logged(Doors(), right_door, 3)
+    agent = tolman.fit(data, minutes=1, anneal_steps=500, callback=stop, **SMALL)
+    assert agent.settings.annealed_at(500) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"actions": {}}, "no `actions`"), ({"action_masks": np.ones((6, 5))}, "`action_masks` does")],
+)
+def test_a_fault_is_laid_to_its_own_array(change, cause):
+    with pytest.raises(tolman.DataError, match=cause):
+        tolman.fit(logged(Doors(), right_door, 3) | change, env=Doors, **SMALL)

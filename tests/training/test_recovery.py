@@ -29,6 +29,7 @@ from probes import (
     lines,
     plain,
     play,
+    posix,
     runtime_of,
     set_state,
     slow,
@@ -40,6 +41,7 @@ import tolman
 from tolman import process
 from tolman.agent import checkpoints
 from tolman.buffers import pieces
+from tolman.paths import command_line
 from tolman.signals import Insisted, repeating_swallowed_ctrl_c
 from tolman.storage import save_schedule
 from tolman.storage.metrics import MetricsLog
@@ -54,10 +56,13 @@ def always_due(monkeypatch):
     monkeypatch.setattr(checkpointer.Checkpointer, "is_due", True)
 
 
+HANG_UP = signal.SIGBREAK if sys.platform == "win32" else signal.SIGHUP
+
+
 @pytest.fixture
 def default_handlers():
     """A test runner in the background has Ctrl-C ignored, and one under nohup SIGHUP."""
-    wanted = {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: signal.SIG_DFL}
+    wanted = {signal.SIGINT: signal.default_int_handler, HANG_UP: signal.SIG_DFL}
     wanted[signal.SIGTERM] = signal.SIG_DFL
     before = {number: signal.signal(number, handler) for number, handler in wanted.items()}
     yield
@@ -91,7 +96,9 @@ def test_a_kill_at_any_write_leaves_a_run_that_goes_on(tmp_path, monkeypatch, al
     def snapshot(_):
         if run.exists() and None not in copies:
             copies.append(None)
-            copies[-1] = shutil.copytree(run, tmp_path / str(len(copies)))
+            copies[-1] = shutil.copytree(
+                run, tmp_path / str(len(copies)), ignore=shutil.ignore_patterns(".lock")
+            )
 
     with monkeypatch.context() as patch:
         before_each_write(patch, snapshot)
@@ -113,6 +120,7 @@ def test_a_kill_at_any_write_leaves_a_run_that_goes_on(tmp_path, monkeypatch, al
     assert set(starts) >= {0, 4, 8}
 
 
+@posix
 def test_a_file_is_synced_before_it_is_named_and_its_name_after(tmp_path, monkeypatch):
     agent, calls = tolman.Agent(LINE, TWO, **plain()), []
     before_each_write(monkeypatch, calls.append)
@@ -173,7 +181,7 @@ def test_a_log_that_an_editor_has_rewritten_is_cut_at_a_line(tmp_path):
     [
         (signal.SIGINT, KeyboardInterrupt, ()),
         (signal.SIGTERM, SystemExit, (143,)),
-        (signal.SIGHUP, SystemExit, (129,)),
+        (HANG_UP, SystemExit, (128 + HANG_UP,)),
     ],
 )
 def test_a_signal_saves(tmp_path, caplog, default_handlers, number, ending, status):
@@ -186,9 +194,8 @@ def test_a_signal_saves(tmp_path, caplog, default_handlers, number, ending, stat
         tolman.train(NOISE, out=folder, callback=interrupt, **plain())
     assert caught.value.args == status
     assert tolman.load(folder).steps == 500
-    assert caplog.messages == [
-        f"Stopped. The run is saved at step 500. To go on: tolman resume '{folder}' --env {NOISE}"
-    ]
+    command = command_line(["tolman", "resume", str(folder), "--env", NOISE])
+    assert caplog.messages == [f"Stopped. The run is saved at step 500. To go on: {command}"]
 
 
 def test_a_signal_does_not_wait_for_an_evaluation(tmp_path, default_handlers):
@@ -249,6 +256,7 @@ def test_a_signal_that_ends_a_simulator_too(tmp_path, default_handlers, number, 
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@posix
 def test_a_forked_simulator_ends_when_it_is_told_to(tmp_path, default_handlers):
     statuses = []
 
@@ -366,9 +374,10 @@ def test_a_second_ctrl_c_does_not_wait(tmp_path, default_handlers):
     with pytest.raises(KeyboardInterrupt) as caught:
         tolman.train(Noise, out=tmp_path, callback=interrupt, **plain())
     assert tolman.load(tmp_path).steps == 0
-    assert caught.value.__notes__[0].endswith(f"tolman.resume('{tmp_path}', env=...)")
+    assert caught.value.__notes__[0].endswith(f"tolman.resume({str(tmp_path)!r}, env=...)")
 
 
+@posix
 def test_the_command_is_refused_a_second_time_and_saves_on_sigterm(tmp_path, run):
     words = ["train", "CartPole-v1", "--steps", "1G", "--out", "run", "--set", "hidden=8"]
     words += ["--set", "replay_size=1k", "--set", "warmup=1G"]
@@ -448,10 +457,13 @@ def test_the_previous_checkpoint_is_offered(run, tmp_path, always_due, pattern, 
     earlier = tolman.load(folder / "previous").steps
     for file in folder.glob(f"last/{pattern}"):
         damage(file)
-    with pytest.raises(tolman.StorageError, match=rf"of step {earlier}, .*run/previous"):
+    with pytest.raises(tolman.StorageError, match=rf"of step {earlier}, .*run.previous"):
         tolman.load(folder)
     _, command = run("resume", "run", "--env", NOISE, status=2).split("To go on from it: ")
-    assert (0 < earlier < 40, command) == (True, f"tolman resume run/previous --env {NOISE}\n")
+    assert (0 < earlier < 40, command) == (
+        True,
+        f"tolman resume run{os.sep}previous --env {NOISE}\n",
+    )
     assert f"after {earlier} steps" in run(
         "eval", "run/previous", "--env", NOISE, "--episodes", "2"
     )
@@ -494,7 +506,7 @@ def test_each_checkpoint_has_an_encoder_of_its_own(tmp_path, always_due):
 
 def test_what_users_do_to_a_run_folder(run, tmp_path):
     agent = tolman.train(NOISE, out="run", **plain(steps=40))
-    (tmp_path / "link").symlink_to("run/best")
+    (tmp_path / "link").symlink_to(tmp_path / "run/best", True)
     for inside in ("run/last", "run/previous", "link"):
         with pytest.raises(tolman.StorageError, match="run's folder"):
             agent.save(inside)
@@ -627,6 +639,7 @@ def test_compiled_code_that_a_kill_left_unstamped_is_dropped(tmp_path):
 @pytest.mark.parametrize(
     ("number", "ending"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
 )
+@posix
 def test_a_signal_does_not_wait_for_a_hung_environment(
     tmp_path, default_handlers, monkeypatch, number, ending
 ):

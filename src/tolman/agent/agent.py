@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from tolman.agent import checkpoints, minibatches, weights
 from tolman.agent.calls import read_flag
+from tolman.agent.choosing import for_spaces
 from tolman.agent.collector import Collector
 from tolman.agent.collectors import Collectors, in_turn
 from tolman.agent.own_code import with_own_code
 from tolman.agent.prediction import Predictor
 from tolman.agent.runtime import Runtime
-from tolman.agent.spec import AgentSpec, for_spaces
+from tolman.agent.spec import AgentSpec
 from tolman.agent.team import TeamInterface
 from tolman.agent.vector import VectorInterface
 from tolman.algorithms.base import Algorithm
@@ -27,7 +28,7 @@ from tolman.networks.encoder import UserNetwork
 from tolman.spaces.actions import Actions
 from tolman.spaces.groups import Name
 from tolman.spaces.kinds import is_shaped_like
-from tolman.spaces.layout import read_reward
+from tolman.spaces.outcomes import read_reward
 from tolman.spaces.team import SpaceOf, Team
 from tolman.storage.run_folder import RunFolder
 

@@ -5,7 +5,6 @@ A checkpoint may be damaged, or a stranger's. The names below, and those that cl
 """
 
 import logging
-import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -16,9 +15,10 @@ import jax
 import numpy as np
 
 from tolman.agent import past_selves
+from tolman.agent.choosing import check_algorithm
 from tolman.agent.collectors import Collectors
 from tolman.agent.runtime import PastSelf, Runtime
-from tolman.agent.spec import AgentSpec, check_algorithm
+from tolman.agent.spec import AgentSpec
 from tolman.algorithms import built_in, name_of
 from tolman.buffers import pieces
 from tolman.buffers.compression import CompressedImages
@@ -27,6 +27,7 @@ from tolman.envs.atari import Preprocessing
 from tolman.errors import SettingError, SpaceError, StorageError, diverged
 from tolman.experience import Row
 from tolman.maths.optimizers import own_optimizer
+from tolman.maths.trees import bytes_of
 from tolman.networks.weight_limit import WeightLimitError
 from tolman.pretrained import encoders
 from tolman.settings.values import validate
@@ -44,7 +45,7 @@ from tolman.storage.compressed import compressed, expanded
 from tolman.storage.manifest import CUSTOM, AgentManifest, Piece, SavedReplay, SavedSelf
 from tolman.storage.migrations import read_arrays, upgraded
 from tolman.storage.run_folder import Progress
-from tolman.stored_names import MisfitError, by_name, from_names
+from tolman.stored_names import MisfitError, by_name, from_names, part_of
 
 _WAY_OUT = "The agent opens without its replay buffer, by tolman.load(path, replay=False)."
 
@@ -74,7 +75,7 @@ def set_arrays(collectors: Collectors, arrays: dict[str, Any]) -> None:
 
 
 def is_optimizers(name: str) -> bool:
-    return bool(re.match(r"learner\.models\.[^.]+\.optimizer\.", name))
+    return part_of(name)[1] == "optimizer"
 
 
 def save(
@@ -195,7 +196,7 @@ def _restore(
     saved = AgentManifest.of(upgraded(manifest))
     arrays = read_arrays(folder, manifest, saved.state)
     try:
-        collectors = _blank(_spec(folder, saved, own_code), saved, _bytes_of(arrays))
+        collectors = _blank(_spec(folder, saved, own_code), saved, bytes_of(arrays))
         has_both = own_code.get("optimizer") is not None and any(map(is_optimizers, arrays))
         if saved.settings["optimizer"] == "custom" and not has_both:  # then its state starts anew
             blank = by_name(get_arrays(collectors))
@@ -273,7 +274,7 @@ def _blank(spec: AgentSpec, saved: AgentManifest, stored_bytes: int) -> Collecto
     collectors.autoreset = saved.autoreset
     streams = sum(saved.players) + (saved.recorder or 0)
     actor = runtime.core.actor(1, np.zeros(0), exploring=False)
-    if streams * (runtime.jitted.step_input.nbytes + _bytes_of(actor)) > stored_bytes:
+    if streams * (runtime.jitted.step_input.nbytes + bytes_of(actor)) > stored_bytes:
         raise MisfitError(f"it has no state for {streams:,} open episodes")
     collectors.players = {count: collectors.new(count) for count in saved.players}
     collectors.recorder = collectors.new(saved.recorder, recording=True) if saved.recorder else None
@@ -323,7 +324,3 @@ def _load_buffer(
         raise SettingError(f"{folder} does not fit this machine: {error} {_WAY_OUT}") from None
     # A later save may keep these files only if it would write the same.
     runtime.saved_files = files if manifest["format_version"] == checkpoint.FORMAT_VERSION else {}
-
-
-def _bytes_of(tree: Any) -> int:
-    return sum(array.nbytes for array in jax.tree.leaves(tree))

@@ -1,6 +1,17 @@
 """Counts steps, in Python integers, and says what is due: updates, ε and the learning rate."""
 
+from typing import Any, NamedTuple
+
 from tolman.settings.regimes import AgentSettings
+
+
+class Rates(NamedTuple):
+    """Where the schedules stand. They enter compiled code as one array."""
+
+    learning_rate: Any
+    importance_exponent: Any = 0
+    novelty_weight: Any = 0
+    annealed: Any = 0  # the share of the annealing that is done
 
 
 class Clock:
@@ -37,10 +48,8 @@ class Clock:
         return self.settings.epsilon_at(self.scheduled, self.epsilon_power)
 
     @property
-    def rates(self) -> tuple[float, float, float, float]:
-        """The learning rate, the importance exponent, the weight of novelty, and how far annealing
-        has come."""
+    def rates(self) -> Rates:
         settings, steps = self.settings, self.scheduled
         novelty = settings.novelty_weight_at(steps) if settings.novelty else 0.0
         rate, exponent = settings.learning_rate_at(steps), settings.importance_exponent_at(steps)
-        return rate, exponent, novelty, settings.annealed_at(steps)
+        return Rates(rate, exponent, novelty, settings.annealed_at(steps))

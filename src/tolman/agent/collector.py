@@ -18,11 +18,10 @@ from tolman.agent.runtime import Runtime
 from tolman.algorithms.base import PolicyOutput
 from tolman.algorithms.exploration import read_prior
 from tolman.errors import EnvError, UsageError, diverged
-from tolman.experience import Action, AnyArray, Percept, Row, all_true, any_true
+from tolman.experience import Action, AnyArray, Percept, Row, all_true, any_true, copy_percept
 from tolman.maths import randomness
 from tolman.maths.packing import Packed
 from tolman.process import refuse_fork
-from tolman.spaces.layout import copy_percept
 
 
 class Collector:
@@ -34,7 +33,7 @@ class Collector:
         self.streams, self.recording = streams, recording
         self._runtime, self._settings, self._layout = runtime, runtime.settings, runtime.spec.layout
         self.pipeline: Pipeline | None = None  # which then records and acts, for the runtime
-        self._sampling = self._settings.samples_frozen and not recording
+        self._is_asked_to_sample = False
         self._outliers = Outliers(self._layout, runtime.warnings)
         self._packing = runtime.jitted.actor(streams, exploring=recording)
         actor = runtime.core.actor(streams, randomness.make_key(*entropy), exploring=recording)
@@ -61,7 +60,7 @@ class Collector:
 
     def act(self, percept: Percept, *, has_mask: bool, sample: bool = False) -> Action:
         """For a user's loop: `choose` in all streams, then learn what is due."""
-        self._sampling = bool(sample or self._settings.samples_frozen) and not self.recording
+        self._is_asked_to_sample = bool(sample)
         if not has_mask and not self._layout.has_mask:
             self._recall_mask(percept)
         if self.recording:
@@ -313,7 +312,8 @@ class Collector:
         else:
             if self.recording and runtime.buffer is None:  # it was loaded without one
                 runtime.use_streams(self.streams)
-            arguments = self._actor, self._sent, self.recording, self._sampling
+            samples = self._is_asked_to_sample or runtime.settings.samples_frozen
+            arguments = self._actor, self._sent, self.recording, samples and not self.recording
             self._actor, choice = runtime.act(*arguments)
         streams = _index_of(due)
         choice, start = choice[streams], 0

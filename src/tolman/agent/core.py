@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tolman.agent.clock import Rates
 from tolman.agent.spec import AgentSpec
 from tolman.algorithms.base import PolicyInput, PolicyOutput
 from tolman.algorithms.exploration import ExplorationState
@@ -159,12 +160,7 @@ class Core:
         return self.buffer(buffer.status.streams).sample(buffer, randomness.fold(key, 2), exponent)
 
     def update(
-        self,
-        state: TrainState,
-        batch: Batch,
-        learning_rate: Array,
-        novelty: Array | float = 0,
-        annealed: Array | float = 0,
+        self, state: TrainState, batch: Batch, rates: Rates
     ) -> tuple[TrainState, Array, Array]:
         """The one way to new weights. Also gives the errors, and metrics as in `no_metrics`."""
         algorithm, key, valid = self.algorithm, jnp.asarray(state.key), batch.weight > 0
@@ -178,9 +174,9 @@ class Core:
             )
         reward = batch.reward.reshape(-1, *valid.shape)[0]
         if self._novelty is not None:
-            state, batch = self._novelty(state, batch, learning_rate, novelty)
+            state, batch = self._novelty(state, batch, rates.learning_rate, rates.novelty_weight)
         state, metrics, errors = algorithm._update_at(
-            *algorithm.prepare(state, batch), learning_rate, key, annealed
+            *algorithm.prepare(state, batch), rates.learning_rate, key, rates.annealed
         )
         metrics = {**metrics, "reward": reward}
         if metrics.keys() != set(self.metrics):
@@ -197,11 +193,14 @@ class Core:
 
     def learn(self, state: TrainState, buffer: BufferState, rounds: Array, rates: Array) -> Learnt:
         """Rounds of sampling and updating. `rates` are the clock's."""
+        now = Rates(*rates)
 
         def update(_: Array, carry: Learnt) -> Learnt:
             state, status, totals = carry
-            batch, drawn = self.sample(BufferState(buffer.rows, status), state.key, rates[1])
-            state, errors, metrics = self.update(state, batch, rates[0], *rates[2:])
+            batch, drawn = self.sample(
+                BufferState(buffer.rows, status), state.key, now.importance_exponent
+            )
+            state, errors, metrics = self.update(state, batch, now)
             status = self.buffer(status.streams).finish(status, drawn, errors, batch.weight)
             return state, status, accumulate(totals, metrics)
 

@@ -6,13 +6,12 @@ import jax
 import numpy as np
 
 from tolman.agent.runtime import Runtime
-from tolman.buffers.compression import NewImages
 from tolman.buffers.ring import BufferState
 from tolman.data.episodes import Episodes
 from tolman.errors import SettingError
 from tolman.experience import Row
 from tolman.maths import randomness
-from tolman.maths.compiling import jit
+from tolman.maths.donation import InPlaceJit
 from tolman.maths.trees import merge_axes, take
 
 _BLOCK_BYTES, _LONGEST_BLOCK = 2**22, 2**14
@@ -54,18 +53,12 @@ def with_data(
     ) -> tuple[BufferState, Any]:
         row = core.stored(actor, core.transform(weights, actor.transform, merge_axes(block, 2))[1])
         row = jax.tree.map(lambda a: a.reshape(length, streams, *a.shape[1:]), row)
-        buffer, handles = ring.extend(
-            buffer, ring.packing.pack(row), counts, jax.numpy.int32(before)
-        )
-        return buffer, NewImages(handles, row.observation.images) if ring.compresses else None
+        return ring.extend(buffer, ring.packing.pack(row), counts, jax.numpy.int32(before))
 
-    compiled = jit(store, donate_argnums=0)
+    compiled = InPlaceJit(store, donate_argnums=0)
     for start in range(0, longest, length):
         own = [each[start : start + length] for each in places]
         block = take(episodes.rows, np.stack([np.resize(each, length) for each in own], 1))
         counts = np.array([*map(len, own)], np.int32)
-        runtime.buffer, images = compiled(runtime.buffer, runtime.encoder_weights, block, counts)
-        if runtime.images:
-            runtime.images.write(images)
-            runtime.images.check_room()
+        runtime.add_rows(compiled, runtime.buffer, runtime.encoder_weights, block, counts)
     return runtime

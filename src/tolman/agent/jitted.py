@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tolman.agent.clock import Rates
 from tolman.agent.core import ActorState, Core
 from tolman.agent.spec import AgentSpec
 from tolman.algorithms.base import PolicyOutput
@@ -105,7 +106,7 @@ class JittedCore:
                         f"{name} {found}, where {wanted} is needed."
                     )
         buffer = jax.eval_shape(core.buffer(core.layout.team_size).init)
-        jax.eval_shape(self._learn, state, *buffer, np.ones(5, np.float32))
+        jax.eval_shape(self._learn, state, *buffer, np.ones(1 + len(Rates._fields), np.float32))
 
     def _act(
         self,
@@ -170,9 +171,7 @@ class JittedCore:
     def _update(
         self, state: Packed, batch: Batch, rates: Array, ends_round: bool
     ) -> tuple[Packed, AnyArray, Array, Array]:
-        new, errors, metrics = self.core.update(
-            self.state.unpack(state), batch, rates[0], *rates[2:]
-        )
+        new, errors, metrics = self.core.update(self.state.unpack(state), batch, Rates(*rates))
         new = self.core.algorithm.end_round(new) if ends_round else new
         return self.state.pack(new), new.key, errors, metrics
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from tolman.envs.names import OWN_PARTS, find_code, is_code_name
+from tolman.code_names import OWN_PARTS, find_code, is_code_name
 from tolman.errors import EnvError, SettingError
 
 

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from tolman.agent.collector import Collector
 from tolman.agent.runtime import Runtime
 from tolman.errors import EnvError, UsageError
 from tolman.experience import Action, Percept
-from tolman.maths.trees import take
+from tolman.maths.trees import bytes_of, take
 
 _LARGEST_CALL, _BYTES_A_CALL = 1024, 2**24
 
@@ -27,7 +26,7 @@ class Predictor:
                 "Use `act`, or `batch.act` for several at once."
             )
         self._runtime, self._collectors = runtime, dict[int, Collector]()
-        size = sum(leaf.nbytes for leaf in jax.tree.leaves(self._layout.empty(1)))
+        size = bytes_of(self._layout.empty(1))
         self._largest = min(_LARGEST_CALL, 1 << max(_BYTES_A_CALL // size, 1).bit_length() - 1)
 
     def actions(self, obs: Any, mask: Any, *, sample: bool) -> Any:

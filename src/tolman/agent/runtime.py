@@ -11,15 +11,16 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
-from tolman.agent.clock import Clock
+from tolman.agent.clock import Clock, Rates
 from tolman.agent.jitted import jitted_core
 from tolman.agent.spec import AgentSpec
 from tolman.buffers import allocation, pieces
-from tolman.buffers.compression import CompressedImages, NewImages
+from tolman.buffers.compression import CompressedImages
 from tolman.buffers.ring import BufferState, BufferStatus, RingBuffer
 from tolman.errors import Warnings
 from tolman.experience import AnyArray, Batch
 from tolman.maths import randomness
+from tolman.maths.donation import InPlaceJit
 from tolman.maths.packing import Packed
 from tolman.maths.summaries import accumulate
 from tolman.networks.model import TrainState
@@ -136,11 +137,15 @@ class Runtime:
         self._followed_by(runtime).set_state(self.get_state())
         return runtime
 
+    def succeed(self, old: "Runtime") -> None:
+        """Takes over all that another has come to know, but for its train state and buffer."""
+        self.clock.steps, self.trained_on = old.clock.steps, old.trained_on
+        self.has_met_mask, self.warnings = old.has_met_mask, old.warnings
+        self.clock.wait_for_warmup()
+
     def _followed_by(self, runtime: "Runtime") -> "Runtime":
-        runtime.state, runtime.clock.steps = self.state, self.clock.steps
-        runtime.has_met_mask, runtime.warnings = self.has_met_mask, self.warnings
-        runtime.trained_on = self.trained_on
-        runtime.clock.wait_for_warmup()
+        runtime.state = self.state
+        runtime.succeed(self)
         return runtime
 
     def revise_annealing(self, end: int) -> None:
@@ -221,16 +226,21 @@ class Runtime:
         copied = Packed(tuple(array.copy() for array in sent.arrays))
         actor = jax.device_get(actor) if self.buffer_is_on_host else actor
         arguments = self.encoder_weights, self.buffer, actor, copied
+        bonus: AnyArray | None = self.add_rows(self.jitted.record, *arguments)[2]
+        return bonus
 
-        def keep(result: tuple[BufferState, NewImages | None, object]) -> None:
-            self.buffer, new, _ = result
+    def add_rows(self, call: InPlaceJit, *arguments: Any) -> Any:
+        """By a call whose results begin with the buffer, and its `NewImages` or None."""
+
+        def keep(result: tuple[Any, ...]) -> None:
+            self.buffer, new, *_ = result
             if self.images and new:
                 self.images.write(new)
 
-        bonus: AnyArray | None = self.jitted.record(*arguments, keep=keep)[2]
+        result = call(*arguments, keep=keep)
         if self.images:
             self.images.check_room()
-        return bonus
+        return result
 
     def compile_learning(self) -> None:
         """Begins that on another thread. The first `learn` waits for it, or meets its error."""
@@ -254,7 +264,7 @@ class Runtime:
         metrics: AnyArray = self.jitted.learn(self.state, *self.buffer, plan, keep=keep)[2]
         return metrics
 
-    def catch_up(self, chunks: list[Chunk], rounds: int, rates: tuple[float, ...]) -> AnyArray:
+    def catch_up(self, chunks: list[Chunk], rounds: int, rates: Rates) -> AnyArray:
         """For the `background`, on any thread: records, then learns. Gives the metrics."""
 
         def keep(result: tuple[Packed, BufferState, AnyArray]) -> None:
@@ -267,7 +277,9 @@ class Runtime:
 
     def sample(self, key: AnyArray) -> tuple[Batch, np.ndarray]:
         """On the host: a batch, and what `finish` needs to know of how it was drawn."""
-        drawn = self.jitted.sample(self.buffer, np.array(key), np.float32(self.clock.rates[1]))
+        drawn = self.jitted.sample(
+            self.buffer, np.array(key), np.float32(self.clock.rates.importance_exponent)
+        )
         return self._to_host(drawn[0]), np.asarray(drawn[1])
 
     def update(self, batch: Batch, *, ends_round: bool = True) -> tuple[AnyArray, ...]:
@@ -289,7 +301,7 @@ class Runtime:
         reuses = self.core.buffer(self.buffer.status.streams).reuses_steps
         count = max(1, min(256 // self.settings.batch_size, 8)) if reuses else 1
         keys = (np.array(randomness.make_key(self.clock.steps, n)) for n in range(count))
-        exponent = np.float32(self.clock.rates[1])
+        exponent = np.float32(self.clock.rates.importance_exponent)
         return [self._to_host(self.jitted.peek(self.buffer, key, exponent)[0]) for key in keys]
 
     def _to_host(self, drawn: Batch) -> Batch:

@@ -1,8 +1,7 @@
-"""Everything that is fixed when an agent is made, and how it is chosen."""
+"""Everything that is fixed when an agent is made."""
 
-import logging
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,36 +9,24 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tolman.algorithms import BUILT_IN, built_in, name_of
+from tolman.algorithms import name_of
 from tolman.algorithms.base import Algorithm
-from tolman.envs import scouting
 from tolman.envs.atari import screen_size
 from tolman.envs.factory import EnvFactory
-from tolman.errors import SettingError, SpaceError, UsageError, stands_for_code
+from tolman.errors import SettingError, SpaceError, UsageError
 from tolman.experience import Action, Field
-from tolman.maths.optimizers import UserOptimizer, own_optimizer
+from tolman.maths.optimizers import UserOptimizer
 from tolman.networks.encoder import UserNetwork
 from tolman.networks.transforms import EncoderSpec
-from tolman.presets import SELF_PLAY, default_preset, find_preset
-from tolman.presets.run_config import RunConfig
-from tolman.pretrained import encoders, weights
-from tolman.settings.regimes import AgentSettings, OffPolicySettings, OnPolicySettings
+from tolman.presets import SELF_PLAY, find_preset
+from tolman.settings.regimes import AgentSettings
 from tolman.settings.requirements import Situation
-from tolman.settings.schema import Settings
-from tolman.settings.values import read_count, read_flag, validate
 from tolman.spaces.actions import Actions
-from tolman.spaces.descriptions import Spaces
-from tolman.spaces.groups import GroupActions, Groups, as_listed, by_roles, by_spaces, joint_spaces
+from tolman.spaces.groups import GroupActions, Groups, joint_spaces
 from tolman.spaces.layout import Layout
-from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team, TeamLayout
 
 _SIZE_OF_UNSIZED = 32  # what text, or a set of entities, counts for in sizing a network
-_MEAN_OTHER_THINGS_TO_PPO = {"train_every", "n_step", "loss_reduction"}
-_ARGUMENTS = {*RunConfig.model_fields, "agent", "callback", "cluster", "members", "out", "seeds"}
-_ARGUMENTS |= {"progress_bar"}
-_FOR_TEAMS = "communication_rounds", "team_spirit", "groups", "critic", "algorithm", "network"
-_READ_ONE_SPACE = "network", "encoder", "pretrained", "algorithm", "actions", "action_prior"
 
 
 @dataclass(frozen=True)
@@ -67,7 +54,7 @@ class AgentSpec:
     @cached_property
     def layout(self) -> Layout:
         settings, size = self.settings, 0 if self.team is None else self.team.size
-        seen, actions = _for_network(
+        seen, actions = for_network(
             self.observation_space, self.action_space, self.groups, settings.actions
         )
         return Layout(seen, actions, size, None, settings.max_entities, settings.state_size)
@@ -100,10 +87,10 @@ class AgentSpec:
             self.has_goals or self.settings.relabellings,
             self.settings.categorical_grids,
         )
-        found = _situation_of(self.layout, self.team, self.episode_limit, bool(has_goals), grids)
+        found = situation_of(self.layout, self.team, self.episode_limit, bool(has_goals), grids)
         found = found._replace(recurrent=self.settings.recurrent)
         if self.team is None:
-            found = _in_game(found, self.seats, self.has_perfect_information)
+            found = in_game(found, self.seats, self.has_perfect_information)
         return found if self.atari is None else found._replace(inputs="atari")
 
     @property
@@ -129,6 +116,14 @@ class AgentSpec:
     def with_settings(self, **changes: Any) -> "AgentSpec":
         return replace(self, settings=self.settings.model_copy(update=changes))
 
+    def with_revisable_annealing(self) -> "AgentSpec":
+        """If it anneals over the whole budget, it will follow that as the clock revises it."""
+        settings = self.settings
+        anneals = settings.learning_rate_end < 1 or settings.novelty
+        if not (anneals and settings.anneal_steps == self.budget):
+            return self
+        return self.with_settings(anneal_revisions=((0, self.budget),))
+
     def preset_settings(self, steps: int, given: Mapping[str, Any]) -> AgentSettings:
         preset = find_preset(self.preset)
         if "algorithm" in self.own_code:
@@ -153,143 +148,7 @@ class AgentSpec:
         return replace(self, observation_space=frames, atari=atari)
 
 
-def for_spaces(
-    spaces: Spaces,
-    team: Team | None,
-    preset: str | None,
-    steps: object,
-    seed: object,
-    given: Mapping[str, Any],
-    episode_limit: int = 0,
-    has_goals: bool = False,
-    seats: Team | None = None,
-    has_perfect_information: bool = False,
-) -> AgentSpec:
-    """`given` holds settings, and the user's own `network` and so on."""
-    check_sizes(*spaces)
-    groups = by_spaces(seats.members) if seats else _groups_of(team, given) if team else ()
-    layout = Layout(*_for_network(*spaces, groups))
-
-    def situation(grids: bool) -> Situation:
-        found = _situation_of(layout, team, episode_limit, has_goals, grids)
-        return _in_game(found, seats, has_perfect_information)
-
-    chosen = _choose(situation, preset, steps, seed, given)
-    spec = AgentSpec(*spaces, **chosen, team=team, groups=groups, seats=seats)
-    spec = replace(spec, has_perfect_information=has_perfect_information)
-    return _with_encoder(spec, given.get("encoder"))
-
-
-def for_env(
-    env: EnvFactory,
-    preset: str | None,
-    steps: object,
-    seed: object,
-    given: Mapping[str, Any],
-    *,
-    needs_replay: bool = False,
-) -> AgentSpec:
-    if env.atari is not None:
-        implied = env.atari.implied_settings()
-        situation = Situation("atari", env.atari.is_continuous)
-        chosen = _choose(lambda _: situation, preset, steps, seed, {**implied, **given})
-        for name, value in implied.items():
-            if np.any(np.asarray(getattr(chosen["settings"], name)) != value):
-                raise SettingError(f"{name}={given[name]} conflicts with the emulator's {value}.")
-        encoder = chosen["encoder"]  # an earlier agent's needs the frames that it knows
-        atari = env.atari.preprocessing(encoder.settings if encoder else chosen["settings"])
-        spec = AgentSpec(*env.spaces(atari), **chosen, atari=atari)
-        return _with_encoder(spec, given.get("encoder"))
-    if (count := env.fixed_count) is not None:
-        if read_count("num_envs", given.get("num_envs", count)) != count:
-            raise SettingError(
-                f"num_envs={given['num_envs']} needs an id or a function that makes environments; "
-                f"this one has {count}."
-            )
-        given = {**given, "num_envs": count}
-    if not env.is_game and env.team and (preset == SELF_PLAY or _are_rivals(env, preset, given)):
-        env.play_as_game()
-    if env.is_game:
-        return _for_game(env, preset, steps, seed, given)
-    spaces, team = env.spaces(None), env.team_in_training
-    is_open = preset is None and team is None and env.goals is None and not needs_replay
-    if is_open and _has_missions(spaces, given):
-        preset = "ppo"
-    has_goals, limit = env.goals is not None, env.episode_limit
-    spec = for_spaces(spaces, team, preset, steps, seed, given, limit, has_goals)
-    if team and not env.compiled and spec.settings.buffer == "replay":  # PettingZoo declares none
-        with env.parallel(env.plain_layout(), 1, None) as envs:
-            limit = scouting.fixed_length(envs)
-        spec = replace(spec, episode_limit=limit)
-        spec = spec.with_settings(
-            gamma=spec.preset_settings(
-                spec.budget, {n: v for n, v in spec.settings if n in given}
-            ).gamma
-        )
-    if spec.settings.sees_state and "state_size" not in given and spec.encoder is None:
-        return spec.with_settings(state_size=env.state_size)
-    return spec
-
-
-def check_algorithm(algorithm: Any) -> type[Algorithm]:
-    if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)):
-        raise SettingError(f"algorithm takes a subclass of tolman.Algorithm, not {algorithm!r}.")
-    if missing := sorted(algorithm.__abstractmethods__):
-        raise SettingError(f"{algorithm.__name__} must define {', '.join(missing)}.")
-    if not issubclass(getattr(algorithm, "Settings", object), OffPolicySettings | OnPolicySettings):
-        raise SettingError(
-            f"{algorithm.__name__} needs a class `Settings` that extends tolman.OffPolicySettings "
-            "or tolman.OnPolicySettings."
-        )
-    for name in sorted(algorithm.Settings.model_fields.keys() & _ARGUMENTS):
-        raise SettingError(f"'{name}' is an argument of a run. Give that setting another name.")
-    ours = [base for base in algorithm.Settings.__mro__ if base.__module__.startswith("tolman.")]
-    for name in (name for name in algorithm.Settings.model_fields for b in ours if name in vars(b)):
-        raise SettingError(f"Tolman's settings use the name '{name}'. Give yours another.")
-    return algorithm
-
-
-def _are_rivals(env: EnvFactory, preset: str | None, given: Mapping[str, Any]) -> bool:
-    """Whether a parallel environment is better played as a game, and nothing asks for a team."""
-    assert env.team is not None
-    is_open = preset is None and all(given.get(name) is None for name in _FOR_TEAMS)
-    if not is_open or env.compiled or env.team.size < 2:
-        return False
-    with env.parallel(env.plain_layout(), 1, None) as envs:
-        return scouting.has_opposed_rewards(envs)
-
-
-def _for_game(
-    env: EnvFactory, preset: str | None, steps: object, seed: object, given: Mapping[str, Any]
-) -> AgentSpec:
-    is_open = False
-    if env.is_turn_based:
-        with env.parallel(env.plain_layout(), 1, None) as games:
-            is_open = scouting.has_perfect_information(games)
-    spec = for_spaces(
-        env.spaces(None), None, preset, steps, seed, given, 0, False, env.team, is_open
-    )
-    if spec.groups and env.is_turn_based and (spec.settings.recurrent or spec.settings.history > 1):
-        raise SettingError(
-            "Players who take turns and differ in their spaces can have no memory. Set history=1, "
-            "and leave `recurrent` out."
-        )
-    if env.opponent is not None and "sample_frozen" not in given:
-        return spec.with_settings(sample_frozen=False)  # a best reply need not be mixed
-    return spec
-
-
-def _groups_of(team: Team, given: Mapping[str, Any]) -> Groups:
-    asked = validate(Settings, {"groups": given.get("groups", "auto")}).groups
-    if not isinstance(asked, str):
-        return as_listed(team.members, asked)
-    if asked == "none" and team.unlike_groups:
-        raise SpaceError("With groups=none, members' spaces may differ only in their size.")
-    is_alike = asked == "none" or any(given.get(name) for name in _READ_ONE_SPACE)
-    return team.unlike_groups or (() if is_alike else by_roles(team.members))
-
-
-def _for_network(
+def for_network(
     observations: gymnasium.Space[Any],
     actions: gymnasium.Space[Any],
     groups: Groups,
@@ -330,32 +189,11 @@ def _is_within(own: Layout, env: EnvFactory) -> bool:
     return True
 
 
-def _in_game(situation: Situation, seats: Team | None, is_open: bool) -> Situation:
+def in_game(situation: Situation, seats: Team | None, is_open: bool) -> Situation:
     return situation._replace(players=seats.size if seats else 0, perfect_information=int(is_open))
 
 
-def _has_missions(spaces: Spaces, given: Mapping[str, Any]) -> bool:
-    """Whether it is a grid world with text. Programs may count on a replay agent for any other."""
-    asked = {name for name, value in given.items() if value is not None}
-    suits_ppo = asked <= BUILT_IN["policy_gradient"].model_fields.keys() - _MEAN_OTHER_THINGS_TO_PPO
-    if not (suits_ppo and find_preset("ppo").reads_grids(given)):
-        return False
-    check_sizes(*spaces)
-    layout = Layout(spaces[0], Actions.of(spaces[1]))
-    has_text = any(field.kind == "words" for field, _ in layout.leaves)
-    return has_text and _situation_of(layout, None, 0, False, True).is_grid_world
-
-
-def _with_encoder(spec: AgentSpec, given: Any) -> AgentSpec:
-    if spec.encoder is not None or not spec.settings.encoder:
-        return spec
-    if given is None and not encoders.pictures(spec.layout, spec.settings):
-        return spec.with_settings(encoder="")  # a preset's, and of no use here
-    custom = given if callable(given) else None
-    return replace(spec, encoder=encoders.from_module(spec.layout, spec.settings, custom))
-
-
-def _situation_of(
+def situation_of(
     layout: Layout, team: Team | None, episode_limit: int, has_goals: bool, grids: bool
 ) -> Situation:
     actions, fields = layout.actions.spec, [field for field, _ in layout.leaves]
@@ -364,7 +202,7 @@ def _situation_of(
         continuous=bool(actions.dimensions),
         team=bool(team),
         observation_size=sum(map(_size_of, fields)),
-        action_size=actions.dimensions + sum(actions.branches),
+        action_size=actions.width,
         episode_limit=episode_limit,
         hybrid_choices=actions.is_hybrid * sum(actions.branches),
         goal_size=has_goals * sum(math.prod(goal.shape) for goal, _ in layout.goal_pairs),
@@ -378,53 +216,3 @@ def _size_of(field: Field) -> int:
     if field.kind in ("words", "entities"):
         return _SIZE_OF_UNSIZED
     return 0 if field.kind == "image" else math.prod(field.shape)
-
-
-def _choose(
-    situation_with: Callable[[bool], Situation],
-    name: str | None,
-    steps: object,
-    seed: object,
-    given: Mapping[str, Any],
-) -> dict[str, Any]:
-    """The situation depends on `categorical_grids`, and so on the preset that it leads to."""
-    values, optimizer = own_optimizer(given)
-    algorithm = values.pop("algorithm", None)
-    schema = None if algorithm is None else check_algorithm(algorithm).Settings
-    recurrent = read_flag("recurrent", values.get("recurrent", False))
-    if name is None:
-        usual = situation_with(AgentSettings.reads_grids({"categorical_grids": True}, values))
-        name = default_preset(usual._replace(recurrent=recurrent), schema, values)
-    preset = find_preset(name)
-    situation = situation_with(preset.reads_grids(values))._replace(recurrent=recurrent)
-    preset = preset if schema is None else preset.for_schema(schema)
-    budget = preset.steps if steps is None else read_count("steps", steps)
-    for key in ("network", "encoder"):
-        module = values.pop(key, None)
-        if module == "custom":
-            raise stands_for_code(key)
-        if isinstance(module, type):
-            raise SettingError(f"{key} takes an instance of {module.__name__}, not the class.")
-        values |= {} if module is None else {key: "custom" if callable(module) else module}
-    settings = preset.resolve(situation, budget, values)
-    if settings.pretrained and "network" not in values:
-        settings = weights.with_its_network(settings)
-    if preset.needs_expert and not (settings.predictor or settings.encoder):
-        raise SettingError(
-            f"Preset '{preset.name}' needs an expert. Set predictor=FOLDER, which `tolman record` "
-            "and `tolman fit-predictor` make; or encoder=RUN, to learn without the extra reward."
-        )
-    for warning in preset.unused(situation, budget, settings, values):
-        logging.getLogger("tolman").warning(warning)
-    return {
-        "algorithm": algorithm or built_in(preset.algorithm),
-        "preset": preset.name,
-        "budget": budget,
-        "episode_limit": situation.episode_limit,
-        "has_goals": bool(situation.goal_size),
-        "seed": read_count("seed", seed, minimum=0),
-        "settings": settings,
-        "network": given.get("network") if settings.network == "custom" else None,
-        "optimizer": optimizer,
-        "encoder": encoders.from_settings(settings),
-    }

@@ -10,10 +10,9 @@ from tolman.agent.collector import Collector
 from tolman.agent.collectors import Collectors
 from tolman.agent.runtime import Runtime
 from tolman.errors import UsageError
-from tolman.experience import Percept
+from tolman.experience import Percept, copy_percept
 from tolman.maths.trees import take
 from tolman.spaces.groups import Name
-from tolman.spaces.layout import copy_percept
 from tolman.spaces.team import TeamLayout, members_after
 
 

@@ -155,6 +155,13 @@ class Algorithm(ABC):
         size = state.variables["reward_size"]
         return jnp.where(size > 0, size, 1) / float(self.settings.reward_scale)
 
+    def _make_trunk(self, rng: np.random.Generator) -> Encoder:
+        """What several towers share: one dense layer after images or an LSTM, and else none."""
+        settings = self.settings
+        is_learnt = settings.recurrent or any(self._preprocessor.frame_counts)
+        shared = settings.model_copy(update={"hidden": settings.hidden[:is_learnt]})
+        return Encoder(self._preprocessor, shared, self._network, rng)
+
     def _update_at(
         self, state: TrainState, batch: Any, learning_rate: Array, key: Array, annealed: Any
     ) -> Update:

@@ -87,15 +87,17 @@ def redistribute(
     cursor, laps = np.array(state.status.cursors)
     rows = old.kept.unpack(jax.device_get(state.rows))
     leaves = np.array(state.status.priorities[0]).ravel() if state.status.priorities else None
+    size = old.together  # places are those of each team's first member
+    starts = rows.first.reshape(old.length, -1, size).all(2).repeat(size, 1)
 
     def standalone(places: np.ndarray) -> np.ndarray:
         """A run of rows that starts mid-episode lacks the frames for its first stacks."""
         if old.history == 1:
             return places
-        return places[np.logical_or.accumulate(rows.first[np.divmod(places, old.streams)])]
+        return places[np.logical_or.accumulate(starts[np.divmod(places, old.streams)])]
 
     runs: list[np.ndarray] = []
-    for stream in range(old.streams):
+    for stream in range(0, old.streams, size):
         written = old.length if laps[stream] else cursor[stream]
         slots = np.arange(cursor[stream] - written, cursor[stream]) % old.length
         edges: Any = np.flatnonzero(slots % old.block == 0) if old.block and laps[stream] else []
@@ -106,12 +108,14 @@ def redistribute(
     sources = jax.tree.leaves((rows, old_images and old_images.rows))
     sinks = jax.tree.leaves((target, new_images and new_images.rows))
     priority = np.zeros((new.length, new.streams), np.float32)
-    for stream, run in enumerate(np.array_split(np.concatenate(runs), new.streams)):
-        places = standalone(run[1 - new.length :])
+    shares = np.array_split(np.concatenate(runs), new.streams // size)
+    for stream in range(new.streams):
+        leading = standalone(shares[stream // size][1 - new.length :])
+        places = leading + stream % size
         count = status.cursors[0, stream] = len(places)
         for source, sink in zip(sources, sinks, strict=True):
             sink[:count, stream] = source[np.divmod(places, old.streams)]
-        target.first[:count, stream] |= np.isin(places, [*seams, *places[:1]])
+        target.first[:count, stream] |= np.isin(leading, [*seams, *leading[:1]])
         if leaves is not None and count:
             priority[: count - 1, stream] = leaves[places[:-1]] * ~target.first[1:count, stream]
     if leaves is not None:

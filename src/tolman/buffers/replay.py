@@ -30,13 +30,14 @@ class ReplayBuffer(RingBuffer):
             samples = min(length // (_LEAST_BLOCKS * settings.sample_rows), _SAMPLES_PER_BLOCK)
             self.block = max(samples, 1) * settings.sample_rows
             self.length = length // self.block * self.block
-        self._together = team_size if settings.samples_teams else 1
-        self.settings, self.batch_steps = settings, settings.batch_size * self._together
+        self._team_size, self.together = team_size, team_size if settings.samples_teams else 1
+        self.settings, self.batch_steps = settings, settings.batch_size * self.together
         self._burn_in, self._sequence_length = settings.sequence if settings.recurrent else (0, 1)
 
     @property
     def compresses(self) -> bool:
-        size = self.settings.replay_size * sum(a.nbytes for a in self._row.observation.images)
+        rows = self.settings.replay_size * self._team_size
+        size = rows * sum(image.nbytes for image in self._row.observation.images)
         choice = self.settings.compress_images if self.has_images else "never"
         return compression.is_worth_it(size) if choice == "auto" else choice == "always"
 
@@ -48,7 +49,7 @@ class ReplayBuffer(RingBuffer):
     def batch_bytes(self) -> int:
         """Its rows, and the dense layers' activations."""
         rows = (self.history + self.settings.n_step) * self.packing.nbytes
-        return self.settings.batch_size * (rows + 4 * sum(self.settings.hidden))
+        return self.batch_steps * (rows + 4 * sum(self.settings.hidden))
 
     def empty_status(self) -> BufferStatus:
         cursors = np.zeros((2, self.streams), np.int32)
@@ -73,7 +74,7 @@ class ReplayBuffer(RingBuffer):
             starts = jnp.where(laps > 0, self.length - self.history, cursor - 1)
             age = 2 + randomness.below(randomness.fold(key, 1), jnp.maximum(starts, 1), (size,))
             slot, weight = (cursor - age) % self.length, jnp.asarray(starts > 0)
-        if (members := self._together) > 1:
+        if (members := self.together) > 1:
             stream = (
                 stream[:, None] // members * members + np.arange(members, dtype=np.int32)
             ).ravel()
@@ -164,11 +165,11 @@ class ReplayBuffer(RingBuffer):
         batch = self.transitions(state, slots[learnt].ravel(), streams[learnt].ravel())
         context = Context(self._read(state, slot, stream).carry, rows.first, rows.action)
         if self.settings.samples_teams and rows.alive is not None:
-            context = context._replace(alive=rows.alive.reshape(-1, self._together))
+            context = context._replace(alive=rows.alive.reshape(-1, self.together))
         return batch._replace(obs=stacks, next_obs=stacks, context=context)
 
     def _by_any_member(self, flags: AnyArray) -> Array:
-        return by_any_member(flags, self._together)
+        return by_any_member(flags, self.together)
 
     def _following(self, cursor: AnyArray, slot: AnyArray) -> Array:
         """How many rows go on from `slot`. None do where its stack reaches into another block."""

@@ -49,6 +49,8 @@ class RingBuffer(ABC):
     """About how many steps pass through the network at once."""
     reuses_steps: bool
     """Whether old experience is still of use, or each step is learnt from in one round only."""
+    together = 1
+    """So many streams, side by side, are drawn from as one team."""
 
     def __init__(self, row: Row, streams: int, length: int, settings: Settings) -> None:
         """`row` is one example row, without leading axes."""
@@ -130,11 +132,8 @@ class RingBuffer(ABC):
 
     def extend(
         self, state: BufferState, rows: Packed, counts: Array, first: Array
-    ) -> tuple[BufferState, Array]:
-        """Appends `counts` [B] of `rows` [T, B] to the B streams from the `first` on.
-
-        Also gives their handles [T, B].
-        """
+    ) -> tuple[BufferState, NewImages | None]:
+        """Appends `counts` [B] of `rows` [T, B] to the B streams from the `first` on."""
         stream = first + np.arange(len(counts), dtype=np.int32)
 
         def add(time: Array, carry: tuple[BufferState, Array]) -> tuple[BufferState, Array]:
@@ -144,8 +143,9 @@ class RingBuffer(ABC):
             return self.add(state, row, present, stream), handles.at[time].set(new)
 
         none = jnp.zeros(rows.arrays[0].shape[:2], np.int32)
-        extended: tuple[BufferState, Array] = jax.lax.fori_loop(0, counts.max(), add, (state, none))
-        return extended
+        state, handles = jax.lax.fori_loop(0, counts.max(), add, (state, none))
+        images = self.packing.unpack(rows).observation.images
+        return state, NewImages(handles, images) if self.compresses else None
 
     @abstractmethod
     def empty_status(self) -> BufferStatus: ...

@@ -36,5 +36,5 @@ def _discard(_: object, out: Any) -> None:
     start = -data.ctypes.data % mmap.PAGESIZE
     size = (len(data) - start) // mmap.PAGESIZE * mmap.PAGESIZE
     pages = ctypes.c_void_p(data.ctypes.data + start), ctypes.c_size_t(size)
-    if ctypes.CDLL(None).madvise(*pages, mmap.MADV_DONTNEED):
+    if sys.platform != "linux" or ctypes.CDLL(None).madvise(*pages, mmap.MADV_DONTNEED):
         data[:] = 0

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tolman.cli.words import wrapped
-from tolman.envs.names import is_code_name
+from tolman.code_names import is_code_name, names_code
 from tolman.estimates import stated
 from tolman.paths import as_options, command_line
 from tolman.training.progress_bar import ProgressBar, Status, is_interactive
@@ -23,13 +23,15 @@ class Display:
 
     only_watches = True  # so the environments may be in other processes
 
-    def __init__(self, folder: Path, given: Mapping[str, Any], *, is_offline: bool = False) -> None:
-        """Of what the user has `given`, their own code has to be named again in later commands."""
+    def __init__(
+        self, folder: Path, env: str | None, given: Mapping[str, Any], *, is_offline: bool = False
+    ) -> None:
+        """Later commands name the user's own code again, and an `env` if the run has none."""
         self.agent: Agent | None = None
         self._folder, self._anchored = folder, folder.absolute()
         parts = {name: given.get(name) for name in ("network", "encoder", "algorithm")}
         self._parts = as_options({k: v for k, v in parts.items() if is_code_name(v)})
-        self._env = as_options({"env": given.get("env")})
+        self._env = ["--env", env or "ENV"] * (env is None or names_code(env))
         self._bar = ProgressBar(sys.stdout) if is_interactive(sys.stdout) else None
         self._status = self._bar or Status()
         self._evaluation: Event | None = None

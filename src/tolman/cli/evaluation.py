@@ -5,12 +5,13 @@ import sys
 from contextlib import redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 import tolman
+from tolman.cli.opening import open_agent, read_policy, stored_environment
 from tolman.cli.options import (
     AgentFolder,
     Algorithm,
@@ -22,12 +23,9 @@ from tolman.cli.options import (
     Opponent,
     Seed,
     count_option,
-    open_agent,
-    read_policy,
-    stored_environment,
 )
 from tolman.cli.words import aligned
-from tolman.errors import StorageError
+from tolman.errors import SettingError, StorageError
 from tolman.estimates import stated
 
 if TYPE_CHECKING:
@@ -59,12 +57,14 @@ def evaluate(
     from tolman.presets.run_config import RunConfig
     from tolman.storage.baselines import keep_baselines
     from tolman.storage.run_folder import RunFolder
+    from tolman.training.opponents import name_of
     from tolman.training.score import summary_of
 
     name, env_args = stored_environment(folder, env, env_arg)
     with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the result
-        agent = open_agent(folder, best, network=network, encoder=encoder, algorithm=algorithm)
-        policies = {given: read_policy("--baseline", given) for given in baseline or ()}
+        parts = {"network": network, "encoder": encoder, "algorithm": algorithm}
+        agent = open_agent(folder, best, **parts)
+        policies = {given: _read_baseline(given, parts) for given in baseline or ()}
         rival = opponent or ("random" if agent._spec.seats else None)  # for the baselines too
         play = partial(
             tolman.evaluate,
@@ -81,7 +81,7 @@ def evaluate(
     if (
         config
         and config.is_of(name, env_args)
-        and (config.opponent or "random") == (opponent or "random")
+        and (config.opponent or "random") == (name_of(opponent) or "random")
     ):
         with suppress(StorageError):  # a run may be read-only
             keep_baselines(run, {given: summary_of(other) for given, other in others.items()})
@@ -99,6 +99,13 @@ def evaluate(
         for given, other in others.items()
     }
     print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None)))
+
+
+def _read_baseline(name: str, parts: dict[str, str | None]) -> Any:
+    """Another run may or may not have the agent's own code."""
+    with suppress(SettingError):
+        return read_policy("--baseline", name)
+    return read_policy("--baseline", name, **parts)
 
 
 def _lines(score: "Score", others: dict[str, "Score"], steps: int) -> list[str]:

@@ -7,15 +7,8 @@ import typer
 from typer import Argument, Option
 
 import tolman
-from tolman.cli.options import (
-    ENV_HELP,
-    EnvAgain,
-    EnvArgs,
-    Seed,
-    Sets,
-    count_option,
-    stored_environment,
-)
+from tolman.cli.opening import stored_environment
+from tolman.cli.options import ENV_HELP, EnvAgain, EnvArgs, Seed, Sets, count_option
 from tolman.paths import command_line
 
 app = typer.Typer()

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import tolman
+from tolman.cli.opening import open_agent, stored_environment
 from tolman.cli.options import (
     ENV_HELP,
     AgentFolder,
@@ -25,12 +26,10 @@ from tolman.cli.options import (
     Sets,
     Steps,
     count_option,
-    open_agent,
     read_settings,
-    stored_environment,
 )
 from tolman.cli.words import duration, size, wrapped
-from tolman.errors import SettingError, StorageError
+from tolman.errors import SettingError
 from tolman.estimates import standard_error, stated
 from tolman.paths import command_line, user_path
 
@@ -52,8 +51,8 @@ def check(
     """Play at random, and say what will hurt training and what it will cost."""
     import numpy as np
 
+    from tolman.agent.choosing import for_env
     from tolman.agent.own_code import with_own_code
-    from tolman.agent.spec import for_env
     from tolman.envs.factory import EnvFactory
     from tolman.machine import free_memory
     from tolman.settings.values import read_assignments
@@ -190,13 +189,12 @@ def export(
 
 def _output(out: Path | None, folder: Path, name: str, suffix: str | None = None) -> Path:
     """Where to write, in a folder that exists."""
+    from tolman.storage.files import make_folder
+
     if out is None:
         return user_path(folder) / name
     out = user_path(out)
     if suffix is not None and out.suffix.lower() != suffix:
         raise SettingError(f"--out must end in {suffix}, but it is {out}.")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise StorageError(f"Cannot write {out}: {error.strerror}.") from None
+    make_folder(out.parent)
     return out

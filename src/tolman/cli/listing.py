@@ -3,14 +3,13 @@
 import json
 import textwrap
 
+from tolman.cli.words import aligned
 from tolman.presets import find_preset, preset_names
 from tolman.settings.requirements import Situation
 
 
 def list_presets() -> str:
-    names = preset_names()
-    width = max(map(len, names))
-    return "\n".join(f"{name:<{width}}  {find_preset(name).description}" for name in names)
+    return "\n".join(aligned([(name, find_preset(name).description) for name in preset_names()]))
 
 
 def describe_preset(name: str) -> str:

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 import tolman
+from tolman.cli.opening import read_callbacks, read_policy, run_folder, stored_environment
 from tolman.cli.options import (
     DATA_HELP,
     ENV_HELP,
@@ -19,11 +20,7 @@ from tolman.cli.options import (
     Seed,
     Sets,
     count_option,
-    read_callbacks,
-    read_policy,
     read_settings,
-    run_folder,
-    stored_environment,
 )
 from tolman.errors import SettingError
 from tolman.process import loading
@@ -52,17 +49,17 @@ def fit(
 ) -> None:
     """Learn a policy from logs or demonstrations."""
     from tolman.cli.display import Display
-    from tolman.envs.names import names_code
     from tolman.settings.values import read_assignments
 
     parts = {"network": network, "encoder": encoder, "algorithm": algorithm}
     settings = read_settings(set_, **parts, optimizer=optimizer)
+    if "updates" in settings:
+        raise SettingError("Here 'updates' is the budget, and an option of its own: use --updates.")
     with loading():
         tolman.tune_process()
-    again = {"env": "ENV" if env is None else env if names_code(env) else None} | settings
     with (
         run_folder(out, Path(data).stem) as folder,
-        Display(folder, again, is_offline=True) as display,
+        Display(folder, env, settings, is_offline=True) as display,
     ):
         display.agent = tolman.fit(
             data,

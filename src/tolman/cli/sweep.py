@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from tolman.cli.opening import run_folder
 from tolman.cli.options import (
     ENV_HELP,
     Algorithm,
@@ -21,9 +22,9 @@ from tolman.cli.options import (
     Steps,
     count_option,
     read_settings,
-    run_folder,
 )
 from tolman.cli.words import aligned
+from tolman.code_names import is_code_name
 from tolman.errors import SettingError
 from tolman.estimates import standard_error, stated
 from tolman.paths import as_options, command_line
@@ -67,7 +68,6 @@ def sweep(
     started = time.monotonic()
 
     from tolman.cluster.connection import Placement
-    from tolman.envs.names import is_code_name
     from tolman.presets.run_config import RunConfig
     from tolman.settings.values import read_assignments, read_count, read_number
     from tolman.signals import Signals

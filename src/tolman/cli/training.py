@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import tolman
+from tolman.cli.opening import read_callbacks, run_folder, stored_environment
 from tolman.cli.options import (
     ENV_HELP,
     Algorithm,
@@ -26,11 +27,9 @@ from tolman.cli.options import (
     Steps,
     count_option,
     own_parts,
-    read_callbacks,
     read_settings,
-    run_folder,
-    stored_environment,
 )
+from tolman.code_names import is_code_name, names_code
 from tolman.errors import SettingError
 from tolman.process import loading
 
@@ -82,7 +81,6 @@ def train(
     data: Data = None,
 ) -> None:
     """Train an agent."""
-    from tolman.envs.names import names_code
     from tolman.presets import check_names
     from tolman.presets.run_config import RunConfig
     from tolman.settings.values import read_assignments
@@ -137,8 +135,7 @@ def train(
     elif restart_schedules is not None:
         raise SettingError("--restart-schedules and --keep-schedules go with --from RUN.")
     own_steps = stored.steps and stored.steps - (stored.parent_steps or 0)
-    again = {"env": env if names_code(env) else None} | settings
-    with run_folder(out, Path(env).name) as folder, Display(folder, again) as display:
+    with run_folder(out, Path(env).name) as folder, Display(folder, env, settings) as display:
         display.agent = tolman.train(
             env,
             preset=preset or stored.preset,
@@ -182,17 +179,15 @@ def resume(
 ) -> None:
     """Go on from a run's last checkpoint."""
     from tolman.cli.display import Display
-    from tolman.envs.names import names_code
     from tolman.presets.run_config import RunConfig
     from tolman.storage.run_folder import RunFolder
 
     parts = own_parts(network=network, encoder=encoder, algorithm=algorithm, optimizer=optimizer)
     with loading():
         tolman.tune_process()
-    again = {"env": env if env and names_code(env) else None} | parts
     run = RunFolder.around(folder)
-    is_offline = run.config.is_file() and bool(RunConfig.read(run.config).offline)
-    with Display(run.path, again, is_offline=is_offline) as display:
+    stored = RunConfig.read(run.config) if run.config.is_file() else RunConfig()
+    with Display(run.path, env or stored.env, parts, is_offline=bool(stored.offline)) as display:
         display.agent = tolman.resume(
             folder,
             steps=steps,
@@ -211,14 +206,12 @@ def resume(
 
 
 def _id_in(config: "RunConfig") -> str | None:
-    from tolman.envs.names import names_code
 
     return None if config.env is None or names_code(config.env) else config.env
 
 
 def _open_parent(folder: Path, settings: dict[str, Any]) -> "tolman.Agent":
     """A new optimiser, or none, starts without the old one's state."""
-    from tolman.envs.names import is_code_name
 
     names = (n for n in ("network", "encoder", "algorithm") if is_code_name(settings.get(n)))
     return tolman.load(folder, **{name: settings[name] for name in names})

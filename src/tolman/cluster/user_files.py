@@ -12,6 +12,7 @@ from pathlib import Path
 from tolman.paths import user_path
 
 _MOST_FILES, _MOST_BYTES = 2000, 50 * 10**6  # of one folder
+_SIGNS = "pyvenv.cfg", ".lock", "metrics.jsonl"  # of a virtual environment, and of a run
 
 _log = logging.getLogger("tolman")
 
@@ -40,7 +41,7 @@ def gather(staging: Path, arguments: Iterable[object]) -> bool:
         if not (isinstance(argument, str | Path) and os.path.exists(argument)):  # noqa: PTH110
             continue  # `Path.exists` raises for text that is too long to be a path
         path = Path(argument)
-        if path.parts and not path.is_absolute() and ".." not in path.parts:
+        if path.parts and not path.anchor and ".." not in path.parts:
             if path.is_file():
                 _copy(path, staging / path)
             elif not _copy_if_small(path, staging / path):
@@ -87,7 +88,7 @@ def _visible_files(source: Path) -> Iterator[Path]:
             name
             for name in below
             if not name.startswith((".", "__pycache__"))
-            and not any(Path(folder, name, sign).exists() for sign in ("pyvenv.cfg", ".lock"))
+            and not any(Path(folder, name, sign).exists() for sign in _SIGNS)
         ]
         files = (Path(folder, name) for name in names if not name.startswith("."))
         yield from (file for file in files if file.is_file() and os.access(file, os.R_OK))

@@ -48,7 +48,11 @@ def episodes_of(logs: Logs, layout: Layout) -> Episodes:
         return layout.actions.from_env(actions, len(jax.tree.leaves(actions)[0]))
 
     ends = np.flatnonzero(logs.ended)
-    now = _naming_the_row("observations", percept_of, logs.observations, logs.masks)
+    try:
+        now = _naming_the_row("action_masks", percept_of, logs.observations, logs.masks)
+    except DataError:
+        _naming_the_row("observations", percept_of, logs.observations)  # they may be the cause
+        raise
     action = _naming_the_row("actions", action_of, logs.actions)
     allowed = np.take_along_axis(
         np.asarray(now.mask)[:, : action.discrete.shape[1]], action.discrete[..., None], 2

@@ -9,10 +9,11 @@ from gymnasium import Space, spaces
 from tolman.data.logs import Logs
 from tolman.errors import DataError
 from tolman.spaces.descriptions import Spaces
-from tolman.spaces.layout import MASK_KEY
+from tolman.spaces.kinds import MOST_LEVELS
+from tolman.spaces.leaves import MASK_KEY
 from tolman.spaces.unsized import AnyText
 
-_MOST_STATES, _MOST_CHOICES, _MOST_LEVELS = 1024, 256, 32
+_MOST_STATES, _MOST_CHOICES = 1024, 256
 
 
 def guess_spaces(logs: Logs) -> Spaces:
@@ -41,7 +42,7 @@ def _observed(array: np.ndarray) -> Space[Any]:
     if not shape and _are_whole(array) and low >= 0 and high < _MOST_STATES:
         return spaces.Discrete(int(high) + 1)
     if len(shape) > 1 and low >= 0 and high < 256 and _are_whole(array):
-        return spaces.Box(0, 255 if high >= _MOST_LEVELS else max(high, 1), shape, np.uint8)
+        return spaces.Box(0, 255 if high >= MOST_LEVELS else max(high, 1), shape, np.uint8)
     return spaces.Box(-np.inf, np.inf, shape or (1,), np.float32)
 
 

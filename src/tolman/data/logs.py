@@ -11,7 +11,7 @@ import numpy as np
 
 from tolman.errors import DataError
 from tolman.machine import free_memory
-from tolman.maths.trees import take
+from tolman.maths.trees import bytes_of, take
 from tolman.spaces.descriptions import Spaces
 
 _COPIES = 4  # as given, in 32 bits, as rows, and in the replay buffer
@@ -67,14 +67,16 @@ def from_npz(path: Path) -> Logs:
 def from_arrays(given: Any) -> Logs:
     """`given` is a mapping, or a DataFrame. Entries that Tolman has no use for are left out."""
     (arrays, called), keys = _gathered(given), [*map(str, given.keys())]
-    for name in (name for name in ("observations", "actions") if name not in arrays):
+    for name in (
+        name for name in ("observations", "actions") if not jax.tree.leaves(arrays.get(name))
+    ):
         raise DataError(f"The data has no `{name}`. It has: {', '.join(keys):.300}.")
     leaves = [
         (called[n] + jax.tree_util.keystr(p), a)
         for n in arrays
         for p, a in jax.tree.leaves_with_path(arrays[n])
     ]
-    check_fits_memory(sum(array.nbytes for _, array in leaves))
+    check_fits_memory(bytes_of(arrays))
     if not (count := len(jax.tree.leaves(arrays["actions"])[0])):
         raise DataError("The data has no rows.")
     for name, array in leaves:
@@ -135,7 +137,7 @@ def _gathered(given: Any) -> tuple[dict[str, Any], dict[str, str]]:
         if (name := _NAMES.get(word)) is None or given[key] is None:
             continue
         if called.setdefault(name, word) != word:
-            raise DataError(f"The data has both `{called[name]}` and `{word}`. Give one.")
+            raise DataError(f"The data has both `{called[name]}` and `{key}`. Give one.")
         parts.setdefault(name, {})[tuple(path)] = _as_arrays(str(key), given[key])
     return {name: _nested(own) for name, own in parts.items()}, called
 

@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 from tolman.data.logs import Logs, check_finite, check_fits_memory
 from tolman.errors import DataError, StorageError
-from tolman.maths.trees import take
+from tolman.maths.trees import bytes_of, take
 from tolman.spaces.descriptions import Spaces
-from tolman.spaces.layout import MASK_KEY
+from tolman.spaces.leaves import MASK_KEY
 
 
 def minari() -> Any:
@@ -51,7 +51,7 @@ def from_dataset(dataset: Any) -> Logs:
         for episode in (each for each in shown if len(each.rewards)):
             episodes.append(new := _from_episode(episode))
             if len(episodes) == 1:
-                size = sum(leaf.nbytes for leaf in jax.tree.leaves(new))
+                size = bytes_of(new)
                 check_fits_memory(size * dataset.total_steps // len(new.ended))
     except (OSError, LookupError) as error:
         raise DataError(f"The Minari data set is damaged: {error}.") from None

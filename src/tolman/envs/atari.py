@@ -11,7 +11,8 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium.envs.registration import EnvSpec
 from pydantic import Field
 
-from tolman.envs.vector import GymnasiumVectorEnvs, Outcome, Task, idle
+from tolman.envs.gymnasium_vector import GymnasiumVectorEnvs
+from tolman.envs.vector import Outcome, Task, idle
 from tolman.errors import EnvError, suggestion
 from tolman.experience import Action
 from tolman.process import own_cores

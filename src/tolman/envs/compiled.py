@@ -50,8 +50,13 @@ class CompiledEnv(ABC):
 class HostCalls:
     """One instance of a compiled environment, stepped from Python."""
 
-    def __init__(self, compiled: CompiledEnv, describe: Callable[[Any, Any], Any]) -> None:
-        """`describe(compiled, state)` is the last of what `reset` and `step` give."""
+    def __init__(
+        self, compiled: CompiledEnv, describe: Callable[[Any, Any], Any], like: "HostCalls | None"
+    ) -> None:
+        """`describe(compiled, state)` is the last of what `reset` and `step` give.
+
+        It shares the compiled code of one that it is `like`.
+        """
 
         def reset(key: Array) -> tuple[Any, ...]:
             state, observation = compiled.reset(as_jax_key(key))
@@ -61,8 +66,8 @@ class HostCalls:
             state, *results = compiled.step(state, action, as_jax_key(key))
             return state, compiled.is_truncated(state), *results, describe(compiled, state)
 
-        # Instances of one task share its compiled functions.
-        self._reset, self._step = vars(compiled).setdefault("_jitted", (jit(reset), jit(step)))
+        self._reset: Callable[..., Any] = like._reset if like else jit(reset)
+        self._step: Callable[..., Any] = like._step if like else jit(step)
         self._compiled, self._age = compiled, 0
         self._state: Any = None
         self._is_truncated: Array | None = None
@@ -88,11 +93,13 @@ class HostCalls:
 class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 30}  # type: ignore[misc]
 
-    def __init__(self, compiled: CompiledEnv, render_mode: str | None = None) -> None:
+    def __init__(
+        self, compiled: CompiledEnv, render_mode: str | None = None, like: HostCalls | None = None
+    ) -> None:
         self.compiled, self.render_mode = compiled, render_mode
         self.observation_space = compiled.observation_space
         self.action_space = compiled.action_space
-        self._calls = HostCalls(compiled, lambda env, state: env.action_mask(state))
+        self._calls = HostCalls(compiled, lambda env, state: env.action_mask(state), like)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -106,6 +113,10 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         observation, reward, ended, mask = self._calls.step(action, self.np_random)
         observation = to_host(observation, self.observation_space)
         return observation, float(reward), bool(ended), self._calls.is_late, mask_info(mask)
+
+    def another(self) -> "GymnasiumAdapter":
+        """A copy, which does not compile again."""
+        return GymnasiumAdapter(self.compiled, self.render_mode, self._calls)
 
     def render(self) -> Any:
         return self._calls.render() if self.render_mode else None

@@ -51,13 +51,15 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 8}
 
-    def __init__(self, compiled: CompiledTeam, render_mode: str | None = None) -> None:
+    def __init__(
+        self, compiled: CompiledTeam, render_mode: str | None = None, like: HostCalls | None = None
+    ) -> None:
         self.compiled, self.render_mode = compiled, render_mode
         count = compiled.max_members or compiled.size
         self.possible_agents = [f"{compiled.member_name}_{number}" for number in range(count)]
         self.agents: list[str] = []
         self._spaces = deepcopy((compiled.observation_space, compiled.action_space))  # to seed
-        self._calls = HostCalls(compiled, _describe)
+        self._calls = HostCalls(compiled, _describe, like)
         self._rng = np.random.default_rng()
         self._slots: dict[str, int] = {}
         self._joined = 0
@@ -105,6 +107,10 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
             infos | their_infos,
         )
 
+    def another(self) -> "PettingZooAdapter":
+        """A copy, which does not compile again."""
+        return PettingZooAdapter(self.compiled, self.render_mode, self._calls)
+
     def render(self) -> Any:
         return self._calls.render() if self.render_mode else None
 
@@ -129,8 +135,7 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
         _, mask, info = told
         observations, infos = {}, {}
         for name, slot in self._slots.items():
-            own = jax.tree.map(lambda part, slot=slot: part[slot], observation)
-            observations[name] = to_host(own, self.compiled.observation_space)
+            observations[name] = to_host(take(observation, slot), self.compiled.observation_space)
             infos[name] = {key: value.tolist() for key, value in info.items()}
             infos[name] |= mask_info(take(mask, slot))
         return observations, infos

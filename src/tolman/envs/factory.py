@@ -14,15 +14,17 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
+from tolman.code_names import anchored, names_code
 from tolman.envs import identity
 from tolman.envs.atari import AtariEnvs, AtariGame, is_native
 from tolman.envs.compiled import CompiledEnv
 from tolman.envs.compiled_team import CompiledTeam
 from tolman.envs.copies import Sharing, fingerprint
 from tolman.envs.goals import Goals
+from tolman.envs.gymnasium_vector import GymnasiumVectorEnvs
 from tolman.envs.making import INSTANCES, gym_hint, make_env
-from tolman.envs.multi_agent import TeamEnvs, state_of, team_of
-from tolman.envs.names import HELD_OUT_ARGS, anchored, find, names_code
+from tolman.envs.multi_agent import TeamEnvs, team_of
+from tolman.envs.names import HELD_OUT_ARGS, find
 from tolman.envs.spread import SpreadEnvs
 from tolman.envs.suites import adapted
 from tolman.envs.turns import TurnEnvs, game_inside
@@ -34,7 +36,7 @@ from tolman.envs.unwrapping import (
     members_of,
     spaces_of,
 )
-from tolman.envs.vector import GymnasiumVectorEnvs, SerialEnvs, VectorEnvs
+from tolman.envs.vector import SerialEnvs, VectorEnvs
 from tolman.errors import EnvError, SettingError, SpaceError, Warnings
 from tolman.process import own_cores
 from tolman.spaces.actions import Actions
@@ -44,12 +46,14 @@ from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team, TeamLayout
 
 _CLOSING_SECONDS = 3.0  # for all the copies of an environment that has hung
-_LARGEST_STATE = 4096
 _IN_USE: dict[int, VectorEnvs] = {}  # by the identity of each innermost environment
 
 
 class OneCopyError(EnvError):
-    """No second copy of the environment can exist."""
+    """No second copy of the environment can exist. Its first argument says why."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} To train on one copy, set num_envs=1, or pass the instance itself."
 
 
 class EnvFactory:
@@ -114,12 +118,10 @@ class EnvFactory:
             )
         self.compiled = compiled = compiled_inside(self.example)
         if compiled is not None:
-            self._make = (
-                compiled.to_pettingzoo
-                if isinstance(compiled, CompiledTeam)
-                else compiled.to_gymnasium
-            )
-            self.example = self._make()
+            is_team = isinstance(compiled, CompiledTeam)
+            make = getattr(compiled, "to_pettingzoo" if is_team else "to_gymnasium")
+            self.example = make()
+            self._make = getattr(self.example, "another", make)
         if isinstance(self.example, ParallelEnv | AECEnv):
             self.is_game = self.is_turn_based = game_inside(self.example) is not None
             self.team = team_of(self.example)
@@ -140,16 +142,6 @@ class EnvFactory:
                 "more players."
             )
         self.is_game, self.opponent, self.compiled = True, opponent, None
-
-    @cached_property
-    def state_size(self) -> int:
-        """The numbers in a team's `state()`; 0 if it has none, or a picture."""
-        if self.team is None or self.compiled is not None:
-            return 0
-        with self.parallel(self.plain_layout(), 1, None) as envs:
-            envs.reset([0])
-            size = state_of(self.example).size
-        return size * (size <= _LARGEST_STATE)
 
     def plain_layout(self) -> Layout:
         """For those who play without a network."""
@@ -310,8 +302,7 @@ class EnvFactory:
 
             def glimpse() -> object:
                 envs.reset([0] * envs.streams)
-                chosen = layout.actions.at_random(envs.percept.mask, np.random.default_rng(0))
-                return envs.step(chosen, envs.ready), spare
+                return envs.step_at_random(np.random.default_rng(0)), spare
 
             envs.restarts = False
             self._is_independent = Sharing(spare, self.example, self._warnings).is_harmless(glimpse)
@@ -383,18 +374,17 @@ class EnvFactory:
 
     def _copy(self, owned: ExitStack) -> Any:
         assert self._make is not None
-        advice = "To train on one copy, set num_envs=1, or pass the instance itself."
         try:
             env = self._make()
         except Exception as error:
             raise OneCopyError(
                 f"A further copy of the environment cannot be made: {error!r}. It may hold a port, "
-                f"a file or a device. {advice}"
+                "a file or a device."
             ) from error
         if innermost(env) is innermost(self.example):
             raise OneCopyError(
                 "The factory returned the same environment twice, bare or in new wrappers, so the "
-                f"copies would share it. Make a new one at each call. {advice}"
+                "copies would share it. Make a new one at each call."
             )
         owned.push(partial(self._close, env))
         return env

@@ -8,8 +8,7 @@ import jax
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 
-from tolman.envs.unwrapping import innermost, members_of
-from tolman.envs.vector import holder_of
+from tolman.envs.unwrapping import holder_of, innermost, members_of
 from tolman.maths.trees import take
 
 _NAMES = "compute_reward", "compute_terminated"

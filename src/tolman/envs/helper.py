@@ -18,7 +18,7 @@ import cloudpickle
 from tolman.envs.info import Info
 from tolman.envs.vector import Outcome, VectorEnvs
 from tolman.experience import Percept
-from tolman.process import OUT_OF_CTRL_C, private_stdout
+from tolman.process import OUT_OF_CTRL_C, WRITES_UTF_8, private_stdout
 
 Opener = Callable[[int], AbstractContextManager[VectorEnvs]]
 """Makes so many environments."""
@@ -32,7 +32,7 @@ class Helper:
         # It outlives a Ctrl-C, so that the run can stop in good order.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
-            env=os.environ | variables,
+            env=os.environ | variables | WRITES_UTF_8,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             **OUT_OF_CTRL_C,
@@ -45,7 +45,7 @@ class Helper:
 
     def send(self, *call: Any) -> None:
         """The name of a method of `VectorEnvs`, and its arguments."""
-        with suppress(BrokenPipeError):  # `receive` will tell why
+        with suppress(OSError):  # `receive` will tell why
             _write(pickle.dumps(call), self._calls)
 
     def receive(self) -> Reply:
@@ -113,5 +113,5 @@ def _portable(error: Exception) -> bytes:
 
 
 if __name__ == "__main__":
-    with private_stdout() as output, suppress(EOFError, BrokenPipeError):
+    with private_stdout() as output, suppress(EOFError, OSError):
         _serve(sys.stdin.buffer, output)

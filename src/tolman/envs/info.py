@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from tolman.spaces.layout import MASK_KEY
+from tolman.spaces.leaves import MASK_KEY
 
 Info = dict[str, Any]
 """Flat: numbers and text, under names such as `costs.holding` or `position.0`."""
@@ -56,7 +55,7 @@ def mean_of(infos: Sequence[Info]) -> dict[str, float]:
     for name, value in (pair for info in infos for pair in info.items()):
         if not isinstance(value, str):
             columns.setdefault(name, []).append(value)
-    return {name: fmean(column) for name, column in columns.items()}
+    return {name: sum(column) / len(column) for name, column in columns.items()}  # inf is allowed
 
 
 def success_rate(lasts: Sequence[Mapping[str, float]]) -> float | None:

@@ -1,16 +1,17 @@
 """Multi-agent environments: several of PettingZoo's parallel kind, stepped together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from tolman.envs.info import flatten, mean_of
-from tolman.envs.vector import Outcome, Seeds, Task, VectorEnvs, idle, seeded_reset
+from tolman.envs.vector import ListedEnvs, Outcome, Task, idle, seeded_reset
 from tolman.errors import EnvError
 from tolman.experience import Action
-from tolman.spaces.layout import MASK_KEY, Layout
+from tolman.spaces.layout import Layout
+from tolman.spaces.leaves import MASK_KEY
 from tolman.spaces.team import Team, TeamLayout, members_after
 
 
@@ -32,16 +33,12 @@ def state_of(env: Any) -> np.ndarray:
     return np.concatenate([[], *(leaf for leaf in leaves if leaf.dtype.kind in "biuf")])
 
 
-class TeamEnvs(VectorEnvs):
+class TeamEnvs(ListedEnvs):
     """The end of an episode truncates whoever is left."""
 
     def __init__(self, layout: Layout, team: Team, envs: list[Any], limit: int) -> None:
         super().__init__(layout, len(envs), limit)
         self._team, self._envs = TeamLayout(team, layout), envs
-
-    def reset(self, seeds: Sequence[int]) -> None:
-        for index in range(self.num_envs):
-            self._reset(index, seeds[index])
 
     def _step(self, chosen: Action, active: np.ndarray, meanwhile: Task = idle) -> Outcome:
         meanwhile()
@@ -72,10 +69,6 @@ class TeamEnvs(VectorEnvs):
             self._observations[index] = observations
             self.infos[index] = mean_of([flatten(i) for i in (infos or {}).values() if _is_dict(i)])
         return rewards, terminated, ended
-
-    def _restart(self, which: np.ndarray, seeds: Seeds) -> None:
-        for index in np.flatnonzero(which).tolist():
-            self._reset(index, seeds[index])
 
     def _reset(self, index: int, seed: int | None) -> None:
         env = self._envs[index]

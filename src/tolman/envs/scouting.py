@@ -2,59 +2,81 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from itertools import islice
 
 import jax
 import numpy as np
 
+from tolman.envs.factory import EnvFactory
+from tolman.envs.multi_agent import state_of
 from tolman.envs.vector import StepResult, VectorEnvs
 from tolman.experience import Action, AnyArray
 
-_MOST_SECONDS = 3.0
+_MOST_SECONDS, _LARGEST_STATE = 3.0, 4096
 _MOST_STEPS, _ENOUGH_PAYMENTS = 300, 10
 _GAMES, _OPENING, _CHOICES, _ENOUGH_REPEATS = 60, 12, 3, 20
 
 
-def has_opposed_rewards(envs: VectorEnvs) -> bool:
+def has_opposed_rewards(env: EnvFactory) -> bool:
     """Whether what some members win, the others lose."""
-    rng, payments, end = np.random.default_rng(0), 0, time.monotonic() + _MOST_SECONDS
-    envs.reset([0])
-    for _ in range(_MOST_STEPS):
-        reward = envs.step(envs.layout.actions.at_random(envs.percept.mask, rng), envs.ready).reward
-        if not abs(reward.sum()) <= 1e-6 * np.abs(reward).sum():
-            return False
-        payments += bool(reward.any())
-        if payments == _ENOUGH_PAYMENTS or time.monotonic() > end:
-            break
+    payments = 0
+    with _one_copy(env) as envs:
+        for _, reward, *_ in _random_play(envs):
+            if not abs(reward.sum()) <= 1e-6 * np.abs(reward).sum():
+                return False
+            if (payments := payments + bool(reward.any())) == _ENOUGH_PAYMENTS:
+                break
     return payments > 0
 
 
-def fixed_length(envs: VectorEnvs) -> int:
+def fixed_length(env: EnvFactory) -> int:
     """That of two episodes in a row, if it is the same, and so probably a time limit; else 0."""
-    rng, ends, end = np.random.default_rng(0), [0], time.monotonic() + _MOST_SECONDS
-    envs.reset([0])
-    for step in range(1, _MOST_STEPS):
-        if envs.step(envs.layout.actions.at_random(envs.percept.mask, rng), envs.ready).ended[0]:
-            ends.append(step)
-        if len(ends) == 3 or time.monotonic() > end:
-            break
-    return ends[1] if len(ends) == 3 and ends[2] == 2 * ends[1] else 0
+    with _one_copy(env) as envs:
+        steps = enumerate(_random_play(envs), 1)
+        ends = [*islice((step for step, result in steps if result.ended[0]), 2)]
+    return ends[0] if len(ends) == 2 and ends[1] == 2 * ends[0] else 0
 
 
-def has_perfect_information(games: VectorEnvs) -> bool:
+def state_size(env: EnvFactory) -> int:
+    """The numbers in a team's `state()`; 0 if it has none, or a picture."""
+    if env.team is None or env.compiled is not None:
+        return 0
+    with _one_copy(env) as envs:
+        envs.reset([0])
+        size = state_of(env.example).size
+    return size * (size <= _LARGEST_STATE)
+
+
+def has_perfect_information(game: EnvFactory) -> bool:
     """Whether what a player sees and does decides all that follows: no chance, nothing hidden.
 
     Then no strategy needs to be mixed. Openings are played from few moves, so that they repeat.
     """
     rng, end = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
     outcomes, repeats = dict[bytes, bytes](), 0
-    for seed in range(_GAMES):
-        for cause, effect in _opening(games, seed, rng):
-            repeats += cause in outcomes
-            if outcomes.setdefault(cause, effect) != effect:
-                return False
-        if time.monotonic() > end:
-            break
+    with _one_copy(game) as games:
+        for seed in range(_GAMES):
+            for cause, effect in _opening(games, seed, rng):
+                repeats += cause in outcomes
+                if outcomes.setdefault(cause, effect) != effect:
+                    return False
+            if time.monotonic() > end:
+                break
     return repeats >= _ENOUGH_REPEATS
+
+
+def _one_copy(env: EnvFactory) -> AbstractContextManager[VectorEnvs]:
+    return env.parallel(env.plain_layout(), 1, None)
+
+
+def _random_play(envs: VectorEnvs) -> Iterator[StepResult]:
+    rng, end = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
+    envs.reset([0])
+    for _ in range(_MOST_STEPS):
+        yield envs.step_at_random(rng)
+        if time.monotonic() > end:
+            return
 
 
 def _opening(

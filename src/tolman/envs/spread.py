@@ -18,11 +18,10 @@ from tolman.envs.copies import fingerprint
 from tolman.envs.helper import Helper, Opener, Reply
 from tolman.envs.vector import Outcome, Seeds, Task, VectorEnvs, idle
 from tolman.errors import EnvError
-from tolman.experience import Action
+from tolman.experience import Action, copy_percept
 from tolman.machine import free_memory
 from tolman.maths.trees import take
 from tolman.process import own_cores
-from tolman.spaces.layout import copy_percept
 
 _LEAST_SHARE_SECONDS = 4e-4  # of one step: with less to do, a helper costs more than it saves
 _PATIENCE_SECONDS = 0.5  # of stepping, before helpers are started

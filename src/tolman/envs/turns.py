@@ -13,7 +13,9 @@ from tolman.envs.multi_agent import TeamEnvs
 from tolman.envs.vector import Outcome, Task, idle, seeded_reset
 from tolman.errors import EnvError
 from tolman.experience import Action
-from tolman.spaces.layout import MASK_KEY, Layout, read_reward
+from tolman.spaces.layout import Layout
+from tolman.spaces.leaves import MASK_KEY
+from tolman.spaces.outcomes import read_reward
 from tolman.spaces.team import Team
 
 # Tolman keeps the order and the masks, and these would take a third of a small game's time.

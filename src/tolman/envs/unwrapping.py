@@ -47,3 +47,12 @@ def spaces_of(env: Any) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
     except AttributeError as error:
         raise EnvError(f"The environment must declare its spaces: {error}.") from None
+
+
+def holder_of(name: str, env: Any) -> Any:
+    """The outermost layer that has this attribute, which as a property may not work yet."""
+    while not (hasattr(type(env), name) or name in vars(env)):
+        if not isinstance(env, gymnasium.Wrapper):
+            return env if hasattr(env, name) else None
+        env = env.env
+    return env

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from tolman.agent import checkpoints
+from tolman.agent.choosing import for_env
 from tolman.agent.collectors import Collectors
 from tolman.agent.runtime import Runtime
-from tolman.agent.spec import for_env
 from tolman.envs.factory import EnvFactory
 from tolman.errors import StorageError
 from tolman.storage.files import write_atomically
 from tolman.storage.run_folder import Progress, RunFolder
 from tolman.storage.weights import holds_npy_layers
-from tolman.training.runs import config_of
+from tolman.training.starting import config_of
 
 
 def import_npy(

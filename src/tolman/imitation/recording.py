@@ -14,6 +14,7 @@ from tolman.agent.collector import Collector
 from tolman.agent.runtime import Runtime
 from tolman.buffers.pieces import PIECE_BYTES
 from tolman.envs.factory import EnvFactory
+from tolman.errors import SettingError
 from tolman.experience import Action, Observation, Row
 from tolman.maths.compiling import jit
 from tolman.networks.predictor import is_cut
@@ -26,7 +27,7 @@ from tolman.storage.checkpoint import CheckpointWriter, read_manifest, restoring
 from tolman.storage.migrations import read_arrays
 from tolman.storage.run_folder import RunFolder
 from tolman.stored_names import by_name, from_names, stored_as
-from tolman.training.evaluation import step_frozen
+from tolman.training.playing import step_frozen
 from tolman.training.policies import AgentPolicy
 from tolman.training.step_log import env_seeds
 
@@ -63,7 +64,9 @@ def record(
     means = {}
     piece = max(1, PIECE_BYTES // runtime.jitted.step_input.nbytes)
     with EnvFactory(env, env_args) as factory, ExitStack() as stack:
-        factory.check_fits(layout, spec.atari)
+        if factory.team is not None:
+            raise SettingError("`record` takes the play of a single agent, and this has several.")
+        spec.enter(factory)
         writer = stack.enter_context(CheckpointWriter(target.path))
         for player, count in {"expert": steps, "random": round(_SHARE_OF_RANDOM * steps)}.items():
             rows, total = _play(runtime, factory, count, seed, is_random=player == "random"), 0.0

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -86,18 +86,18 @@ class Hybrid(NamedTuple):
     """Discrete choices, and then continuous amounts that depend on them."""
 
     choice: Categorical
-    amounts: Callable[[AnyArray], Gaussian]  # of the choices [B, branches]
+    amounts: Callable[[AnyArray], Any]  # a Gaussian, squashed or not, of the choices [B, branches]
 
     def mode(self) -> Action:
         discrete = self.choice.mode().discrete
-        return Action(discrete, self.amounts(discrete).mean)
+        return Action(discrete, self.amounts(discrete).mode().continuous)
 
     def sample(self, key: AnyArray) -> Action:
         discrete = self.choice.sample(randomness.fold(key, 0)).discrete
         return Action(discrete, self.amounts(discrete).sample(randomness.fold(key, 1)).continuous)
 
     def log_probability(self, action: Action) -> Array:
-        of_amounts = self.amounts(action.discrete).log_probability(action)
+        of_amounts: Array = self.amounts(action.discrete).log_probability(action)
         return self.choice.log_probability(action) + of_amounts
 
     def entropy(self) -> Array:
@@ -114,8 +114,11 @@ class SquashedGaussian(NamedTuple):
     mean: Array  # [B, dimensions]
     log_std: Array
 
-    def mode(self) -> Array:
-        return jnp.tanh(self.mean)
+    def mode(self) -> Action:
+        return Action.from_continuous(jnp.tanh(self.mean))
+
+    def probabilities(self) -> None:
+        return None
 
     def draw(self, key: AnyArray) -> tuple[Array, Array]:
         """Actions [B, dimensions], and an unbiased estimate of the entropy [B]."""

@@ -8,6 +8,8 @@ import numpy as np
 import optax
 from jax import Array
 
+from tolman.experience import AnyArray
+
 _LARGEST_LOG_RATIO = 20.0  # keeps the exponential finite
 
 
@@ -50,3 +52,8 @@ def invert_gradient(slope: Array, action: Array) -> Array:
     Beyond a bound that share is negative, which turns the action back. Hausknecht and Stone (2016).
     """
     return slope * jnp.where(slope > 0, 1 - action, action + 1) / 2
+
+
+def per_step(weight: AnyArray) -> Array:
+    """Weights [N] whose sum over losses is a mean, in which padding does not count."""
+    return jnp.asarray(weight) / jnp.maximum((weight > 0).sum(), 1)

@@ -10,7 +10,7 @@ from jax import Array
 from tolman.experience import AnyArray
 
 Tree = TypeVar("Tree")
-_NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
+NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 
 
 def select(condition: AnyArray, chosen: Tree, otherwise: Tree) -> Tree:
@@ -39,8 +39,12 @@ def in_32_bits(tree: Tree) -> Tree:
     """Its arrays as JAX would take them outside 64-bit mode. Those that change become NumPy's."""
 
     def narrowed(leaf: Any) -> Any:
-        is_wide = isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype.name in _NARROWER
-        return np.asarray(leaf, _NARROWER[leaf.dtype.name]) if is_wide else leaf
+        is_wide = isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype.name in NARROWER
+        return np.asarray(leaf, NARROWER[leaf.dtype.name]) if is_wide else leaf
 
     narrow: Tree = jax.tree.map(narrowed, tree)
     return narrow
+
+
+def bytes_of(tree: Any) -> int:
+    return sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(tree))

@@ -24,7 +24,7 @@ class PolicyHead(eqx.Module):
     def __init__(
         self, width: int, spec: ActionSpec, initial_std: float, rng: np.random.Generator
     ) -> None:
-        choices = len(spec.branches), max(spec.branches, default=0)
+        choices = spec.choices
         amounts = (*choices, spec.dimensions) if spec.is_hybrid else (spec.dimensions,)
         self.linear = Dense(width, math.prod(choices) + math.prod(amounts), Init(0), False, rng)
         log_std = np.full(amounts, math.log(initial_std), np.float32)

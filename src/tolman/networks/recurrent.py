@@ -30,7 +30,7 @@ class LSTM(eqx.Module):
         self, inputs: int, width: int, action_spec: ActionSpec, rng: np.random.Generator
     ) -> None:
         self.action_spec = action_spec
-        inputs += sum(action_spec.branches) + action_spec.dimensions
+        inputs += action_spec.width
         self.entry = Dense(inputs, 4 * width, Init(1), False, rng)
         # Cells start with memories of 2 to _LONGEST_MEMORY steps (Tallec and Ollivier, 2018).
         keeping = np.linspace(0, math.log(_LONGEST_MEMORY), width)

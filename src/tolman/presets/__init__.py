@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import resources
-from itertools import compress, product
+from itertools import product
 from typing import Any, Literal
 
 from tolman.algorithms import BUILT_IN
@@ -120,17 +120,26 @@ class Preset:
                 yield f"The setting {name}={value} has no effect: it needs {needs}."
 
     def _values(self, situation: Situation, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
-        images = situation.inputs != "vectors", situation.inputs == "atari"
-        long = [is_long(situation, steps) and has == images[0] for has in (False, True)]
+        has_images, is_long_run = situation.inputs != "vectors", is_long(situation, steps)
         own = any(layer.get("settings", {}).get(_SHORTENS) for layer in self.layers)
         shortens = read_flag(_SHORTENS, given.get(_SHORTENS, own))
-        short = shortens and is_short_atari(situation, steps)
-        has_goals = situation.goal_size and read_flag("hindsight", given.get("hindsight", True))
-        parts = situation.hybrid_choices, situation.grid_cells, has_goals
-        games = situation.players, situation.perfect_information
-        fits = True, *images, situation.continuous, situation.recurrent, *long, short, *parts
+        applies = {
+            "settings": True,
+            "images": has_images,
+            "atari": situation.inputs == "atari",
+            "continuous": situation.continuous,
+            "recurrent": situation.recurrent,
+            "long": is_long_run and not has_images,
+            "long_images": is_long_run and has_images,
+            "short_atari": shortens and is_short_atari(situation, steps),
+            "hybrid": situation.hybrid_choices,
+            "grids": situation.grid_cells,
+            "goals": situation.goal_size and read_flag("hindsight", given.get("hindsight", True)),
+            "games": situation.players,
+            "perfect_information": situation.perfect_information,
+        }
         values = self.schema.defaults() | ({"recurrent": True} if situation.recurrent else {})
-        for layer, key in product(self.layers, compress(_TABLES, (*fits, *games))):
+        for layer, key in product(self.layers, filter(applies.__getitem__, _TABLES)):
             values |= layer.get(key, {})
         if read_flag("novelty", given.get("novelty", "novelty_weight" in given)):
             values["anneal_steps"] = {"share": 1}

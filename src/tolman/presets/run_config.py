@@ -16,7 +16,7 @@ import numpy as np
 import tomli_w
 from pydantic import Field
 
-from tolman.envs.names import OWN_PARTS, is_code_name, names_code
+from tolman.code_names import OWN_PARTS, is_code_name, names_code
 from tolman.errors import EnvError, SettingError
 from tolman.paths import as_options, command_line, user_path
 from tolman.presets import check_names, find_preset
@@ -194,6 +194,15 @@ class RunConfig(Strict):
         except (TypeError, ValueError):
             return False
         return True
+
+
+OPTIONS = {
+    *("preset", "steps", "minutes", "until", "seed", "out", "workers", "cluster"),
+    *("callback", "env", "eval_env", "restart_schedules", "opponent", "data"),
+}
+"""The arguments of a run that are options of the command line too."""
+ARGUMENTS = {*RunConfig.model_fields, *OPTIONS, "agent", "members", "progress_bar", "seeds"}
+"""Those that no setting may be named after."""
 
 
 def _read_table(path: Path) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import sys
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
@@ -103,7 +104,9 @@ def read_assignments(assignments: list[str], flag: str) -> dict[str, Any]:
             raise SettingError(f"{flag} takes key=value, not '{assignment}'.")
         try:
             is_flag = text.lower() in ("true", "false")
-            values[key] = ast.literal_eval(text.capitalize() if is_flag else text)
+            # On Windows a backslash is far likelier to be a path's than an escape.
+            literal = text.replace("\\", "\\\\") if sys.platform == "win32" else text
+            values[key] = ast.literal_eval(text.capitalize() if is_flag else literal)
         except NOT_A_LITERAL:
             values[key] = text
     return values

@@ -10,7 +10,8 @@ from gymnasium import Space, spaces
 from tolman.errors import SettingError, SpaceError, UsageError
 from tolman.experience import Action, ActionSpec
 from tolman.spaces.actions import Actions
-from tolman.spaces.layout import Layout, without_mask
+from tolman.spaces.layout import Layout
+from tolman.spaces.leaves import without_mask
 from tolman.spaces.padding import Padding, widest
 
 Name = str | int
@@ -95,7 +96,7 @@ class GroupActions(Actions):
         """Each group's first branch, and its first dimension."""
         branches = tuple(size for spec in specs for size in spec.branches)
         self.spec, self.mask_size = ActionSpec(branches, int(self.starts[-1, 1])), sum(branches)
-        self.all_legal = np.arange(max(branches, default=1)) < np.array(branches or [1])[:, None]
+        self.all_legal = ActionSpec(branches or (1,)).is_real
 
     def as_given(self, chosen: Action) -> Action:
         parts = (np.split(part, self.starts[1:-1, kind], 1) for kind, part in enumerate(chosen))

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from tolman.experience import Field
 
-_MOST_LEVELS, _LONGEST_GRID = 32, 32
+MOST_LEVELS, _LONGEST_GRID = 32, 32
 _LEVELS_OF_BYTES, _LONGEST_GRID_OF_BYTES = 16, 20
 
 
@@ -30,7 +30,7 @@ def as_grid(field: Field, space: spaces.Space[Any]) -> Field:
     if not (isinstance(space, spaces.Box) and is_whole and len(field.shape) in (2, 3)):
         return field
     bounds, longest = (float(space.low.min()), float(space.high.max())), max(field.shape)
-    if 2 < (levels := int(bounds[1] - bounds[0]) + 1) <= _MOST_LEVELS and longest <= _LONGEST_GRID:
+    if 2 < (levels := int(bounds[1] - bounds[0]) + 1) <= MOST_LEVELS and longest <= _LONGEST_GRID:
         return replace(field, bounds=bounds, levels=levels)
     has_channels = len(field.shape) == 3 and min(field.shape) > 1
     if bounds == (0, 255) and has_channels and longest <= _LONGEST_GRID_OF_BYTES:

@@ -1,8 +1,8 @@
 """Flattens any nested observation, with its action mask, into a `Percept`."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,29 +13,19 @@ from tolman.errors import EnvError, SpaceError, Warnings
 from tolman.experience import (
     AnyArray,
     Field,
-    FieldKind,
     Observation,
     Percept,
     all_true,
     any_true,
     goal_pairs,
 )
-from tolman.spaces import kinds, unsized
 from tolman.spaces.actions import Actions
-from tolman.spaces.sizes import LARGEST_OBSERVATION, SizeLimit
-
-MASK_KEY = "action_mask"
-_NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "bool": "uint8"}
-_MOST_CATEGORIES = 2**20
-_ABSENT = object()
-
-
-class _Leaf(NamedTuple):
-    field: Field
-    get: Callable[[Any], Any]
-    start: np.ndarray  # of a category's values
-    space: spaces.Space[Any]
-    convert: Callable[[Any], Any] | None = None  # if `space` is a stand-in
+from tolman.spaces.leaves import (
+    ABSENT,
+    MASK_KEY,
+    Leaf,
+    Leaves,
+)
 
 
 class Layout:
@@ -56,16 +46,15 @@ class Layout:
         vector ends with `state_size` places for the state of a team's environment.
         """
         self.max_entities, self.state_size, self._like = max_entities, state_size, like
-        self._kinds = {} if like is None else {f.name: f.kind for f, _ in like.leaves}
         self.space, self.actions, self.is_team = space, actions, bool(team_size)
         self.team_size = team_size or 1
         """The streams that one environment takes: 1 unless it has a team."""
-        self._leaves: list[_Leaf] = []
         self._warnings = Warnings()
-        self._width = 0
-        self._images: list[Field] = []
         self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        self.fields = self._visit(without_mask(space), "observation", lambda value: value)
+        kinds = {} if like is None else {field.name: field.kind for field, _ in like.leaves}
+        found = Leaves(space, kinds, max_entities, self._warnings)
+        self._leaves, self._images, self._width = found.each, found.images, found.width
+        self.fields = found.fields
         """A tree of `Field`, nested like the space."""
         self._places = slice(self._width)
         if not self._leaves:
@@ -122,9 +111,9 @@ class Layout:
         for field, get, start, _, convert in self._leaves:
             try:
                 value = get(observation)
-                if convert is not None and value is not _ABSENT:
+                if convert is not None and value is not ABSENT:
                     value = [*map(convert, value)] if lead else convert(value)
-                value = np.full(field.shape, start) if value is _ABSENT else np.asarray(value)
+                value = np.full(field.shape, start) if value is ABSENT else np.asarray(value)
                 if value.shape != lead + field.shape:
                     value = _reshape_scalars(value, lead, field)
                 if isinstance(field.place, int):
@@ -164,8 +153,8 @@ class Layout:
     def split(self, observation: Any) -> list[Any]:
         """One observation's value for each of the `leaves`."""
 
-        def read(leaf: _Leaf) -> Any:
-            if (value := leaf.get(observation)) is _ABSENT:
+        def read(leaf: Leaf) -> Any:
+            if (value := leaf.get(observation)) is ABSENT:
                 return np.full(leaf.field.shape, leaf.start)
             return value if leaf.convert is None else leaf.convert(value)
 
@@ -224,131 +213,6 @@ class Layout:
             if any_true(outside := (value < 0) | (value >= field.categories) | (value % 1 > 0)):
                 given = (value + np.ravel(start))[outside][0]
                 raise EnvError(f"At step {step:,} {field.name} is {given:g}, outside {self.space}.")
-
-    def _visit(self, space: spaces.Space[Any], name: str, get: Callable[[Any], Any]) -> Any:
-        def part(select: Callable[[Any], Any]) -> Callable[[Any], Any]:
-            return lambda value: _ABSENT if (whole := get(value)) is _ABSENT else select(whole)
-
-        def child(key: Any, subspace: spaces.Space[Any]) -> Any:
-            return self._visit(subspace, f"{name}[{key!r}]", part(lambda whole: whole[key]))
-
-        def option(index: int, subspace: spaces.Space[Any]) -> Any:
-            select = part(lambda whole: whole[1] if whole[0] == index else _ABSENT)
-            return self._visit(subspace, f"{name} (option {index})", select)
-
-        if isinstance(space, spaces.Dict):  # sorted, as JAX orders a dict's leaves
-            for key in (key for key in space.spaces if not isinstance(key, str | int)):
-                raise SpaceError(f"{name} has the key {key!r}. Keys must be str or int.")
-            return {str(key): child(key, space[key]) for key in sorted(space.keys(), key=str)}
-        if isinstance(space, spaces.Tuple):
-            return tuple(child(index, subspace) for index, subspace in enumerate(space.spaces))
-        if isinstance(space, spaces.OneOf):
-            choice = child(0, spaces.Discrete(len(space.spaces)))
-            return (choice, *(option(*pair) for pair in enumerate(space.spaces)))
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-            if sizes.sum() > _MOST_CATEGORIES:
-                raise SpaceError(
-                    f"{name} is {space}: too many values to encode (the limit is "
-                    f"{_MOST_CATEGORIES:,}). Describe it as a Box or as several smaller spaces."
-                )
-            return self._add(name, "category", space, get, tuple(sizes.tolist()), space.start)
-        if isinstance(space, spaces.MultiBinary):
-            return self._add(name, "binary", space, get)
-        if isinstance(space, spaces.Box):
-            own = (
-                "image" if kinds.is_image(space) else "binary" if kinds.is_binary(space) else "real"
-            )
-            if (kind := self._kinds.get(name, own)) == "image":
-                return self._add_image(name, space, get)
-            return self._add(name, "binary" if kind == "binary" else "real", space, get)
-        if unsized.is_text(space):
-            stand_ins = unsized.for_text(space).items()
-            return {key: self._add_stand_in(f"{name}.{key}", each, get) for key, each in stand_ins}
-        if isinstance(space, spaces.Sequence) and kinds.is_entity(space.feature_space):
-            size = self.max_entities, 1 + spaces.flatdim(space.feature_space)
-            SizeLimit(LARGEST_OBSERVATION).add(size, f"With max_entities={size[0]:,}, {name}")
-            stand_in = unsized.for_sequence(space, name, self.max_entities, self._warnings)
-            return self._add_stand_in(name, stand_in, get)
-        inner = f"Sequence of {space.feature_space}" if isinstance(space, spaces.Sequence) else None
-        raise SpaceError(
-            f"{name} is a {inner or type(space).__name__} space. Tolman takes Box, Discrete, "
-            "MultiDiscrete, MultiBinary, Text and a Sequence of the first four, nested in Dict, "
-            "Tuple and OneOf. Convert it by gymnasium.wrappers.TransformObservation(env, convert, "
-            "space), or leave it out by gymnasium.wrappers.FilterObservation(env, keys_to_keep)."
-        )
-
-    def _add_stand_in(
-        self, name: str, stand_in: unsized.StandIn, get: Callable[[Any], Any]
-    ) -> Field | None:
-        kind, space, convert = stand_in
-        field = self._add(name, kind, space, get, tuple(map(int, getattr(space, "nvec", ()))))
-        if field is not None:
-            self._leaves[-1] = self._leaves[-1]._replace(convert=convert)
-        return field
-
-    def _add(
-        self,
-        name: str,
-        kind: FieldKind,
-        space: spaces.Space[Any],
-        get: Callable[[Any], Any],
-        categories: tuple[int, ...] = (),
-        start: Any = 0,
-    ) -> Field | None:
-        shape = tuple(int(side) for side in space.shape or ())
-        if not math.prod(shape):
-            return None
-        place = slice(self._width, self._width + math.prod(shape))
-        self._width = place.stop
-        field = kinds.as_grid(Field(name, kind, shape, place, categories=categories), space)
-        self._leaves.append(_Leaf(field, get, np.asarray(start, np.int64), space))
-        return field
-
-    def _add_image(self, name: str, space: spaces.Box, get: Callable[[Any], Any]) -> Field:
-        low, high = float(space.low.min()), float(space.high.max())
-        bounds = (low, high) if 0 < high - low < 1e30 else (0.0, 1.0)
-        dtype = _NARROWER.get(str(space.dtype), str(space.dtype))
-        field = Field(name, "image", space.shape, len(self._images), dtype, bounds=bounds)
-        self._images.append(field := kinds.as_grid(field, space))
-        self._leaves.append(_Leaf(field, get, np.zeros((), np.int64), space))
-        return field
-
-
-def without_mask(space: spaces.Space[Any]) -> spaces.Space[Any]:
-    if isinstance(space, spaces.Dict) and MASK_KEY in space.spaces and len(space) > 1:
-        return spaces.Dict({key: part for key, part in space.items() if key != MASK_KEY})
-    return space
-
-
-def copy_percept(
-    source: Percept, target: Percept, streams: np.ndarray | slice = slice(None)
-) -> None:
-    target.observation.vector[streams] = source.observation.vector[streams]
-    target.mask[streams] = source.mask[streams]
-    if source.alive is not None and target.alive is not None:
-        target.alive[streams] = source.alive[streams]
-    for image, into in zip(source.observation.images, target.observation.images, strict=True):
-        into[streams] = image[streams]
-
-
-def read_reward(reward: Any) -> float:
-    try:
-        return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
-    except (TypeError, ValueError):
-        raise EnvError(f"A reward must be one number, not {reward!r}.") from None
-
-
-def read_end(flag: Any) -> bool:
-    """An environment's `terminated` or `truncated`."""
-    if flag is None or isinstance(flag, bool | np.bool_):
-        return bool(flag)
-    if (array := np.asarray(flag)).size == 1 and array.dtype.kind in "biuf":
-        return bool(array.item())
-    raise EnvError(
-        "`step` must return (observation, reward, terminated, truncated, info), but it gave "
-        f"{flag!r:.100} for a flag."
-    )
 
 
 def _is_pair(value: Any) -> bool:

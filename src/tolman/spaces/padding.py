@@ -76,7 +76,7 @@ class Padding:
         mine, wide = (jax.tree.leaves(layout.fields) for layout in (own, padded))
         if _names(mine) != _names(wide) or any(map(_is_larger, mine, wide)):
             raise SpaceError(f"A member's {space} cannot be padded to {padded.space}.")
-        if np.greater(_sizes(actions), _sizes(padded.actions)).any():
+        if not fits_within(actions, padded.actions):
             raise SpaceError(f"A member's {actions.space} cannot be padded to the others' actions.")
         theirs = wide if group is None else jax.tree.leaves(shared.fields[1 + group])
         pairs = list(zip(mine, theirs, strict=True))
@@ -139,6 +139,7 @@ def _is_larger(own: Field, wide: Field) -> bool:
     return bool(np.greater(mine, theirs).any())
 
 
-def _sizes(actions: Actions) -> tuple[int, int, int]:
-    branches = actions.spec.branches
-    return len(branches), max(branches, default=0), actions.spec.dimensions
+def fits_within(own: Actions, wide: Actions) -> bool:
+    """Not always: a few nested choices are one branch, and many are several."""
+    mine, theirs = ((*each.spec.choices, each.spec.dimensions) for each in (own, wide))
+    return not np.greater(mine, theirs).any()

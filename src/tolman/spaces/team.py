@@ -13,6 +13,7 @@ from gymnasium import Space
 
 from tolman.errors import EnvError, SettingError, SpaceError
 from tolman.experience import Action, AnyArray, Percept
+from tolman.spaces.actions import Actions
 from tolman.spaces.groups import (
     Groups,
     Member,
@@ -23,8 +24,9 @@ from tolman.spaces.groups import (
     nearest_groups,
     padding_for,
 )
-from tolman.spaces.layout import Layout, read_reward
-from tolman.spaces.padding import Padding, widest
+from tolman.spaces.layout import Layout
+from tolman.spaces.outcomes import read_reward
+from tolman.spaces.padding import Padding, fits_within, widest
 from tolman.spaces.sizes import check_sizes, check_team
 
 SpaceOf = Space[Any] | Callable[[Any], Space[Any]]
@@ -77,7 +79,11 @@ class Team:
 
     def _widest(self) -> tuple[Space[Any], Space[Any]]:
         _, observations, actions = zip(*self.members, strict=True)
-        return widest(observations), widest(actions)
+        wide = widest(actions)
+        for own in (own for own in actions if own != wide):
+            if not fits_within(Actions.of(own), Actions.of(wide)):
+                raise SpaceError(f"{own} cannot be padded to {wide}")
+        return widest(observations), wide
 
     def newcomer(self, name: Any, groups: Groups) -> Member:
         """It has the spaces of its group."""

@@ -14,8 +14,9 @@ from tolman.envs.vector import VectorEnvs
 from tolman.errors import UsageError
 from tolman.maths.trees import take
 from tolman.settings.values import read_count
-from tolman.spaces.layout import MASK_KEY
-from tolman.training.evaluation import ENDLESS, player_in, step_frozen
+from tolman.spaces.leaves import MASK_KEY
+from tolman.training.evaluation import player_in
+from tolman.training.playing import ENDLESS, step_frozen
 from tolman.training.policies import Policy, policy_of
 from tolman.training.step_log import env_seeds
 

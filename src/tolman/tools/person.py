@@ -14,9 +14,9 @@ from tolman.envs.vector import VectorEnvs
 from tolman.errors import SettingError, UsageError
 from tolman.experience import Action
 from tolman.settings.values import read_assignments
-from tolman.spaces.layout import MASK_KEY
+from tolman.spaces.leaves import MASK_KEY
 from tolman.spaces.team import TeamLayout
-from tolman.training.evaluation import step_frozen
+from tolman.training.playing import step_frozen
 from tolman.training.policies import Match, Policy, policy_of
 from tolman.training.step_log import env_seeds
 

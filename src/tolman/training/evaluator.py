@@ -9,8 +9,8 @@ from typing import Any
 from tolman.envs.factory import EnvFactory, OneCopyError
 from tolman.signals import Interrupted, Signals
 from tolman.training.deadline import Deadline
-from tolman.training.evaluation import OutOfTimeError, play
 from tolman.training.loop import Loop
+from tolman.training.playing import OutOfTimeError, play
 from tolman.training.score import Score, joined, summary_of
 
 _CONFIRMATIONS = 2, 10, 50  # episodes: a policy that is far from `until` costs only the first
@@ -53,8 +53,8 @@ class Evaluator:
                     "One episode takes too much of the time, so this run has no more evaluations."
                 )
         except OneCopyError as error:
-            self.episodes, cause = 0, str(error).rpartition(" To train")[0]
-            _logger.warning(f"This run has no evaluations. {cause}")
+            self.episodes = 0
+            _logger.warning(f"This run has no evaluations. {error.args[0]}")
         seconds = time.monotonic() - started
         if score is not None and (more := self._further_episodes(score, total, seconds)):
             seconds *= 1 + more / self.episodes

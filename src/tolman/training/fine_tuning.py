@@ -20,7 +20,7 @@ from tolman.maths.optimizers import own_optimizer
 from tolman.presets import check_names
 from tolman.settings.regimes import OffPolicySettings
 from tolman.settings.values import validate
-from tolman.stored_names import MisfitError, by_name, from_names
+from tolman.stored_names import MisfitError, by_name, from_names, part_of
 from tolman.training.deadline import Deadline
 from tolman.training.planning import plan
 
@@ -120,7 +120,7 @@ def _going_on(runtime: Runtime) -> str:
 
 def _rate_of(runtime: Runtime) -> str:
     is_own = runtime.settings.optimizer == "custom"
-    return "" if is_own else f", at a learning rate of {runtime.clock.rates[0]:.2g}"
+    return "" if is_own else f", at a learning rate of {runtime.clock.rates.learning_rate:.2g}"
 
 
 def _with_settings(spec: AgentSpec, given: Mapping[str, Any]) -> tuple[AgentSpec, list[str]]:
@@ -180,10 +180,7 @@ def _rescheduled(
 def _with_state_of(old: Runtime, spec: AgentSpec, changed: list[str]) -> Runtime:
     new = Runtime(spec)
     allocation.check_room(new.core.buffer(spec.layout.team_size), spec.settings)
-    collectors = Collectors(new)
-    arrays = checkpoints.get_arrays(collectors)
-    blank = by_name({"learner": arrays["learner"]})
-    learnt = by_name({"learner": checkpoints.get_arrays(Collectors(old))["learner"]})
+    blank, learnt = by_name(shape := new.unpacked_state()), by_name(old.unpacked_state())
     # Target networks, optimisers and novelty may come and go. What was learnt has to fit.
     learnt = {n: a for n, a in learnt.items() if n in blank or not _is_auxiliary(n)}
     for name in filter(_is_auxiliary, blank):
@@ -191,29 +188,20 @@ def _with_state_of(old: Runtime, spec: AgentSpec, changed: list[str]) -> Runtime
             online = learnt.get(name.replace(".target.", ".weights.", 1), blank[name])
             learnt[name] = blank[name] if checkpoints.is_optimizers(name) else online
     try:
-        checkpoints.set_arrays(
-            collectors, arrays | from_names({"learner": arrays["learner"]}, learnt)
-        )
+        new.set_unpacked_state(from_names(shape, learnt))
     except MisfitError:
         raise SettingError(
             f"The agent's weights do not fit a change of {', '.join(changed)}. Leave out what "
             "shapes the network, or train a new agent."
         ) from None
-    new.clock.steps, new.has_met_mask, new.warnings = (
-        old.clock.steps,
-        old.has_met_mask,
-        old.warnings,
-    )
+    new.succeed(old)
     new.past_selves = old.past_selves * (spec.settings.novelty == old.settings.novelty)
-    new.clock.wait_for_warmup()
     return new
 
 
 def _is_auxiliary(name: str) -> bool:
-    path = name.split(".")
-    return (
-        checkpoints.is_optimizers(name) or path[3:4] == ["target"] or path[2:3] == [novelty.MODEL]
-    )
+    model, part = part_of(name)
+    return part in ("optimizer", "target") or model == novelty.MODEL
 
 
 def _hand_over_replay(old: Runtime, new: Runtime) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from tolman.agent.runtime import Runtime
 from tolman.envs.factory import EnvFactory
 from tolman.experience import Batch
-from tolman.training.evaluation import play
+from tolman.training.playing import play
 from tolman.training.score import Score
 from tolman.training.step_log import StepLog
 

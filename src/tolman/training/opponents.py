@@ -5,8 +5,8 @@ from typing import Any
 
 from tolman.agent.agent import Agent, load
 from tolman.agent.own_code import named
+from tolman.code_names import is_code_name
 from tolman.envs.factory import EnvFactory
-from tolman.envs.names import is_code_name
 from tolman.errors import SettingError, SpaceError
 from tolman.paths import user_path
 from tolman.training.policies import Function, Player

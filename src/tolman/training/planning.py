@@ -12,8 +12,9 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
+from tolman.agent.choosing import for_env
 from tolman.agent.core import Core
-from tolman.agent.spec import AgentSpec, for_env
+from tolman.agent.spec import AgentSpec
 from tolman.envs.factory import EnvFactory
 from tolman.maths import randomness
 from tolman.process import own_cores
@@ -34,6 +35,7 @@ _MIXER_MOST_STEPS = 3_000_000
 _MEAN_THE_SAME_TO_PPO = {
     *("history", "past_actions", "action_repeat", "max_episode_steps", "gamma", "num_envs"),
     *("hidden", "env_processes", "log_every", "eval_every", "eval_episodes", "novelty"),
+    "final_episodes",
 }
 
 
@@ -69,16 +71,10 @@ def plan(
     if is_default and _suits_mixer(spec, env, found, given):
         mixed = for_env(env, "vdn", None, spec.seed, {"communication_rounds": 1, **given})
         spec = _fill(mixed, seconds, step_seconds, {*kept, "communication_rounds"})
-    settings, changes = spec.settings, dict[str, Any]()
-    if (
-        settings.learning_rate_end < 1 or settings.novelty
-    ) and settings.anneal_steps == spec.budget:
-        changes["anneal_revisions"] = ((0, spec.budget),)
-    episode_seconds = step_seconds * spec.episode_limit
+    spec, episode_seconds = spec.with_revisable_annealing(), step_seconds * spec.episode_limit
     if episode_seconds and "eval_episodes" not in given:
-        affordable = int(_EVALUATION_SHARE * seconds / episode_seconds)
-        changes["eval_episodes"] = min(max(affordable, 1), settings.eval_episodes)
-    spec = spec.with_settings(**changes)
+        affordable = max(int(_EVALUATION_SHARE * seconds / episode_seconds), 1)
+        spec = spec.with_settings(eval_episodes=min(affordable, spec.settings.eval_episodes))
     logging.getLogger("tolman").info(f"Planned {spec.budget:,} steps of {spec.summary}.")
     return spec
 

@@ -32,9 +32,9 @@ def probe(spec: AgentSpec, env: EnvFactory) -> Probe:
                 draw = rng.integers(2**32)
             # The same draw gives the same action, for as long as the mask allows it.
             action = layout.actions.at_random(envs.percept.mask, np.random.default_rng(draw))
-            started = time.monotonic()
+            started = time.perf_counter()  # on Windows, `monotonic` may tick every 16 ms
             rewards.append(envs.step(action, envs.ready).reward)
-            seconds.append(time.monotonic() - started)
+            seconds.append(time.perf_counter() - started)
         step_seconds = 0.0 if env.compiled else float(np.median(seconds)) / envs.num_envs
     is_dense = np.mean(np.diff(rewards, axis=0) != 0) > 0.5
     is_common = np.var(rewards, axis=1).mean() < np.mean(rewards, axis=1).var() / 2

@@ -35,7 +35,7 @@ class Status:
             self._custom |= {tag.partition("/")[2]: value for tag, value in event.scalars.items()}
         self._rating = event.metrics.get("rating", self._rating)
         if event.kind != "start":  # compiling comes after that
-            self._first = self._first or (time.monotonic(), event.step)
+            self._first = self._first or (time.perf_counter(), event.step)
 
     def text(self, event: "Event") -> str:
         parts = [f"step {event.step:,} of {event.total_steps:,}"]
@@ -47,7 +47,7 @@ class Status:
         if self._episodes:
             parts.append(f"return {fmean(each['return'] for each in self._episodes):.4g}")
         if self._first and event.step > self._first[1]:
-            rate = (event.step - self._first[1]) / (time.monotonic() - self._first[0])
+            rate = (event.step - self._first[1]) / (time.perf_counter() - self._first[0])
             parts.append(f"{rate:,.0f} steps/s")
         info = {name: mean for name, mean in mean_of(infos).items() if name not in SUCCESS_KEYS}
         figures = [*info.items()][:_MOST_FIGURES] + [*self._custom.items()][:_MOST_FIGURES]
@@ -71,7 +71,7 @@ class ProgressBar(Status):
 
             look: Any = {"bar_format": "{bar:12} {remaining}  {desc}", "dynamic_ncols": True}
             self._bar = tqdm(initial=event.step, total=event.total_steps, file=self._stream, **look)
-        if (now := time.monotonic()) >= self._due or event.kind == "end":
+        if (now := time.perf_counter()) >= self._due or event.kind == "end":
             self._due = now + _SECONDS_BETWEEN_DRAWINGS
             self._bar.n, self._bar.total = event.step, event.total_steps
             self._bar.set_description_str(self.text(event))

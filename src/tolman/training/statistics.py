@@ -104,7 +104,7 @@ class LearningLogger:
             "step": clock.steps,
             "updates": updates,
             "epsilon": clock.epsilon,
-            "learning_rate": None if self._runtime.spec.optimizer else clock.rates[0],
+            "learning_rate": None if self._runtime.spec.optimizer else clock.rates.learning_rate,
         }
         if np.isfinite(self._totals).all():
             columns = self._totals.T[:-1].tolist()

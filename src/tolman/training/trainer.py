@@ -15,6 +15,7 @@ from tolman.errors import ClusterError, EnvError, TolmanError
 from tolman.presets import is_asynchronous
 from tolman.signals import Insisted, Interrupted, Signals
 from tolman.storage.run_folder import Progress
+from tolman.training.budget import Budget
 from tolman.training.checkpointer import Checkpointer
 from tolman.training.compiled_loop import CompiledLoop
 from tolman.training.deadline import Deadline
@@ -27,8 +28,6 @@ from tolman.training.loop import Loop
 from tolman.training.progress_bar import ProgressBar
 from tolman.training.score import Score
 from tolman.training.statistics import EpisodeLogger, LearningLogger
-
-_ENDLESS = 2**58  # steps
 
 
 def open_loop(
@@ -57,7 +56,8 @@ class Trainer:
     ) -> None:
         """`progress` is where the run stands. With a `deadline`, `total` is only an estimate."""
         self._agent, self._runtime, self._env = agent, agent._runtime, env
-        self._total, self._seed, self._eval_env = total, seed, eval_env
+        self._budget = Budget(self._runtime, total, deadline)
+        self._seed, self._eval_env = seed, eval_env
         self._checkpointer, progress = checkpointer, progress or Progress()
         self._events = Events(agent, list(callbacks), checkpointer, progress.seconds)
         self._is_logged = bool(checkpointer or callbacks)
@@ -68,9 +68,7 @@ class Trainer:
         env.may_spread = all(hasattr(each, "only_watches") for each in callbacks)
         env.warn_of_statistics()
         self._episodes, self._owes_evaluation = progress.episodes, progress.owes_evaluation
-        self._signals, self._is_time_up = Signals(), False
-        self._deadline, self._until = deadline, progress.until
-        self._first_round = self._runtime.clock.next_round
+        self._signals, self._until = Signals(), progress.until
         self._best_score: float | None = None
         self._evaluation: dict[str, Any] = {}  # the latest
         if self._until is not None and not (env.can_copy or eval_env):
@@ -78,10 +76,6 @@ class Trainer:
                 "`until` plays episodes beside the training ones. Give an id or a function that "
                 "makes the environment, not an instance; or give an `eval_env`."
             )
-
-    @property
-    def _end(self) -> int:
-        return self._total if self._deadline is None else _ENDLESS
 
     def run(
         self,
@@ -99,7 +93,7 @@ class Trainer:
                 "--workers N (in Python, workers=N)."
             )
         with ExitStack() as stack:
-            loop = loop or open_loop(collectors, self._env, self._end, placement, stack)
+            loop = loop or open_loop(collectors, self._env, self._budget.end, placement, stack)
             loop.start(self._seed)
             if checkpointer is not None:
                 stack.callback(checkpointer.close)
@@ -121,7 +115,9 @@ class Trainer:
         self._signals.obey()
 
     def _train(self, loop: Loop) -> None:
-        evaluator = Evaluator(loop, self._eval_env, self._seed, self._signals, self._deadline)
+        evaluator = Evaluator(
+            loop, self._eval_env, self._seed, self._signals, self._budget.deadline
+        )
         clock = self._runtime.clock
         try:
             self._emit({"kind": "start", "step": clock.steps})
@@ -140,7 +136,7 @@ class Trainer:
         if is_cut_short and evaluator.period and self._evaluation.get("step") != clock.steps:
             self._owes_evaluation = True
             self._evaluate_if_owed(evaluator)
-        for record in loop.conclusions() if clock.steps >= self._end else ():
+        for record in loop.conclusions() if self._budget.is_spent else ():
             self._emit(record)
         final = self._evaluation if self._evaluation.get("step") == clock.steps else {}
         self._emit(final | {"kind": "end", "step": clock.steps})
@@ -155,76 +151,54 @@ class Trainer:
         return self._events.is_calling_back or (is_from_outside and loop.survives_errors)
 
     def _step_and_log(self, loop: Loop, evaluator: Evaluator) -> None:
-        clock, settings = self._runtime.clock, self._runtime.settings
+        clock, settings, budget = self._runtime.clock, self._runtime.settings, self._budget
         value_name = self._runtime.core.algorithm.value_name
         episodes = EpisodeLogger(loop.num_envs, self._episodes, value_name, settings)
         learning = LearningLogger(loop)
         eval_every = evaluator.period
 
         def next_multiple(period: int) -> int:
-            return min((clock.steps // period + 1) * period, self._end) if period else self._end
+            return min((clock.steps // period + 1) * period, budget.end) if period else budget.end
 
         if eval_every:
             self._evaluate_if_owed(evaluator)
-        while clock.steps < self._end and not (self._events.is_stopping or self._signals.received):
+        while not (budget.is_spent or self._events.is_stopping or self._signals.received):
             log_at, eval_at = next_multiple(settings.log_every), next_multiple(eval_every)
-            # Towards a deadline the stretches shorten, so that none runs far over it.
-            pause_at = self._end if self._deadline is None else self._halfway
-            log = loop.advance(min(log_at, eval_at, pause_at))
-            self._keep_time()
-            is_line_due = clock.steps >= min(log_at, self._end)
+            log = loop.advance(min(log_at, eval_at, budget.next_pause))
+            budget.keep_time()
+            is_line_due = clock.steps >= min(log_at, budget.end)
             reached = self._check_target(evaluator) if is_line_due else None
-            if reached is None and clock.steps >= self._end:
+            if reached is None and budget.is_spent:
                 loop.finish(log)
                 if settings.sample_frozen == "auto" and evaluator.prefers_sampling():
                     self._runtime.revise(sample_frozen=True)
-                    self._agent._collectors.players.clear()
             if not self._is_logged:
                 continue
-            is_due = bool(eval_every) and clock.steps >= min(eval_at, self._end)
+            is_due = bool(eval_every) and clock.steps >= min(eval_at, budget.end)
             self._owes_evaluation = is_due and self._is_evaluated
             learning.add(log)
             for record in episodes.add(log.by_team(self._runtime.core.layout.team_size)):
                 self._episodes = episodes.count
                 self._emit(record)
-            if clock.steps >= min(log_at, self._end):
+            if clock.steps >= min(log_at, budget.end):
                 self._emit(learning.close())
             if reached is not None:
                 self._report(evaluator, reached)
             self._evaluate_if_owed(evaluator)
-            if self._checkpointer and self._checkpointer.is_due and clock.steps < self._end:
+            if self._checkpointer and self._checkpointer.is_due and not budget.is_spent:
                 self._save()
-        if self._until is not None and clock.steps >= self._end:
+        if self._until is not None and budget.is_spent:
             logging.getLogger("tolman").warning(
                 f"The budget ran out before the policy reached a return of {self._until:g}."
             )
 
-    @property
-    def _halfway(self) -> int:
-        steps = self._runtime.clock.steps
-        return steps + max((self._total - steps) // 2, steps // 200, 1)
-
-    def _keep_time(self) -> None:
-        """Revises the total by the clock on the wall, and ends the run when its time is up."""
-        if self._deadline is None:
-            return
-        clock, settings = self._runtime.clock, self._runtime.settings
-        if self._deadline.training_seconds <= 0 and clock.steps:
-            self._total, self._deadline, self._is_time_up = clock.steps, None, True
-            return
-        has_learnt = clock.next_round >= self._first_round + 3 * settings.train_every
-        if has_learnt and (total := self._deadline.revised_total(clock.steps)):
-            self._total = total
-            if settings.anneal_revisions and settings.annealed_at(clock.scheduled) < 1:
-                self._runtime.revise_annealing(total)
-        self._total = max(self._total, clock.steps + 1)
-
     def _check_target(self, evaluator: Evaluator) -> Score | None:
         """Ends the run, and gives the score, if the policy has reached `until`."""
-        if self._until is None or self._is_time_up:
+        if self._until is None or self._budget.is_time_up:
             return None
-        if (score := evaluator.confirm(self._until, self._deadline)) is not None:
-            self._total, self._deadline, self._until = self._runtime.clock.steps, None, None
+        if (score := evaluator.confirm(self._until, self._budget.deadline)) is not None:
+            self._until = None
+            self._budget.end_now()
         return score
 
     def _evaluate_if_owed(self, evaluator: Evaluator) -> None:
@@ -232,9 +206,9 @@ class Trainer:
         if not self._owes_evaluation:
             return
         steps, is_stopping = self._runtime.clock.steps, self._events.is_stopping
-        is_final = is_stopping or steps >= self._end
+        is_final = is_stopping or steps >= self._budget.end
         with suppress(Interrupted):
-            score = evaluator.evaluate(steps if is_final else self._total, is_final=is_final)
+            score = evaluator.evaluate(steps if is_final else self._budget.total, is_final=is_final)
             self._owes_evaluation = False
             if score is not None:
                 self._report(evaluator, score)
@@ -250,7 +224,7 @@ class Trainer:
             self._emit(self._evaluation | {"kind": "best"})
 
     def _emit(self, record: dict[str, Any]) -> None:
-        self._events.emit(record, self._total)
+        self._events.emit(record, self._budget.total)
 
     def _finish(self) -> None:
         self._agent.learning = False
@@ -260,7 +234,7 @@ class Trainer:
     def _save(self) -> None:
         if self._checkpointer is None:
             return
-        now, deadline = time.monotonic(), self._deadline
+        now, deadline = time.monotonic(), self._budget.deadline
         progress = Progress(
             episodes=self._episodes,
             seconds=self._events.seconds,
@@ -269,7 +243,7 @@ class Trainer:
             until=self._until,
         )
         # The config first: beside a checkpoint that still has time left, its steps are not read.
-        self._checkpointer.revise(self._total, self._runtime.spec)
+        self._checkpointer.revise(self._budget.total, self._runtime.spec)
         self._checkpointer.save(self._agent._collectors, progress)
         if deadline is not None:
             deadline.save_seconds = time.monotonic() - now

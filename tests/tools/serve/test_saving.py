@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
-from probes import LINE, assert_identical, plain, scrambled, set_state, whole_state
+from probes import LINE, assert_identical, plain, posix, scrambled, set_state, whole_state
 from serve_probes import (
     ACT,
     DECLARE,
@@ -171,6 +171,7 @@ def test_a_signal_waits_for_the_request_in_hand(tmp_path, monkeypatch):
     assert (replies.getvalue().count(b"\n"), tolman.load(tmp_path).steps) == (3, 1)
 
 
+@posix
 def test_the_command_keeps_stdout_to_itself_and_saves_on_sigterm(tmp_path):
     noisy = (
         "import os, tolman, tolman.cli.app as app\n"

@@ -31,9 +31,9 @@ from probes import (
 from team_probes import SMALL, Shifts
 
 import tolman
+from tolman.agent.choosing import for_env
 from tolman.agent.collectors import Collectors
 from tolman.agent.runtime import Runtime
-from tolman.agent.spec import for_env
 from tolman.envs.factory import EnvFactory
 from tolman.training.distributed.learner import Learner
 from tolman.training.distributed.worker import Worker

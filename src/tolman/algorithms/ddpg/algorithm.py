@@ -15,7 +15,7 @@ from tolman.algorithms.ddpg.settings import DDPGSettings
 from tolman.algorithms.exploration import Exploration, Noise
 from tolman.experience import Action, AnyArray, Transitions
 from tolman.maths import randomness
-from tolman.maths.losses import invert_gradient, td_loss
+from tolman.maths.losses import invert_gradient, per_step, td_loss
 from tolman.networks.model import TrainState
 
 _TARGET_NOISE_LIMIT = 2.5  # standard deviations
@@ -70,7 +70,7 @@ class DDPG(Algorithm):
         following = self.bootstrap(state, batch, randomness.fold(key, 0))
         reward, discount = batch.n_step_return(settings.gamma)
         target = reward + discount * following
-        weight = jnp.asarray(batch.weight) / jnp.maximum((batch.weight > 0).sum(), 1)
+        weight = per_step(batch.weight)
 
         def critic_loss(critics: Critics) -> tuple[Array, tuple[Array, Array]]:
             q = critics(obs, batch.action.continuous)

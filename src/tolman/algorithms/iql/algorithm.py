@@ -15,7 +15,6 @@ from tolman.algorithms.iql.network import Actor, Critics
 from tolman.algorithms.iql.settings import IQLSettings
 from tolman.errors import UsageError
 from tolman.experience import Transitions
-from tolman.networks.encoder import Encoder
 from tolman.networks.model import TrainState
 
 _LARGEST_WEIGHT = 100
@@ -29,16 +28,12 @@ class IQL(Algorithm):
     settings: IQLSettings
 
     def setup(self) -> None:
-        settings, has_images = self.settings, any(self._preprocessor.frame_counts)
-        shared = settings.model_copy(update={"hidden": settings.hidden[:has_images]})
-
         def actor(rng: np.random.Generator) -> Actor:
             encoder = self.make_encoder(rng)
             return Actor(encoder, self.make_policy_head(encoder.width, rng))
 
         def critics(rng: np.random.Generator) -> Critics:
-            encoder = Encoder(self._preprocessor, shared, self._network, rng)
-            return Critics(encoder, self.action_spec, settings, rng)
+            return Critics(self._make_trunk(rng), self.action_spec, self.settings, rng)
 
         self._actor = self.add_model("actor", actor)
         self._critics = self.add_model("critics", critics, target=True)

@@ -36,7 +36,7 @@ class Critics(eqx.Module):
     def __init__(
         self, encoder: Encoder, spec: ActionSpec, settings: Settings, rng: np.random.Generator
     ) -> None:
-        self.encoder, self.spec, action = encoder, spec, sum(spec.branches) + spec.dimensions
+        self.encoder, self.spec, action = encoder, spec, spec.width
         self.q, self.v, self.policy_q = (
             Tower((encoder.width + more, *settings.hidden, 1), settings, rng)
             for more in (action, 0, action)

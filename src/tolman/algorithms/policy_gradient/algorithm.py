@@ -1,5 +1,6 @@
 """Policy gradients: REINFORCE, A2C, A3C and PPO are settings of one update."""
 
+import math
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -223,7 +224,7 @@ class PolicyGradient(Algorithm):
         A settled policy never tries what the change has made best.
         """
         head: Any = self._policy.online(state).policy_head  # views of the state's arrays
-        logits = len(branches := self.action_spec.branches) * max(branches, default=0)
+        logits = math.prod(self.action_spec.choices)
         head.linear.weight[:logits] *= _SOFTENING
         head.linear.bias[:logits] *= _SOFTENING
         if head.log_std is not None:

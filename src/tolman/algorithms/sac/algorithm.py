@@ -24,14 +24,14 @@ from tolman.algorithms.base import (
     with_variables,
 )
 from tolman.algorithms.exploration import Exploration
-from tolman.algorithms.sac.network import Actor, Critics, HybridPolicy, Policy, Statistics
+from tolman.algorithms.sac.network import Actor, Critics, Policy, Statistics
 from tolman.algorithms.sac.settings import SACSettings
 from tolman.algorithms.value_learning import ValueLearning
 from tolman.experience import Action, AnyArray, Transitions
 from tolman.maths import randomness
-from tolman.maths.distributions import UNIT_ENTROPY, Categorical
+from tolman.maths.distributions import UNIT_ENTROPY, Categorical, Hybrid
+from tolman.maths.losses import per_step
 from tolman.maths.returns import pick
-from tolman.networks.encoder import Encoder
 from tolman.networks.model import TrainState
 from tolman.networks.value_heads import value_head
 
@@ -52,12 +52,9 @@ class SAC(ValueLearning):
 
     def setup(self) -> None:
         settings, spec = self.settings, self.action_spec
-        is_learnt = settings.recurrent or any(self._preprocessor.frame_counts)
-        shared = settings.model_copy(update={"hidden": settings.hidden[:is_learnt]})
 
         def critics(rng: np.random.Generator) -> Critics:
-            encoder = Encoder(self._preprocessor, shared, self._network, rng)
-            return Critics(encoder, spec, settings, rng)
+            return Critics(self._make_trunk(rng), spec, settings, rng)
 
         self._critics = self.add_model("critics", critics, target=True)
         encoder = self._critics.example.encoder
@@ -76,9 +73,7 @@ class SAC(ValueLearning):
         carry = None if features.carries is None else features.carries[0]
         policy = self._policy(state, features.output, inputs.mask)
         if key is None:  # nobody logs a frozen agent's values, so the critic can rest
-            choice = policy.choice if isinstance(policy, HybridPolicy) else policy
-            scores = choice.probabilities() if isinstance(choice, Categorical) else None
-            return PolicyOutput(_mode(policy), scores=scores, carry=carry)
+            return PolicyOutput(policy.mode(), scores=policy.probabilities(), carry=carry)
         action, _ = _draw(policy, key)
         q = self._head.mean(_taken(critics(critics.joined(features.output, action)), action))
         return PolicyOutput(action, q[0].mean(1) * self.value_unit(state), carry=carry)
@@ -87,10 +82,9 @@ class SAC(ValueLearning):
         """The critics' mean Q: of each discrete action, or [B] of any other greedy one."""
         critics = self._critics.online(state)
         features = critics.encoder(self.preprocess(state, inputs.obs), inputs.context).output
-        action = _mode(self._policy(state, features, inputs.mask))
-        q = self._head.mean(critics(critics.joined(features, action))).mean(0) * self.value_unit(
-            state
-        )
+        action = self._policy(state, features, inputs.mask).mode()
+        q = self._head.mean(critics(critics.joined(features, action))).mean(0)
+        q *= self.value_unit(state)
         return q[:, 0, 0] if self.action_spec.dimensions else q
 
     def update(
@@ -107,7 +101,7 @@ class SAC(ValueLearning):
         following = self.bootstrap(state, batch, next_action)
         reward, discount = batch.n_step_return(settings.gamma)
         target = head.target(reward + discount * bonus, discount, following)
-        weight = jnp.asarray(batch.weight) / jnp.maximum((batch.weight > 0).sum(), 1)
+        weight = per_step(batch.weight)
 
         def critic_loss(critics: Critics) -> tuple[Array, tuple[Array, Array, Array, Any]]:
             features = self._at_obs(critics.encoder, obs, batch)
@@ -130,7 +124,7 @@ class SAC(ValueLearning):
             def q_of(action: Action) -> Array:
                 return head.mean(critics(critics.joined(features, action), statistics)).min(0)
 
-            if isinstance(policy, HybridPolicy):
+            if isinstance(policy, Hybrid):
                 each = _hybrid_loss(policy, q_of, temperatures, randomness.fold(key, 1))
                 return (each * weight).sum(), None
             action, (entropy,) = _draw(policy, randomness.fold(key, 1))
@@ -172,7 +166,7 @@ class SAC(ValueLearning):
     ) -> tuple[dict[str, Array], dict[str, Array]]:
         critics, obs = self._critics.online(state), self.preprocess(state, batch.obs)
         features = self._at_obs(critics.encoder, obs, batch)
-        action = _mode(self._policy(state, features, batch.mask)).continuous
+        action = self._policy(state, features, batch.mask).mode().continuous
         first = critics.outputs(critics.joined(features, batch.action), critics.statistics)[0]
         parts = {
             "actor": self._actor.online(state).tower(features).activations,
@@ -217,7 +211,7 @@ class SAC(ValueLearning):
 
 
 def _hybrid_loss(
-    policy: HybridPolicy, q_of: Callable[[Action], Array], temperatures: list[Array], key: Array
+    policy: Hybrid, q_of: Callable[[Action], Array], temperatures: list[Array], key: Array
 ) -> Array:
     """[B], from the policy's own choice and a uniform one, so two passes serve any number.
 
@@ -237,18 +231,9 @@ def _hybrid_loss(
     return loss
 
 
-def _mode(policy: Policy) -> Action:
-    if isinstance(policy, HybridPolicy):
-        discrete = policy.choice.mode().discrete
-        return Action(discrete, policy.amounts(discrete).mode())
-    if isinstance(policy, Categorical):
-        return policy.mode()
-    return Action.from_continuous(policy.mode())
-
-
 def _draw(policy: Policy, key: Array) -> tuple[Action, list[Array]]:
     """Also gives the entropy [B] for each of the `_TEMPERATURES`."""
-    if isinstance(policy, HybridPolicy):
+    if isinstance(policy, Hybrid):
         discrete = policy.choice.sample(randomness.fold(key, 0)).discrete
         continuous, entropy = policy.amounts(discrete).draw(randomness.fold(key, 1))
         return Action(discrete, continuous), [entropy, policy.choice.entropy()]

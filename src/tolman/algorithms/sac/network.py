@@ -1,7 +1,6 @@
 """SAC's networks: towers of dense layers on one encoder, which the critics train."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import math
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax import Array, lax
 
 from tolman.algorithms.sac.settings import SACSettings
 from tolman.experience import Action, ActionSpec, AnyArray
-from tolman.maths.distributions import Categorical, SquashedGaussian
+from tolman.maths.distributions import Categorical, Hybrid, SquashedGaussian
 from tolman.maths.moments import Moments
 from tolman.networks.encoder import Encoder
 from tolman.networks.layers import (
@@ -24,14 +23,7 @@ Statistics = list[list[Moments]]  # of each layer of each critic
 _LOG_STD_RANGE = -5, 1
 
 
-class HybridPolicy(NamedTuple):
-    """Discrete choices, and then continuous amounts that depend on them."""
-
-    choice: Categorical
-    amounts: Callable[[AnyArray], SquashedGaussian]  # of the choices [B, branches]
-
-
-Policy = Categorical | SquashedGaussian | HybridPolicy
+Policy = Categorical | SquashedGaussian | Hybrid
 
 
 @stored_as("", "amounts")
@@ -42,7 +34,7 @@ class Actor(eqx.Module):
     def __init__(
         self, inputs: int, spec: ActionSpec, settings: SACSettings, rng: np.random.Generator
     ) -> None:
-        outputs = len(spec.branches) * max(spec.branches, default=0) or 2 * spec.dimensions
+        outputs = math.prod(spec.choices) or 2 * spec.dimensions
         hidden = settings.actor_hidden or settings.hidden
         self.tower = Tower((inputs, *hidden, outputs), settings, rng)
         widths = inputs + sum(spec.branches), *hidden, 2 * spec.dimensions
@@ -60,7 +52,7 @@ class Actor(eqx.Module):
             chosen = one_hot(discrete, spec.branches)
             return _squashed(second(jnp.concatenate([features.T, chosen.T]).T).output)
 
-        return HybridPolicy(choice, amounts)
+        return Hybrid(choice, amounts)
 
 
 def _squashed(output: Array) -> SquashedGaussian:
@@ -83,10 +75,10 @@ class Critics(eqx.Module):
         self, encoder: Encoder, spec: ActionSpec, settings: SACSettings, rng: np.random.Generator
     ) -> None:
         self.encoder, self.input_branches = encoder, spec.branches * spec.is_hybrid
-        choices = (1, 1) if spec.dimensions else (len(spec.branches), max(spec.branches))
+        choices = (1, 1) if spec.dimensions else spec.choices
         self.shape = *choices, settings.head_size
         inputs = encoder.width + spec.dimensions + sum(self.input_branches)
-        widths = inputs, *settings.hidden, int(np.prod(self.shape))
+        widths = inputs, *settings.hidden, math.prod(self.shape)
         self.towers = [
             Tower(widths, settings, rng, settings.batch_norm) for _ in range(settings.critics)
         ]

@@ -11,7 +11,7 @@ from jax import Array
 
 from tolman.envs.compiled import CompiledEnv
 from tolman.errors import EnvError
-from tolman.spaces.layout import MASK_KEY
+from tolman.spaces.leaves import MASK_KEY
 
 _BRAX_EPISODE = 1000  # steps, as in its own `create`
 

@@ -134,10 +134,15 @@ def _find_header(text: str, column: str | None) -> tuple[str, _Row]:
     return max(found, key=lambda each: each[0])[1:]
 
 
+def _reads_as(cell: str, wanted: str) -> bool:
+    """In any case. A letter of another encoding than UTF-8 may be any."""
+    return bool(re.fullmatch(re.escape(cell).replace("\ufffd", "."), wanted, re.I))
+
+
 def _choose_ticker(first_lines: dict[str, int], wanted: str | None) -> str:
     names = sorted(name for name in first_lines if name)
     if wanted is not None:
-        for name in (name for name in names if name.lower() == wanted.lower()):
+        for name in (name for name in names if _reads_as(name, wanted)):
             return name
         raise EnvError(f"there is no ticker '{wanted}', only {_listed(names)}.")
     if len(names) > 1:
@@ -168,11 +173,7 @@ def _find_columns(
     labels |= find("clock", "ticker")
     others = [i for i, heading in enumerate(headings) if heading and i not in labels.values()]
     if column is not None:
-        for index in (
-            i
-            for i in others
-            if re.fullmatch(re.escape(headings[i]).replace("\ufffd", "."), column, re.I)
-        ):
+        for index in (i for i in others if _reads_as(headings[i], column)):
             rest = find("open", "high", "low") if _plain(column) in _HEADINGS["close"] else {}
             return labels | rest | {"close": index}
         raise EnvError(f"line {line} has no column '{column}' of prices, only {_listed(headings)}.")

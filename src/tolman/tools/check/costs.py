@@ -30,7 +30,7 @@ class Costs(NamedTuple):
 
 def estimate(factory: EnvFactory, spec: AgentSpec) -> Costs:
     """Without evaluations, whose length depends on what is learnt."""
-    started, settings, budget = time.monotonic(), spec.settings, spec.budget
+    started, settings, budget = time.perf_counter(), spec.settings, spec.budget
     jitted = jitted_core(spec)
     buffer = jitted.core.buffer(settings.num_envs * spec.layout.team_size)
     if buffer.reuses_steps:  # then its size makes no difference to the time
@@ -47,11 +47,11 @@ def estimate(factory: EnvFactory, spec: AgentSpec) -> Costs:
         nonlocal started
         work()
         jax.block_until_ready(runtime.state)
-        since, step = time.monotonic(), clock.steps
-        while time.monotonic() - since < _TIMING_SECONDS:
+        since, step = time.perf_counter(), clock.steps
+        while time.perf_counter() - since < _TIMING_SECONDS:
             work()
             jax.block_until_ready(runtime.state)
-        started += (spent := time.monotonic() - since)
+        started += (spent := time.perf_counter() - since)
         return spent / (clock.steps - step)
 
     def learn_a_round() -> None:
@@ -72,4 +72,4 @@ def estimate(factory: EnvFactory, spec: AgentSpec) -> Costs:
             learning = learning_steps * seconds_a_step(learn_a_round)
             overlaps = buffer.reuses_steps and Pipeline.suits(runtime) and own_cores() > 1
             seconds = max(seconds, learning) if overlaps else seconds + learning
-    return Costs(buffer.nbytes, jitted.state.nbytes, seconds + time.monotonic() - started)
+    return Costs(buffer.nbytes, jitted.state.nbytes, seconds + time.perf_counter() - started)

@@ -33,7 +33,8 @@ def find_troubles(survey: Survey, settings: AgentSettings) -> list[Finding]:
         found.append(Finding("endless episodes", text))
     if (step_seconds := survey.step_seconds) > _SLOW:
         text = f"A step takes {step_seconds * 1e3:,.1f} ms, which will be most of the training "
-        found.append(Finding("slow step", text + "time. --workers N steps N environments at once."))
+        text += "time. Its copies are spread over your cores; --workers N reaches other machines."
+        found.append(Finding("slow step", text))
     checker = "PettingZoo's checker" if survey.layout.is_team else "Gymnasium's checker"
     for text in survey.complaints():
         if survey.follows_seed or not any(w in text.lower() for w in ("seed", "determinis")):

@@ -114,7 +114,7 @@ class Survey:
     def _play(self, envs: VectorEnvs, seed: int) -> None:
         """Follows the first environment."""
         rng, own = np.random.default_rng(seed), slice(self.layout.team_size)
-        deadline, total, length = time.monotonic() + _MOST_SECONDS, 0.0, 0
+        deadline, total, length = time.perf_counter() + _MOST_SECONDS, 0.0, 0
         members = np.zeros(self.layout.team_size, bool)
         envs.reset([seed] * envs.streams)
         while self.steps < _MOST_STEPS and len(self.returns) < _MOST_EPISODES:
@@ -136,7 +136,7 @@ class Survey:
                     self.lengths.append(length)
                     self.time_outs += not terminated[own].all()
                     total, length, members[:] = 0.0, 0, False
-            if time.monotonic() > deadline:
+            if time.perf_counter() > deadline:
                 return
 
     def _keep(self, envs: VectorEnvs, streams: np.ndarray) -> None:

@@ -14,7 +14,8 @@ from tolman.errors import ExportError
 from tolman.experience import Action, Percept
 from tolman.maths.trees import take
 from tolman.spaces.actions import Actions
-from tolman.spaces.layout import MASK_KEY, Layout
+from tolman.spaces.layout import Layout
+from tolman.spaces.leaves import MASK_KEY
 from tolman.tools.export.policy import Part, Policy
 
 _STREAMS, _STEPS = 8, 6  # for each member

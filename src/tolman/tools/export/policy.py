@@ -15,7 +15,8 @@ from tolman.errors import ExportError
 from tolman.experience import Action, Percept
 from tolman.maths import randomness
 from tolman.maths.trees import take
-from tolman.spaces.layout import MASK_KEY, Layout
+from tolman.spaces.layout import Layout
+from tolman.spaces.leaves import MASK_KEY
 from tolman.spaces.padding import Padding
 
 STATE, ALIVE = "state", "alive"

@@ -12,7 +12,7 @@ from tolman.agent.agent import Agent
 from tolman.errors import ExportError, UsageError
 from tolman.paths import user_path
 from tolman.spaces.descriptions import describe_spaces
-from tolman.storage.files import explaining, write_atomically
+from tolman.storage.files import make_folder, write_atomically
 from tolman.tools.export.checking import check
 from tolman.tools.export.policy import Policy, Port
 
@@ -73,8 +73,7 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
         raise ExportError(f"onnxruntime cannot run this policy: {error}") from None
     check(session, policy, runtime)
     file = user_path(path)
-    with explaining("write", file):
-        file.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(file.parent)
     write_atomically(file, data)
     for warning in warnings:
         logging.getLogger("tolman").warning(warning)

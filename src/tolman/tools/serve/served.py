@@ -12,7 +12,7 @@ from tolman.errors import diverged
 from tolman.maths.trees import take
 from tolman.spaces.actions import Actions
 from tolman.spaces.groups import Name
-from tolman.spaces.layout import MASK_KEY
+from tolman.spaces.leaves import MASK_KEY
 from tolman.tools.serve.messages import (
     Act,
     Observe,

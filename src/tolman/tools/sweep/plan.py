@@ -3,9 +3,10 @@
 import json
 import math
 import re
+import sys
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -15,7 +16,7 @@ from tolman.errors import SettingError, StorageError
 from tolman.presets import check_names
 from tolman.presets.run_config import RunConfig
 from tolman.settings.values import read_assignments, read_count
-from tolman.storage.files import explaining, write_atomically
+from tolman.storage.files import read_json, write_atomically
 
 _MOST_RUNS = 10_000
 _LONGEST_NAME = 80
@@ -24,6 +25,17 @@ _OF_ENV = "env."  # begins the name of an environment's argument
 _FORMAT = 1
 
 Variant = dict[str, Any]
+
+
+@dataclass
+class _StoredScore:
+    returns: list[float]
+
+
+@dataclass
+class _StoredSweep:
+    format: int
+    fixed: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -49,12 +61,9 @@ class Trial:
 
     @property
     def returns(self) -> list[float] | None:
-        try:
-            return [float(each) for each in json.loads(self.score_file.read_bytes())["returns"]]
-        except FileNotFoundError:
+        if not self.score_file.exists():
             return None
-        except (ValueError, LookupError, TypeError):
-            raise StorageError(f"{self.score_file} is damaged. Delete it to score again.") from None
+        return read_json(self.score_file, _StoredScore, "Delete it to score again.").returns
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,14 @@ class Plan:
         for name in varied.intersection(fixed_in(base)):
             raise SettingError(f"'{name}' is in the grid, so it cannot also have one value.")
         _check_size(self.seeds * len(self.variants))
+        by_folder: dict[str, Variant] = {}
+        for variant in self.variants if sys.platform != "linux" else ():
+            other = by_folder.setdefault(_folder_name(variant).casefold().rstrip("."), variant)
+            if other is not variant:
+                raise SettingError(
+                    f"On this system {describe(other)} and {describe(variant)} would share a "
+                    "folder. Run them as two sweeps."
+                )
 
     def trials(self, variant: Variant) -> list[Trial]:
         folder = self.folder / _folder_name(variant)
@@ -96,12 +113,7 @@ class Plan:
             if any(not path.name.startswith(".") for path in self.folder.iterdir()):
                 raise StorageError(f"{self.folder} holds something else. Choose a new folder.")
             write_atomically(file, json.dumps({"format": _FORMAT, "fixed": fixed}).encode())
-        with explaining("read", file):
-            try:
-                stored = json.loads(file.read_bytes())
-                version, earlier = stored["format"], dict(stored["fixed"])
-            except (ValueError, LookupError, TypeError):
-                raise StorageError(f"{file} is damaged.") from None
+        version, earlier = astuple(read_json(file, _StoredSweep))
         if version != _FORMAT:
             raise StorageError(f"{file} has format {version}. Upgrade Tolman to go on with it.")
         for name in (name for name in fixed if earlier.get(name) != fixed[name]):

@@ -7,22 +7,23 @@ import tempfile
 import threading
 import zipfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, chdir
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import tolman
+from tolman.agent.choosing import for_env
 from tolman.agent.own_code import with_own_code
-from tolman.agent.spec import AgentSpec, for_env
+from tolman.agent.spec import AgentSpec
 from tolman.cluster.connection import Cluster, Placement, connected
+from tolman.code_names import anchored, is_code_name
 from tolman.envs.factory import EnvFactory
-from tolman.envs.names import anchored, is_code_name
 from tolman.errors import SettingError, TolmanError
 from tolman.machine import usable_cores
 from tolman.signals import Signals
-from tolman.storage.files import explaining
+from tolman.storage.files import explaining, make_folder
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep import trial as one
 from tolman.tools.sweep.plan import Plan, Trial, describe
@@ -65,9 +66,10 @@ def run_sweep(
         pool, stop = ThreadPoolExecutor(jobs), threading.Event()
         try:
             running = {pool.submit(runner, trial, stop): trial for trial in waiting}
-            for finished in as_completed(running):
-                failure = finished.result()
-                report(running[finished], failure and f"failed. {failure}")
+            while running:  # on Windows, Ctrl-C cannot end an unlimited wait
+                for finished in wait(running, 0.2, FIRST_COMPLETED).done:
+                    failure = finished.result()
+                    report(running.pop(finished), failure and f"failed. {failure}")
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             stop.set()
@@ -128,7 +130,7 @@ def _run_on_ray(cluster: Cluster, trial: Trial, stop: threading.Event) -> str | 
 def _unpack(archive: bytes, folder: Path) -> None:
     """The score appears only with the whole run."""
     with explaining("write to", folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(folder.parent)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
             zipfile.ZipFile(io.BytesIO(archive)).extractall(Path(scratch, "run"))
             shutil.rmtree(folder, ignore_errors=True)

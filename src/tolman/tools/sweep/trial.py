@@ -10,10 +10,10 @@ import sys
 import threading
 
 import tolman
-from tolman.envs.names import OWN_PARTS, anchored, is_code_name
+from tolman.code_names import OWN_PARTS, anchored, is_code_name
 from tolman.errors import TolmanError
-from tolman.process import OUT_OF_CTRL_C
-from tolman.storage.files import explaining, write_atomically
+from tolman.process import OUT_OF_CTRL_C, WRITES_UTF_8
+from tolman.storage.files import explaining, make_folder, write_atomically
 from tolman.storage.run_folder import RunFolder
 from tolman.tools.sweep.plan import Trial
 
@@ -22,9 +22,9 @@ _EVALUATION_SEED = 10**6  # plus the run's own
 
 def run(trial: Trial, stop: threading.Event, threads: int | None = None) -> str | None:
     """Gives the cause if it fails. Closing its input, as a dying parent does too, interrupts it."""
-    variables = dict(os.environ) | ({"PJRT_NPROC": str(threads)} if threads else {})
+    variables = os.environ | WRITES_UTF_8 | ({"PJRT_NPROC": str(threads)} if threads else {})
+    make_folder(trial.folder)
     with explaining("write to", trial.folder):
-        trial.folder.mkdir(parents=True, exist_ok=True)
         log = trial.log_file.open("ab")
     command = [sys.executable, "-P", "-m", __name__]
     pipes = {"stdin": subprocess.PIPE, "stdout": log.fileno(), "stderr": log.fileno()}
@@ -36,10 +36,9 @@ def run(trial: Trial, stop: threading.Event, threads: int | None = None) -> str 
             pass
     if not child.returncode:
         return None
-    lines = trial.log_file.read_text(errors="replace").strip().splitlines()
-    return (
-        lines[-1] if lines and child.returncode > 0 else f"It ended with status {child.returncode}."
-    )
+    lines = trial.log_file.read_text("utf-8", "replace").strip().splitlines()
+    has_raised = lines and child.returncode == 1
+    return lines[-1] if has_raised else f"It ended with status {child.returncode}."
 
 
 def _train_and_score(trial: Trial) -> None:

@@ -14,8 +14,9 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from tolman.agent.runtime import Runtime
+from tolman.code_names import anchored
 from tolman.envs.factory import EnvFactory
-from tolman.envs.names import anchored, find
+from tolman.envs.names import find
 from tolman.envs.vector import VectorEnvs
 from tolman.errors import EnvError
 from tolman.experience import Action
@@ -23,8 +24,8 @@ from tolman.maths.trees import take
 from tolman.networks.frames import Frames
 from tolman.spaces.actions import Actions
 from tolman.spaces.team import TeamLayout
-from tolman.training.evaluation import step_frozen
 from tolman.training.opponents import Opponent, seat_opponent
+from tolman.training.playing import step_frozen
 from tolman.training.policies import AgentPolicy, Match, seated
 from tolman.training.step_log import env_seeds
 

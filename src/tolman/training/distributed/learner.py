@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from tolman.agent.collectors import Collectors
-from tolman.buffers.compression import NewImages
 from tolman.experience import Batch
 from tolman.maths.compiling import jit
+from tolman.maths.donation import InPlaceJit
 from tolman.maths.packing import Packed, Packing
-from tolman.maths.trees import take
+from tolman.maths.trees import bytes_of, take
 from tolman.training.distributed.messages import (
     MOST_ROWS,
     REPLAY_STRETCH,
@@ -57,8 +57,7 @@ class Learner:
             self._stretch = REPLAY_STRETCH * self.envs_each
             self._streams_each = self.envs_each * runtime.spec.layout.team_size
             runtime.use_streams(streams := workers * self._streams_each)
-            buffer = runtime.core.buffer(streams)
-            self._extend, self._row_packing = jit(buffer.extend, donate_argnums=0), buffer.packing
+            self._extend = InPlaceJit(runtime.core.buffer(streams).extend, donate_argnums=0)
         else:
             self._stretch = -(-settings.train_every // settings.num_envs) * self.envs_each
             runtime.buffer = None
@@ -113,7 +112,7 @@ class Learner:
         runtime, log = self._runtime, self._widen(worker, response.log)
         self._statuses[worker].open_requests -= 1
         self._reserved -= pending.steps
-        self._bytes += sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(response))
+        self._bytes += bytes_of(response)
         self._staleness[self._updates - pending.updates] += 1
         self._rollout, self._policy = response.rollout or self._rollout, None
         runtime.has_met_mask |= response.has_met_mask
@@ -124,7 +123,7 @@ class Learner:
         elif response.gradients is not None:
             gradients, log.metrics[-1] = response.gradients
             runtime.state = self._apply(
-                runtime.state, gradients, np.float32(runtime.clock.rates[0])
+                runtime.state, gradients, np.float32(runtime.clock.rates.learning_rate)
             )
         elif response.rollout is not None:
             log.metrics[-1] = runtime.update(response.rollout)[-1]
@@ -177,15 +176,9 @@ class Learner:
         runtime, first = self._runtime, np.int32(worker * self._streams_each)
         whole = jax.tree.map(by_time, rows)
         for start in range(0, blocks * MOST_ROWS, MOST_ROWS):
-            block, own = (
-                take(whole, slice(start, start + MOST_ROWS)),
-                (counts - start).clip(0, MOST_ROWS),
-            )
-            runtime.buffer, handles = self._extend(runtime.buffer, block, own, first)
-            if runtime.images:
-                images = self._row_packing.unpack(block).observation.images
-                runtime.images.write(NewImages(handles, images))
-                runtime.images.check_room()
+            block = take(whole, slice(start, start + MOST_ROWS))
+            own = (counts - start).clip(0, MOST_ROWS)
+            runtime.add_rows(self._extend, runtime.buffer, block, own, first)
 
     def _with_gradients(self, packed: Packed, gradients: dict[str, Packed], rate: Array) -> Packed:
         state = self._runtime.jitted.state.unpack(packed)

@@ -64,6 +64,8 @@ class RayLoop(Loop):
             raise SettingError(
                 "An agent as the opponent cannot go to workers. Leave `workers` out."
             )
+        if collectors.runtime.data_streams:
+            raise SettingError("Demonstrations cannot go with workers. Leave `workers` out.")
         self._cluster = cluster = owned.enter_context(connected(placement, env.env_args.values()))
         workers = (
             placement.workers or min(cluster.free_cpus, collectors.runtime.settings.num_envs) or 1
@@ -75,7 +77,10 @@ class RayLoop(Loop):
         self._deaths = errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError
         self._handles = [_WorkerHandle() for _ in range(workers)]
         self._seed = self._turn = self._died = 0
-        self._last_heard = time.monotonic()
+        self._last_heard, self._samples_frozen = (
+            time.monotonic(),
+            self.runtime.settings.samples_frozen,
+        )
         owned.callback(self._close)
 
     def start(self, seed: int) -> None:
@@ -114,13 +119,14 @@ class RayLoop(Loop):
         self, episodes: int, entropy: tuple[int, ...], limit: int, seconds: float
     ) -> Score:
         """The workers share an evaluation. The share of one that dies is played here."""
-        actors = [handle.actor for handle in self._handles if handle.is_ready][:episodes]
-        if not actors or self.env.episodes_are_identical:
+        seats = self.env.team.size if self.env.team and self.env.is_game else 1  # taken in turn
+        actors = [handle.actor for handle in self._handles if handle.is_ready]
+        actors = actors[: -(-episodes // seats)]
+        has_changed = self.runtime.settings.samples_frozen != self._samples_frozen
+        if not actors or self.env.episodes_are_identical or has_changed:
             return super().evaluate(episodes, entropy, limit, seconds)
-        shares = [
-            (len(share), (*entropy, index), limit, seconds)
-            for index, share in enumerate(np.array_split(range(episodes), len(actors)))
-        ]
+        counts = np.bincount(np.arange(episodes) // seats % len(actors)).tolist()
+        shares = [(count, (*entropy, index), limit, seconds) for index, count in enumerate(counts)]
         policy, scores = self._learner.policy(), list[Score]()
         calls = [a.evaluate.remote(policy, *share) for a, share in zip(actors, shares, strict=True)]
         for call, share in zip(calls, shares, strict=True):

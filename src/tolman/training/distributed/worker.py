@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from tolman.agent.clock import Rates
 from tolman.agent.collectors import Collectors
 from tolman.agent.runtime import Runtime
 from tolman.envs.factory import EnvFactory
@@ -115,6 +116,6 @@ class Worker:
         """Those of an ordinary update, whose new weights are dropped."""
         unpacked = self._runtime.jitted.state.unpack(state)
         after, _, metrics = self._runtime.core.update(
-            unpacked, rollout, jax.numpy.zeros(()), *rates[2:]
+            unpacked, rollout, Rates(*rates)._replace(learning_rate=jax.numpy.zeros(()))
         )
         return {name: model.gradient for name, model in after.models.items()}, metrics

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from typing import Any
 
 from tolman.agent.agent import Agent
+from tolman.agent.choosing import for_env
 from tolman.agent.collectors import Collectors
 from tolman.agent.filling import with_data
 from tolman.agent.own_code import with_own_code
 from tolman.agent.runtime import Runtime
-from tolman.agent.spec import AgentSpec, for_env
+from tolman.agent.spec import AgentSpec
 from tolman.cluster.connection import Placement
 from tolman.data.episodes import episodes_of
 from tolman.data.guessing import guess_spaces
@@ -22,13 +22,12 @@ from tolman.envs.factory import EnvFactory
 from tolman.errors import DataError, SettingError
 from tolman.process import start_of_call, tune_for_training
 from tolman.settings.values import read_count
-from tolman.storage.run_folder import Progress, RunFolder
-from tolman.training.checkpointer import Checkpointer
+from tolman.storage.run_folder import Progress
 from tolman.training.deadline import Deadline
 from tolman.training.events import Callbacks, listed
 from tolman.training.offline.estimate import split
 from tolman.training.offline.loop import NoEnv, OfflineLoop
-from tolman.training.runs import claim_folder, config_of, read_limits, with_bar
+from tolman.training.starting import NewFolder, config_of, read_limits, with_bar
 from tolman.training.trainer import Trainer
 
 _FEWEST_UPDATES, _MOST_UPDATES, _ROWS_AN_UPDATE = 20_000, 100_000, 8
@@ -62,10 +61,8 @@ def fit(
     if "steps" in settings or (updates is not None and minutes is not None):
         raise SettingError("The budget of `fit` is one of `updates` and `minutes`.")
     minutes, seed = read_limits(None, minutes, None)[0], read_count("seed", seed, minimum=0)
-    named, callbacks = None if out is None else RunFolder(out), listed(callback)
-    if named is not None:
-        named.check_unused()
-    folder, logs = named and named.anchored(), read_logs(data)
+    folder = None if out is None else NewFolder(out)
+    callbacks, logs = listed(callback), read_logs(data)
     if updates is None:
         usual = min(max(len(logs.ended) // _ROWS_AN_UPDATE, _FEWEST_UPDATES), _MOST_UPDATES)
         updates = usual if minutes is None else max(round(minutes * _UPDATES_A_MINUTE), 1)
@@ -74,20 +71,17 @@ def fit(
     with EnvFactory(where, env_args) as factory, ExitStack() as stack:
         spec = _choose(factory, logs, preset, total, seed, with_own_code(settings))
         spec = replace(spec, has_guessed_spaces=env is None and logs.spaces is None)
-        spec = spec if minutes is None else spec.with_settings(anneal_revisions=((0, total),))
+        spec = spec if minutes is None else spec.with_revisable_annealing()
         learnt_from, held_out = split(episodes_of(logs, spec.layout))
         runtime = with_data(Runtime.fresh(spec), learnt_from, 1, room=_ROOM_ONLINE)
-        agent, progress = (
-            Agent._around(Collectors(runtime)),
-            Progress(seconds_left=minutes and 60 * minutes),
-        )
+        agent = Agent._around(Collectors(runtime))
+        progress = Progress(seconds_left=minutes and 60 * minutes)
         deadline = None if minutes is None else Deadline(started + 60 * minutes)
         saver, claim = None, lambda: None
-        if named is not None and folder is not None:
+        if folder is not None:
             own = {"offline": True, "data": source_of(data), "minutes": minutes}
             config = config_of(runtime.spec, factory, total, seed).model_copy(update=own)
-            saver = Checkpointer(folder, config, config.resume_command(named.path, settings))
-            claim = partial(claim_folder, stack, folder, saver, agent, progress)
+            saver, claim = folder.checkpointer(config, settings, agent, progress, stack)
         watching = with_bar(callbacks, progress_bar, stack), progress, deadline
         loop = OfflineLoop(runtime, factory, total, held_out)
         Trainer(agent, factory, total, seed, saver, *watching).run(Placement(), claim, loop)
