@@ -32,7 +32,9 @@ plugins:
 nav:
   - index.md
   - Start:
+      - Installing: installing.md
       - Tutorial: tutorial.md
+      - Examples: examples.md
       - From Stable-Baselines3: sb3.md
       - Python interface: python.md
       - Glossary: glossary.md

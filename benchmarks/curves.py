@@ -30,7 +30,7 @@ def draw(results: Result, folder: Path) -> None:
     suite = results["suite"]["runs"]
     timed |= {name: {suite[name][0]["preset"]: suite[name]} for name in COMMANDS if name in suite}
     panels: dict[str, Sides] = dict(timed)
-    for section in (name for name in TASKS if name not in ("race", "ablations")):
+    for section in (name for name in TASKS if name != "ablations"):
         for task, runs in zip(TASKS[section], results[section]["tasks"], strict=True):
             name = runs[0]["preset"] + ", recurrent" * ("recurrent" in task.settings)
             panels.setdefault(short(task.env), {})[name] = runs

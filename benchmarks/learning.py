@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -67,11 +66,6 @@ TASKS = {
         for (env, steps, preset), changes in ABLATIONS.items()
         for settings in ({}, *changes)
     ],
-    "race": [
-        Task(env, None, None, preset, {"minutes": 3}, episodes=20, seeds=1)
-        for env in ("HalfCheetah-v5", "Hopper-v5")
-        for preset in ("sac", "td3", "ppo")
-    ],
     "recurrence": [
         Task(
             POSITION_ONLY,
@@ -103,13 +97,9 @@ def learn(task: Task, seed: int) -> Result:
             curve.append((event.step, event.metrics["return"]))
 
     settings = {"preset": task.preset, "eval_every": 0, **task.settings}
-    started = time.monotonic()
     agent = tolman.train(task.env, steps=task.steps, seed=seed, callback=note, **settings)
-    seconds = time.monotonic() - started
     score = tolman.evaluate(agent, task.env, episodes=task.episodes, seed=1000 + seed)
     result = {"seed": seed, "preset": agent.preset, "steps": agent.steps, "score": score.mean}
-    if "minutes" in task.settings:
-        result["seconds"] = seconds
     if task.env == HOVER:
         result["lengths"] = score.lengths.tolist()
     print(task.env, task.settings, result, file=sys.stderr, flush=True)

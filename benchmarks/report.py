@@ -121,18 +121,6 @@ def mujoco(results: Result) -> Iterator[Row]:
     return _final_scores(results, "mujoco")
 
 
-def race(results: Result) -> Iterator[Row]:
-    yield "Task", "Preset", "Seconds", "Steps", "Final score"
-    for task, (run,) in zip(TASKS["race"], results["race"]["tasks"], strict=True):
-        yield (
-            task.env,
-            f"`{task.preset}`",
-            f"{run['seconds']:.1f}",
-            f"{run['steps']:,}",
-            scores([run]),
-        )
-
-
 def ablations(results: Result) -> Iterator[Row]:
     yield "Task", "Changed", "Final scores"
     for task, runs in zip(TASKS["ablations"], results["ablations"]["tasks"], strict=True):
@@ -257,7 +245,7 @@ def compiled(results: Result) -> Iterator[Row]:
 
 
 def memory(results: Result) -> Iterator[Row]:
-    games, rates = results["memory"]["games"], results["memory"]["rates"]
+    games, rates = results["memory"]["games"], results["compression"]["rates"]
     yield "Measure", *map(str.capitalize, games)
     sizes = {
         "Resident memory after the first step": "empty_bytes",
@@ -278,7 +266,7 @@ def write() -> None:
     results = {file.stem: json.loads(file.read_text()) for file in RESULTS.glob("*.json")}
     text = PAGE.read_text(encoding="utf-8")
     own = cartpole, ppo, throughput, calls, learning, hover, teams, compiled, memory
-    tables = {table.__name__: table(results) for table in (*own, mujoco, race, systems, deepest)}
+    tables = {table.__name__: table(results) for table in (*own, mujoco, systems, deepest)}
     tables["ablations"], tables["parts"] = ablations(results), loop.parts_table(results["loop"])
     modules = {"imitation": imitating, "trading": trading, "serve": serving, "suite": suite}
     for name, module in (

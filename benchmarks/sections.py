@@ -33,8 +33,8 @@ def inside(*call: str) -> Result:
     return result
 
 
-def memory(_: str) -> Result:
-    """Also the steps a second in training, as compressed and plain runs take turns."""
+def compression(_: str) -> Result:
+    """The steps a second in training, as compressed and plain runs take turns."""
     rates: Result = defaultdict(lambda: defaultdict(list))
     runs = {"atari-fast": 20_000, "dqn-nature": 2_000}
     as_in_a_long_run = {"atari-fast": ("train_every=8", "num_envs=32")}
@@ -44,10 +44,7 @@ def memory(_: str) -> Result:
         options = [f"--set={setting}" for setting in (*settings, *more)]
         command = ["ALE/Breakout-v5", "--preset", preset, "--steps", str(steps), *options]
         rates[preset][choice].append(run_tolman(command, seed)["rate"])
-    return {
-        "games": {game: inside("memory", game) for game in ("pong", "breakout")},
-        "rates": rates,
-    }
+    return {"rates": rates}
 
 
 def same_settings(peers: str, case: str, libraries: list[str], **more: list[str]) -> Result:
@@ -130,7 +127,8 @@ SECTIONS: dict[str, Callable[[str], Result]] = {
     "workers": on_ray("workers"),
     "scaling": on_ray("scaling"),
     "compiled": lambda _: inside("compiled"),
-    "memory": memory,
+    "memory": lambda _: {"games": {g: inside("memory", g) for g in ("pong", "breakout")}},
+    "compression": compression,
     "faults": apart("faults"),
     "endurance": apart("endurance"),
 }

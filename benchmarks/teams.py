@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -43,7 +42,6 @@ CONTESTS = {
         "Traffic junction, medium", TRAFFIC, {"level": "medium"}, 200, FLAT_OUT
     ),
     "skirmish": Contest("Skirmish", "tolman/Skirmish-v0", {}, 300, {"Nearest foe": nearest_foe}),
-    "spread": Contest("simple_spread", "mpe/simple_spread-v4", {}, 300, RANDOM),
 }
 
 
@@ -85,7 +83,6 @@ def everyone(script: Callable[[Any], int], obs: dict[str, Any]) -> dict[str, int
 
 if __name__ == "__main__":
     tolman.tune_process(cache=False)
-    import_module("mpe2")
     chosen = CONTESTS[sys.argv[1]]
     teams = {name: [learn(chosen, name, seed) for seed in seeds] for name, seeds in SEEDS.items()}
     scripts = {name: play(chosen, partial(everyone, s), 0) for name, s in chosen.scripts.items()}

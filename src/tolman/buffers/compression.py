@@ -58,8 +58,10 @@ class CompressedImages:
     def read(self, handles: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each field's images [*handles.shape, *shape]."""
         distinct, inverse = np.unique(handles, return_inverse=True)  # stacks overlap
-        data = b"".join(map(self._decompressor.decompress, self._by_handle[distinct]))
-        records = np.frombuffer(data, self._record)
+        # As one stream, which takes a third of the time of a call for each.
+        joined = b"".join(self._by_handle[distinct])
+        reader = self._decompressor.stream_reader(joined, read_across_frames=True)
+        records = np.frombuffer(reader.read(len(distinct) * self._record.itemsize), self._record)
         return tuple(records[name][inverse] for name in self._record.names or ())
 
     def filled(self, *observations: Observation) -> list[Observation]:
