@@ -13,7 +13,7 @@ from probes import LINE, TWO, Counter, lines, plain, stored_transitions
 
 import tolman
 from tolman.envs.factory import EnvFactory
-from tolman.training import playing
+from tolman.training import evaluation, playing
 
 
 @pytest.fixture(scope="module")
@@ -174,14 +174,15 @@ class Endless(Counter):
 
 @pytest.mark.parametrize("mode", [None, *gymnasium.vector.AutoresetMode])
 def test_endless_episodes_are_cut_by_every_route(agent, mode, monkeypatch):
-    monkeypatch.setattr(playing, "ENDLESS", 20)
+    monkeypatch.setattr(evaluation, "ENDLESS", 20)
     env = Endless if mode is None else SyncVectorEnv([Endless] * 2, autoreset_mode=mode)
     with pytest.warns(UserWarning, match="5 episodes were cut"):
         assert tolman.evaluate(agent, env, episodes=5).returns.tolist() == [210] * 5
 
 
 def test_a_long_evaluation_tells_how_it_stands_and_how_to_set_a_limit(agent, monkeypatch, caplog):
-    monkeypatch.setattr(playing, "ENDLESS", 200)
+    for module in (evaluation, playing):
+        monkeypatch.setattr(module, "ENDLESS", 200)
     monkeypatch.setattr(playing, "time", SimpleNamespace(monotonic=itertools.count().__next__))
     with pytest.warns(UserWarning, match="were cut"):
         tolman.evaluate(agent, partial(Counter, -1), episodes=20)

@@ -83,4 +83,7 @@ def read_prior(prior: tuple[float, ...], branches: tuple[int, ...]) -> np.ndarra
     is_real = ActionSpec(branches).is_real
     table = np.zeros(is_real.shape, np.float32)
     table[is_real] = prior
+    for total in (total for total in table.sum(1) if abs(total - 1) > _PRIOR_TOLERANCE):
+        each = " for each entry of the action" * (len(branches) > 1)
+        raise SettingError(f"action_prior must sum to 1{each}, not to {total:.6g}.")
     return table
