@@ -136,3 +136,10 @@ def test_no_argument_of_a_run_passes_for_a_setting(run, command):
     for name in names:
         assert "Error: " in run(command, "CartPole-v1", "--set", f"{name}=1", status=2)
     assert names - {"updates"} <= ARGUMENTS  # to `train`, that is a setting
+
+
+def test_nor_does_one_in_a_config(run, tmp_path):
+    (tmp_path / "config.toml").write_text('out = "x"')
+    assert "'out'" in run(
+        "train", "CartPole-v1", "--from", "a", "--config", "config.toml", status=2
+    )

@@ -44,6 +44,8 @@ class Paying(tolman.CompiledEnv):
 
 def test_a_task_that_is_changed_after_use_is_played_as_it_now_is():
     task = Paying()
+    first, second = task.to_gymnasium(), task.to_gymnasium()
+    assert first._calls._jitted is second._calls._jitted
     assert tolman.evaluate("random", task, episodes=2).mean == 1
     task.pay = 5.0
     assert tolman.evaluate("random", task, episodes=2).mean == 5

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import gymnasium
 import jax
@@ -47,16 +48,11 @@ class CompiledEnv(ABC):
         return GymnasiumAdapter(self, render_mode)
 
 
-class HostCalls:
-    """One instance of a compiled environment, stepped from Python."""
+class _Jitted:
+    """A task's functions, which its instances share for as long as it is not changed."""
 
-    def __init__(
-        self, compiled: CompiledEnv, describe: Callable[[Any, Any], Any], like: "HostCalls | None"
-    ) -> None:
-        """`describe(compiled, state)` is the last of what `reset` and `step` give.
-
-        It shares the compiled code of one that it is `like`.
-        """
+    def __init__(self, compiled: CompiledEnv, describe: Callable[[Any, Any], Any]) -> None:
+        """`describe(compiled, state)` is the last of what `reset` and `step` give."""
 
         def reset(key: Array) -> tuple[Any, ...]:
             state, observation = compiled.reset(as_jax_key(key))
@@ -66,8 +62,23 @@ class HostCalls:
             state, *results = compiled.step(state, action, as_jax_key(key))
             return state, compiled.is_truncated(state), *results, describe(compiled, state)
 
-        self._reset: Callable[..., Any] = like._reset if like else jit(reset)
-        self._step: Callable[..., Any] = like._step if like else jit(step)
+        self.reset, self.step, self._attributes = jit(reset), jit(step), dict(vars(compiled))
+
+    def is_current(self, compiled: CompiledEnv) -> bool:
+        then, now = self._attributes, vars(compiled)
+        return then.keys() == now.keys() and all(then[name] is now[name] for name in now)
+
+
+_IN_USE = WeakValueDictionary[int, _Jitted]()  # by the task's identity
+
+
+class HostCalls:
+    """One instance of a compiled environment, stepped from Python."""
+
+    def __init__(self, compiled: CompiledEnv, describe: Callable[[Any, Any], Any]) -> None:
+        if (jitted := _IN_USE.get(id(compiled))) is None or not jitted.is_current(compiled):
+            jitted = _IN_USE[id(compiled)] = _Jitted(compiled, describe)
+        self._jitted = jitted
         self._compiled, self._age = compiled, 0
         self._state: Any = None
         self._is_truncated: Array | None = None
@@ -77,12 +88,14 @@ class HostCalls:
         return self._age == self._compiled.max_episode_steps or bool(self._is_truncated)
 
     def reset(self, rng: np.random.Generator) -> Any:
-        self._state, *results = self._reset(_key(rng))
+        self._state, *results = self._jitted.reset(_key(rng))
         self._age, self._is_truncated = 0, None
         return results
 
     def step(self, action: Any, rng: np.random.Generator) -> Any:
-        self._state, self._is_truncated, *results = self._step(self._state, action, _key(rng))
+        self._state, self._is_truncated, *results = self._jitted.step(
+            self._state, action, _key(rng)
+        )
         self._age += 1
         return results
 
@@ -93,13 +106,11 @@ class HostCalls:
 class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 30}  # type: ignore[misc]
 
-    def __init__(
-        self, compiled: CompiledEnv, render_mode: str | None = None, like: HostCalls | None = None
-    ) -> None:
+    def __init__(self, compiled: CompiledEnv, render_mode: str | None = None) -> None:
         self.compiled, self.render_mode = compiled, render_mode
         self.observation_space = compiled.observation_space
         self.action_space = compiled.action_space
-        self._calls = HostCalls(compiled, lambda env, state: env.action_mask(state), like)
+        self._calls = HostCalls(compiled, lambda env, state: env.action_mask(state))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -113,10 +124,6 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         observation, reward, ended, mask = self._calls.step(action, self.np_random)
         observation = to_host(observation, self.observation_space)
         return observation, float(reward), bool(ended), self._calls.is_late, mask_info(mask)
-
-    def another(self) -> "GymnasiumAdapter":
-        """A copy, which does not compile again."""
-        return GymnasiumAdapter(self.compiled, self.render_mode, self._calls)
 
     def render(self) -> Any:
         return self._calls.render() if self.render_mode else None

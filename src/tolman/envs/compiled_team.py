@@ -51,15 +51,13 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 8}
 
-    def __init__(
-        self, compiled: CompiledTeam, render_mode: str | None = None, like: HostCalls | None = None
-    ) -> None:
+    def __init__(self, compiled: CompiledTeam, render_mode: str | None = None) -> None:
         self.compiled, self.render_mode = compiled, render_mode
         count = compiled.max_members or compiled.size
         self.possible_agents = [f"{compiled.member_name}_{number}" for number in range(count)]
         self.agents: list[str] = []
         self._spaces = deepcopy((compiled.observation_space, compiled.action_space))  # to seed
-        self._calls = HostCalls(compiled, _describe, like)
+        self._calls = HostCalls(compiled, _describe)
         self._rng = np.random.default_rng()
         self._slots: dict[str, int] = {}
         self._joined = 0
@@ -106,10 +104,6 @@ class PettingZooAdapter(ParallelEnv):  # type: ignore[misc]
             nothing | {name: is_over and not has_left for name, has_left in left.items()},
             infos | their_infos,
         )
-
-    def another(self) -> "PettingZooAdapter":
-        """A copy, which does not compile again."""
-        return PettingZooAdapter(self.compiled, self.render_mode, self._calls)
 
     def render(self) -> Any:
         return self._calls.render() if self.render_mode else None

@@ -118,10 +118,12 @@ class EnvFactory:
             )
         self.compiled = compiled = compiled_inside(self.example)
         if compiled is not None:
-            is_team = isinstance(compiled, CompiledTeam)
-            make = getattr(compiled, "to_pettingzoo" if is_team else "to_gymnasium")
-            self.example = make()
-            self._make = getattr(self.example, "another", make)
+            self._make = (
+                compiled.to_pettingzoo
+                if isinstance(compiled, CompiledTeam)
+                else compiled.to_gymnasium
+            )
+            self.example = self._make()
         if isinstance(self.example, ParallelEnv | AECEnv):
             self.is_game = self.is_turn_based = game_inside(self.example) is not None
             self.team = team_of(self.example)

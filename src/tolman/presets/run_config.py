@@ -61,6 +61,8 @@ class RunConfig(Strict):
         values = _read_table(path)
         names = RunConfig.model_fields.keys() - {"settings"}
         arguments = {name: values.pop(name) for name in names & values.keys()}
+        for name in sorted(values.keys() & ARGUMENTS):
+            raise SettingError(f"{path} has '{name}', which a config cannot set.")
         values = upgraded_settings(values) if "situation" in arguments else values
         config = validate(RunConfig, {**arguments, "settings": values})
         for name in (name for name in OWN_PARTS if is_code_name(values.get(name))):
@@ -198,7 +200,7 @@ class RunConfig(Strict):
 
 OPTIONS = {
     *("preset", "steps", "minutes", "until", "seed", "out", "workers", "cluster"),
-    *("callback", "env", "eval_env", "restart_schedules", "opponent", "data"),
+    *("callback", "eval_env", "restart_schedules", "opponent", "data"),
 }
 """The arguments of a run that are options of the command line too."""
 ARGUMENTS = {*RunConfig.model_fields, *OPTIONS, "agent", "members", "progress_bar", "seeds"}

@@ -26,7 +26,13 @@ def _read(given: Any, env: EnvFactory) -> Player:
     if is_code_name(given):
         given = named("opponent", given)
     elif isinstance(given, str | PathLike) and user_path(given).is_dir():
-        given = load(given, replay=False)
+        try:
+            given = load(given, replay=False)
+        except SettingError:
+            raise SettingError(
+                f"The opponent in {given} has a network or other code of your own. Open it by "
+                "`tolman.load`, in Python, and give that agent as the opponent."
+            ) from None
     if isinstance(given, Agent):
         runtime = given._runtime.without_experience()
         try:
