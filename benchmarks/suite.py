@@ -58,9 +58,9 @@ PIXELS = {
     "Seaquest": Command("ALE/Seaquest-v5", 20, 1000),
     "CarRacing": Command("CarRacing-v3", 45, 500, episodes=10),
     "Pong-plain": Command("ALE/Pong-v5 --env-arg repeat_action_probability=0", 4, 18),
-    "Pong-ppo": Command("ALE/Pong-v5 --preset ppo", 10, None),
+    "Pong-ppo": Command("ALE/Pong-v5 --preset ppo", 26, None),
     **{
-        preset: Command(f"ALE/Breakout-v5 --preset {preset}", 40, 10)
+        preset: Command(f"ALE/Breakout-v5 --preset {preset}", 120, 10)
         for preset in ("dqn-nips", "dqn-nature", "double-dueling", "dqn-graves")
     },
 }
