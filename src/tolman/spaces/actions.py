@@ -166,7 +166,7 @@ class DiscreteActions(Actions):
         self._subset = np.array(subset, np.int64) - self._starts if subset else None
         self.branches = (len(subset),) if subset else tuple(self.sizes.tolist())
         self.spec, self.mask_size = ActionSpec(self.branches), int(self.sizes.sum())
-        self.all_legal = ActionSpec(self.branches).is_real
+        self.all_legal = self.spec.is_real
         self._mask_entry = np.zeros(self.all_legal.shape, np.int32)  # in the space's flat mask
         entries = np.arange(self.sizes.sum()) if self._subset is None else self._subset
         self._mask_entry[self.all_legal] = entries

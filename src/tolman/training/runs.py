@@ -103,7 +103,8 @@ def train(
         if agent is None:
             settings = settings if data is None else {"action_repeat": 1} | settings
             given = settings | {"algorithm": own_algorithm}
-            spec = _choose(factory, preset, steps, seed, given, needs_replay=data is not None)
+            spec = for_env(factory, preset, steps, seed, given, needs_replay=data is not None)
+            _check_learns_online(spec)
             if deadline is not None:
                 is_default = preset is None and algorithm is None and data is None
                 spec = plan(spec, factory, deadline, settings, placement.workers, is_default)
@@ -164,9 +165,10 @@ def train_seeds(
     tune_for_training()
     seeds = [read_count("seed", seed, minimum=0) for seed in seeds]
     with EnvFactory(env, env_args) as factory:
-        spec = _choose(
+        spec = for_env(
             factory, preset, steps, 0, with_own_code(settings | {"algorithm": algorithm})
         )
+        _check_learns_online(spec)
         agents = [_fresh(replace(spec, seed=seed)) for seed in seeds]
         total = spec.budget
         if agents and all(CompiledLoop.suits(a._runtime, factory) for a in agents):
@@ -182,11 +184,9 @@ def train_seeds(
     return agents
 
 
-def _choose(*arguments: Any, needs_replay: bool = False) -> AgentSpec:
-    spec = for_env(*arguments, needs_replay=needs_replay)
+def _check_learns_online(spec: AgentSpec) -> None:
     if spec.settings.for_going_online():
         raise SettingError("This agent could only clone itself. `tolman fit` clones data.")
-    return spec
 
 
 def _fresh(spec: AgentSpec) -> Agent:

@@ -206,7 +206,7 @@ class Trainer:
         if not self._owes_evaluation:
             return
         steps, is_stopping = self._runtime.clock.steps, self._events.is_stopping
-        is_final = is_stopping or steps >= self._budget.end
+        is_final = is_stopping or self._budget.is_spent
         with suppress(Interrupted):
             score = evaluator.evaluate(steps if is_final else self._budget.total, is_final=is_final)
             self._owes_evaluation = False

@@ -77,10 +77,8 @@ class RayLoop(Loop):
         self._deaths = errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError
         self._handles = [_WorkerHandle() for _ in range(workers)]
         self._seed = self._turn = self._died = 0
-        self._last_heard, self._samples_frozen = (
-            time.monotonic(),
-            self.runtime.settings.samples_frozen,
-        )
+        self._last_heard = time.monotonic()
+        self._samples_frozen = self.runtime.settings.samples_frozen  # as the workers know it
         owned.callback(self._close)
 
     def start(self, seed: int) -> None:
