@@ -38,9 +38,13 @@ def run_tolman(
     cache: str | None = None,
     python: str = sys.executable,
     judge: Callable[[Any, int], Result] | None = None,
+    untimed_lines: int = 0,
     **environment: str,
 ) -> Result:
-    """`tolman train`, then, untimed, `tolman eval`. Without a `cache` folder it starts cold."""
+    """`tolman train`, then, untimed, `tolman eval`. Without a `cache` folder it starts cold.
+
+    The rate of steps counts from the line of statistics that follows the `untimed_lines`.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "run")
         tolman = (python, "-m", "tolman")
@@ -55,7 +59,7 @@ def run_tolman(
         result["steps"] = lines[-1]["step"]
         result["curve"] = thin([(e["time"] + delay, e["return"], e["step"]) for e in ended])
         result["solved"] = solved_at([(e["time"] + delay, e["return"]) for e in ended])
-        first, *_, last = (line for line in lines if line["kind"] == "learning")
+        first, *_, last = [line for line in lines if line["kind"] == "learning"][untimed_lines:]
         result["rate"] = (last["step"] - first["step"]) / (last["time"] - first["time"])
         if judge is not None:
             result |= judge(import_module("tolman").load(folder, replay=False), 1000 + seed)

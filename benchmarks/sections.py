@@ -43,7 +43,8 @@ def compression(_: str) -> Result:
         more = "replay_size=20k", *as_in_a_long_run.get(preset, ())
         options = [f"--set={setting}" for setting in (*settings, *more)]
         command = ["ALE/Breakout-v5", "--preset", preset, "--steps", str(steps), *options]
-        rates[preset][choice].append(run_tolman(command, seed)["rate"])
+        # A compressed run compiles its update after the first line, and a plain one before.
+        rates[preset][choice].append(run_tolman(command, seed, untimed_lines=1)["rate"])
     return {"rates": rates}
 
 

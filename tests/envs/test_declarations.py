@@ -141,7 +141,7 @@ def test_a_registered_game_is_what_gymnasium_makes(more, monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Own-v0", spec)
     with EnvFactory("Own-v0") as factory:
         assert factory.example.spec.kwargs == options["kwargs"]
-        assert factory.episode_limit == more.get("max_episode_steps", 0)
+        assert factory.declared.episode_limit == more.get("max_episode_steps", 0)
 
 
 def test_a_game_has_the_plain_defaults_and_is_played_to_its_end():

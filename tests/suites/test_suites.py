@@ -57,7 +57,7 @@ def test_an_envpool_truncates_and_tells_its_limit(recwarn, tmp_path):
         return envpool.make_gymnasium("MountainCar-v0", num_envs=3, max_episode_steps=5, **options)
 
     with EnvFactory(make) as factory:
-        assert factory.episode_limit == 5
+        assert factory.declared.episode_limit == 5
     for env in (make, make()):
         agent = tolman.train(env, steps=150, hidden=8)
     score = tolman.evaluate(agent, make, episodes=4, csv=tmp_path / "steps.csv")

@@ -2,6 +2,8 @@
 
 import copy
 import io
+import json
+from pathlib import Path
 
 import numpy as np
 import pettingzoo
@@ -50,6 +52,32 @@ def test_an_evaluation_takes_each_seat_in_turn(policy):
     score = tolman.evaluate(policy, Script, episodes=6)
     assert score.returns.tolist() == [153, 34, 68] * 2
     assert score.lengths.tolist() == [5] * 6
+
+
+@pytest.mark.cluster
+def test_so_does_one_that_workers_share(tmp_path):
+    script = f"{Path(__file__).parents[1] / 'game_probes.py'}:Script"
+    tolman.train(
+        script, steps=40, workers=2, out=tmp_path, **SMALL | {"eval_every": 40}, eval_episodes=9
+    )
+    assert lines(tmp_path, "evaluation")[-1]["mean"] == (153 + 34 + 68) / 3
+
+
+def test_other_runs_take_the_own_code_that_they_need(run, tmp_path):
+    (tmp_path / "mine.py").write_text("import tolman\nclass Mine(tolman.QLearning): pass")
+    script, own = f"{Path(__file__).parents[1] / 'game_probes.py'}:Script", "mine.py:Mine"
+    tolman.train(script, steps=6, out="plain", **QUIET)
+    tolman.train(script, steps=6, out="own", algorithm=own, **QUIET)
+    command = "--env", script, "--episodes", "3"
+    others = "--baseline", "plain", "--baseline", "own"
+    shown = run("eval", "own", *command, "--algorithm", own, *others, "--opponent", "own")
+    assert ("Baseline plain: 85" in shown, "Baseline own: 85" in shown) == (True, True)
+    kept = tmp_path / "own" / "baselines.json"
+    assert not kept.exists()  # since the run's own evaluations had another opponent
+    run("eval", "own", *command, "--algorithm", own, *others)
+    assert json.loads(kept.read_text()).keys() == {"plain", "own"}
+    assert "your own algorithm" in run("eval", "plain", *command, "--opponent", "own", status=2)
+    assert "--algorithm file.py" in run("eval", "plain", *command, "--baseline", "own", status=2)
 
 
 def test_a_game_that_ends_before_the_players_turn_counts():

@@ -179,6 +179,18 @@ def load(folder: Path, own_code: Mapping[str, Any], *, replay: bool) -> Collecto
                 raise
 
 
+def needed_code(folder: Path) -> set[str]:
+    """The parts of the user's own, without which a saved agent does not open."""
+    manifest = checkpoint.read_manifest(folder)
+    with restoring(folder):
+        return _needed_code(AgentManifest.of(upgraded(manifest)))
+
+
+def _needed_code(saved: AgentManifest) -> set[str]:
+    own = {name for name in ("network", "encoder") if saved.settings[name] == "custom"}
+    return own | ({"algorithm"} if saved.algorithm.startswith(CUSTOM) else set())
+
+
 def copy(collectors: Collectors) -> Collectors:
     """Through a checkpoint, since the agent's arrays are views of each other."""
     runtime, files = collectors.runtime, collectors.runtime.saved_files
@@ -222,11 +234,11 @@ def _restore(
 def _spec(folder: Path, saved: AgentManifest, own_code: Mapping[str, Any]) -> AgentSpec:
     network, encoder, given = map(own_code.get, ("network", "encoder", "algorithm"))
     optimizer = own_optimizer({"optimizer": own_code.get("optimizer")})[1]
-    is_custom = saved.algorithm.startswith(CUSTOM)
+    is_custom = "algorithm" in (needed := _needed_code(saved))
     algorithm = given if is_custom else built_in(saved.algorithm)
     for name, is_needed, code in [
-        ("network", saved.settings["network"] == "custom", network),
-        ("encoder", saved.settings["encoder"] == "custom", encoder),
+        ("network", "network" in needed, network),
+        ("encoder", "encoder" in needed, encoder),
         ("optimizer", optimizer is not None and saved.settings["optimizer"] == "custom", optimizer),
         ("algorithm", is_custom, given if is_custom or given is not algorithm else None),
     ]:

@@ -86,7 +86,7 @@ def for_env(
     is_open = preset is None and team is None and env.goals is None and not needs_replay
     if is_open and _has_missions(spaces, given):
         preset = "ppo"
-    has_goals, limit = env.goals is not None, env.episode_limit
+    has_goals, limit = env.goals is not None, env.declared.episode_limit
     spec = for_spaces(spaces, team, preset, steps, seed, given, limit, has_goals)
     if team and not env.compiled and spec.settings.buffer == "replay":  # PettingZoo declares none
         spec = replace(spec, episode_limit=scouting.fixed_length(env))

@@ -70,6 +70,7 @@ class Runtime:
         self.has_met_mask = False  # then it has learnt nothing about illegal actions
         self.trained_on: dict[str, str] | None = None  # an `EnvFactory.description`
         self.past_selves: tuple[PastSelf, ...] = ()  # of self-play, oldest first
+        self.revised: dict[str, Any] = {}  # the settings that have changed under way
         self._unreported: AnyArray = self.core.no_metrics  # of a round that `act` had to run
 
     @staticmethod
@@ -155,7 +156,7 @@ class Runtime:
 
     def revise(self, **changes: Any) -> None:
         """Settings that compiled code is not shown."""
-        self.spec = self.spec.with_settings(**changes)
+        self.spec, self.revised = self.spec.with_settings(**changes), self.revised | changes
         self.settings = self.clock.settings = self.spec.settings
 
     def get_state(self) -> TrainState:

@@ -5,7 +5,7 @@ import sys
 from contextlib import redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -25,7 +25,7 @@ from tolman.cli.options import (
     count_option,
 )
 from tolman.cli.words import aligned
-from tolman.errors import SettingError, StorageError
+from tolman.errors import StorageError
 from tolman.estimates import stated
 
 if TYPE_CHECKING:
@@ -57,14 +57,14 @@ def evaluate(
     from tolman.presets.run_config import RunConfig
     from tolman.storage.baselines import keep_baselines
     from tolman.storage.run_folder import RunFolder
-    from tolman.training.opponents import name_of
+    from tolman.training.opponents import find_player, name_of
     from tolman.training.score import summary_of
 
     name, env_args = stored_environment(folder, env, env_arg)
     with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the result
         parts = {"network": network, "encoder": encoder, "algorithm": algorithm}
         agent = open_agent(folder, best, **parts)
-        policies = {given: _read_baseline(given, parts) for given in baseline or ()}
+        policies = {given: read_policy("--baseline", given, **parts) for given in baseline or ()}
         rival = opponent or ("random" if agent._spec.seats else None)  # for the baselines too
         play = partial(
             tolman.evaluate,
@@ -72,7 +72,7 @@ def evaluate(
             episodes=episodes,
             seed=seed,
             env_args=env_args,
-            opponent=rival,
+            opponent=find_player("opponent", rival, **parts),
         )
         others = {given: play(policy) for given, policy in policies.items()}
         score = play(agent, csv=csv)
@@ -99,13 +99,6 @@ def evaluate(
         for given, other in others.items()
     }
     print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None)))
-
-
-def _read_baseline(name: str, parts: dict[str, str | None]) -> Any:
-    """Another run may or may not have the agent's own code."""
-    with suppress(SettingError):
-        return read_policy("--baseline", name)
-    return read_policy("--baseline", name, **parts)
 
 
 def _lines(score: "Score", others: dict[str, "Score"], steps: int) -> list[str]:

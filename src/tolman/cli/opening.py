@@ -10,7 +10,6 @@ from typing import Any
 
 import tolman
 from tolman.cli.options import own_parts
-from tolman.code_names import is_code_name
 from tolman.errors import SettingError
 from tolman.paths import user_path
 
@@ -72,12 +71,11 @@ def open_agent(folder: Path, best: bool, **parts: str | None) -> "tolman.Agent":
 
 
 def read_policy(option: str, name: str, **parts: str | None) -> Any:
-    from tolman.agent.own_code import named
+    from tolman.training.opponents import find_player
 
-    if is_code_name(name):
-        return named("baseline", name)
-    if name != "random" and not user_path(name).is_dir():
+    player = find_player("baseline", name, **own_parts(**parts))
+    if player is name and name != "random":
         raise SettingError(
             f"{option} takes file.py:function, a run's folder or `random`, not '{name}'."
         )
-    return name if name == "random" else tolman.load(name, replay=False, **own_parts(**parts))
+    return player

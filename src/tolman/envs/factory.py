@@ -4,14 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain
-from threading import Thread
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
 from tolman.code_names import anchored, names_code
@@ -20,8 +18,10 @@ from tolman.envs.atari import AtariEnvs, AtariGame, is_native
 from tolman.envs.compiled import CompiledEnv
 from tolman.envs.compiled_team import CompiledTeam
 from tolman.envs.copies import Sharing, fingerprint
+from tolman.envs.declarations import Declarations
 from tolman.envs.goals import Goals
 from tolman.envs.gymnasium_vector import GymnasiumVectorEnvs
+from tolman.envs.instances import Instances, OneCopyError, claim
 from tolman.envs.making import INSTANCES, gym_hint, make_env
 from tolman.envs.multi_agent import TeamEnvs, team_of
 from tolman.envs.names import HELD_OUT_ARGS, find
@@ -29,10 +29,8 @@ from tolman.envs.spread import SpreadEnvs
 from tolman.envs.suites import adapted
 from tolman.envs.turns import TurnEnvs, game_inside
 from tolman.envs.unwrapping import (
-    bare,
     compiled_inside,
     innermost,
-    layers_of,
     members_of,
     spaces_of,
 )
@@ -44,16 +42,6 @@ from tolman.spaces.groups import GroupActions, groups_of
 from tolman.spaces.layout import Layout
 from tolman.spaces.sizes import check_sizes
 from tolman.spaces.team import Team, TeamLayout
-
-_CLOSING_SECONDS = 3.0  # for all the copies of an environment that has hung
-_IN_USE: dict[int, VectorEnvs] = {}  # by the identity of each innermost environment
-
-
-class OneCopyError(EnvError):
-    """No second copy of the environment can exist. Its first argument says why."""
-
-    def __str__(self) -> str:
-        return f"{self.args[0]} To train on one copy, set num_envs=1, or pass the instance itself."
 
 
 class EnvFactory:
@@ -75,10 +63,8 @@ class EnvFactory:
         """Whether the agent takes one seat of the `team`'s, and not all of them."""
         self.opponent: Any = None
         """What then takes the others; None for the agent itself, or in evaluation, random play."""
-        self.example: Any = None
-        self._example_is_lent, self._warnings, self._spares = False, Warnings(), ExitStack()
+        self.instances, self.warnings, self._spares = Instances(), Warnings(), ExitStack()
         self._is_independent: bool | None = None
-        self._make: Callable[[], Any] | None = None
         is_made = isinstance(given := adapted(env), INSTANCES)
         self._owns_example = not is_made
 
@@ -92,9 +78,6 @@ class EnvFactory:
         """What another process can make the environment from."""
         where = anchored(env) if isinstance(env, str) and names_code(env) else self.portable
         self._recipe = partial(EnvFactory, where, self.env_args, held_out=held_out)
-        self.has_hung = False
-        """Then closing may hang too, and is not waited for long."""
-        self._closing_seconds = _CLOSING_SECONDS
         self.may_spread = True
         """Whether copies may move to other processes without being asked to."""
         if isinstance(found, EnvSpec):
@@ -106,10 +89,10 @@ class EnvFactory:
         if isinstance(found := adapted(found), INSTANCES):
             if self.env_args:
                 raise SettingError("env_args cannot apply to an environment that is already made.")
-            self.example = found
+            self.instances = Instances(found)
         elif callable(found):
-            self._make = partial(make_env, found, self.name, self.env_args)
-            self.example = self._make()
+            make: Callable[[], Any] = partial(make_env, found, self.name, self.env_args)
+            self.instances = Instances(make(), make)
         else:
             raise EnvError(
                 f"A {type(found).__name__} is not an environment.{gym_hint(found)} Give a "
@@ -118,15 +101,24 @@ class EnvFactory:
             )
         self.compiled = compiled = compiled_inside(self.example)
         if compiled is not None:
-            self._make = (
+            make = (
                 compiled.to_pettingzoo
                 if isinstance(compiled, CompiledTeam)
                 else compiled.to_gymnasium
             )
-            self.example = self._make()
+            self.instances = Instances(make(), make)
         if isinstance(self.example, ParallelEnv | AECEnv):
             self.is_game = self.is_turn_based = game_inside(self.example) is not None
             self.team = team_of(self.example)
+
+    @property
+    def example(self) -> Any:
+        """An instance to look at; None for an Atari game."""
+        return self.instances.first
+
+    @property
+    def declared(self) -> Declarations:
+        return Declarations(self.example, self.compiled)
 
     @property
     def team_in_training(self) -> Team | None:
@@ -168,7 +160,7 @@ class EnvFactory:
 
     @property
     def can_copy(self) -> bool:
-        return self.atari is not None or self._make is not None
+        return self.atari is not None or self.instances.make is not None
 
     @property
     def fixed_count(self) -> int | None:
@@ -176,53 +168,6 @@ class EnvFactory:
         if isinstance(self.example, VectorEnv):
             return self.example.num_envs
         return None if self.can_copy else 1
-
-    @property
-    def episode_limit(self) -> int:
-        """The most steps that the environment declares an episode to have; else 0."""
-        if self.compiled is not None:
-            return int(self.compiled.max_episode_steps or 0)
-        if isinstance(self.example, VectorEnv):
-            name, env = "_max_episode_steps", innermost(self.example)
-            if self._can_be_cut and all(env.call("has_wrapper_attr", name)):
-                return max(int(limit or 0) for limit in env.call(name))
-            return int(getattr(self.example.spec, "max_episode_steps", 0) or 0)
-        # TimeLimit has this attribute. PettingZoo has no way to declare a limit.
-        is_single = self.atari is None and self.team is None
-        if is_single and self.example.has_wrapper_attr("_max_episode_steps"):
-            return int(self.example.get_wrapper_attr("_max_episode_steps") or 0)
-        return 0
-
-    @property
-    def needs_time_limit(self) -> bool:
-        """Whether an episode might never end, and Tolman is able to end it."""
-        if self.compiled is not None:
-            return not self.episode_limit
-        has_limit = any(
-            isinstance(e, gymnasium.wrappers.TimeLimit) for e in layers_of(self.example)
-        )
-        return self._can_be_cut and not (has_limit or self.atari)
-
-    @property
-    def _can_be_cut(self) -> bool:
-        """Other vector environments may reset all of their copies when asked for one."""
-        is_known = isinstance(innermost(self.example), SyncVectorEnv | AsyncVectorEnv)
-        return is_known or not isinstance(self.example, VectorEnv)
-
-    def cut_after(self, steps: int) -> int:
-        """The `limit` for `parallel` that ends endless episodes after so many steps; else 0."""
-        return max(steps, self.episode_limit) if self.needs_time_limit else 0
-
-    @property
-    def baselines(self) -> dict[str, float]:
-        """The returns of simple policies, by name, where the environment declares them."""
-        declared = getattr(bare(self.example), "baselines", None)
-        return dict(declared) if isinstance(declared, Mapping) else {}
-
-    @property
-    def episodes_are_identical(self) -> bool:
-        """Whether the environment declares that the same actions always give the same episode."""
-        return getattr(bare(self.example), "episodes_are_identical", False) is True
 
     def spaces(
         self, preprocessing: Mapping[str, Any] | None
@@ -255,36 +200,32 @@ class EnvFactory:
                 return
             envs: VectorEnvs
             if isinstance(self.example, VectorEnv):
-                if limit and not self._can_be_cut:
+                if limit and not self.declared.can_be_cut:
                     raise SettingError(
                         "Tolman cannot cap the episodes of this vector environment. Set "
                         "max_episode_steps=0, and wrap its sub-environments in TimeLimit."
                     )
-                copies = [self._another(owned)]
+                copies = [self.instances.lend(owned)]
                 envs, members = GymnasiumVectorEnvs(layout, copies[0], limit), members_of(copies[0])
                 if len({id(innermost(env)) for env in members}) < len(members):
                     raise EnvError("The vector environment's copies share one. Make each anew.")
                 if len(members) > 1:
-                    envs.sharing = Sharing(members[0], members[1], self._warnings)
+                    envs.sharing = Sharing(members[0], members[1], self.warnings)
             else:
                 count = self.fixed_count or num_envs
                 most = processes or (own_cores() if self.may_spread else 1)
                 is_spread = min(most, count) > 1 and self.compiled is None
                 opener = partial(_open, self._recipe, layout)
                 before = fingerprint(opener) if is_spread else None
-                copies = [self._another(owned) for _ in range(count)]
+                copies = [self.instances.lend(owned) for _ in range(count)]
                 envs = self._in_turn(layout, copies, limit)
                 if is_spread:
                     refused = partial(setattr, self, "may_spread", False)
                     envs = SpreadEnvs(envs, limit, opener, processes, before, refused)
                     owned.callback(envs.close)
                 if count > 1 and self.compiled is None:
-                    envs.sharing = Sharing(copies[0], copies[1], self._warnings)
-            for key in (id(innermost(env)) for env in copies):
-                if (earlier := _IN_USE.setdefault(key, envs)) is envs:
-                    owned.callback(_IN_USE.pop, key, None)
-                else:
-                    earlier.is_disturbed = True
+                    envs.sharing = Sharing(copies[0], copies[1], self.warnings)
+            claim(copies, envs, owned)
             yield envs
 
     def has_independent_copies(self, layout: Layout) -> bool:
@@ -297,7 +238,7 @@ class EnvFactory:
             return True
         if self._is_independent is None:
             try:
-                envs = self._in_turn(layout, [spare := self._copy(self._spares)], 0)
+                envs = self._in_turn(layout, [spare := self.instances.copy(self._spares)], 0)
             except OneCopyError:
                 self._is_independent = False
                 return False
@@ -307,18 +248,8 @@ class EnvFactory:
                 return envs.step_at_random(np.random.default_rng(0)), spare
 
             envs.restarts = False
-            self._is_independent = Sharing(spare, self.example, self._warnings).is_harmless(glimpse)
+            self._is_independent = Sharing(spare, self.example, self.warnings).is_harmless(glimpse)
         return self._is_independent
-
-    def warn_of_statistics(self) -> None:
-        for layer in chain(*map(layers_of, [self.example, *members_of(self.example)[:1]])):
-            for name in vars(layer).keys() & {"obs_rms", "return_rms"}:
-                self._warnings.once(
-                    name,
-                    f"The wrapper {type(layer).__name__} keeps running statistics, which each copy "
-                    "has for itself and no checkpoint holds, so scores will be wrong. Drop it: "
-                    "the settings normalize and normalize_rewards do its work, and are saved.",
-                )
 
     def check_fits(self, layout: Layout, preprocessing: Mapping[str, Any] | None) -> None:
         if self.atari is not None and preprocessing is None:
@@ -347,49 +278,12 @@ class EnvFactory:
     def __exit__(self, *ending: object) -> None:
         with self._spares:
             if self._owns_example and self.example is not None:
-                self._close(self.example, *ending)
-
-    def _close(self, env: Any, error_type: object = None, *_: object) -> None:
-        """What has ended a run may have broken the environment too, and is the better news."""
-        if self.has_hung:
-            (closing := Thread(target=env.close, daemon=True)).start()
-            closing.join(self._closing_seconds)
-            self._closing_seconds *= not closing.is_alive()
-            return
-        try:
-            env.close()
-        except Exception:
-            if error_type is None:
-                raise
+                self.instances.close(self.example, *ending)
 
     def _in_turn(self, layout: Layout, copies: list[Any], limit: int) -> VectorEnvs:
         if self.team is None:
             return SerialEnvs(layout, copies, limit)
         return (TurnEnvs if self.is_turn_based else TeamEnvs)(layout, self.team, copies, limit)
-
-    def _another(self, owned: ExitStack) -> Any:
-        if self._make is not None and self._example_is_lent:
-            return self._copy(owned)
-        self._example_is_lent = True
-        owned.callback(setattr, self, "_example_is_lent", False)
-        return self.example
-
-    def _copy(self, owned: ExitStack) -> Any:
-        assert self._make is not None
-        try:
-            env = self._make()
-        except Exception as error:
-            raise OneCopyError(
-                f"A further copy of the environment cannot be made: {error!r}. It may hold a port, "
-                "a file or a device."
-            ) from error
-        if innermost(env) is innermost(self.example):
-            raise OneCopyError(
-                "The factory returned the same environment twice, bare or in new wrappers, so the "
-                "copies would share it. Make a new one at each call."
-            )
-        owned.push(partial(self._close, env))
-        return env
 
 
 @contextmanager

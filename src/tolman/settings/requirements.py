@@ -47,3 +47,59 @@ class Requirement(NamedTuple):
     needs: str  # in words
     holds: Callable[[Any], object]  # of the settings, and the situation's fields, as attributes
     selects: Mapping[str, Any] = {}  # what giving one of them switches on, unless that is given too
+
+
+SHARED_REQUIREMENTS: tuple[Requirement, ...] = (
+    Requirement("stacked grey crop frame_size channels", "images", lambda s: s.inputs != "vectors"),
+    Requirement(
+        "network conv_init",
+        "images that no frozen `encoder` takes",
+        lambda s: s.network == "custom" or (s.inputs != "vectors" and not s.is_encoded),
+    ),
+    Requirement(
+        "convs",
+        "images, and network=auto, convlstm or impala",
+        lambda s: (
+            s.inputs != "vectors"
+            and s.network in ("auto", "convlstm", "impala")
+            and not s.is_encoded
+        ),
+    ),
+    Requirement(
+        "motion",
+        "a `history` of images that no frozen `encoder` takes",
+        lambda s: s.inputs != "vectors" and s.history > 1 and not s.is_encoded,
+    ),
+    Requirement("resnet_grid", "a ResNet", lambda s: "resnet" in s.network or s.encoder),
+    Requirement(
+        "categorical_grids",
+        "a small grid of whole numbers",
+        lambda s: s.grid_cells or not s.categorical_grids,
+    ),
+    Requirement("novelty_weight", "novelty=true", lambda s: s.novelty, selects={"novelty": True}),
+    Requirement("max_entities", "a Sequence observation", lambda s: s.sequences),
+    Requirement("goal_difference", "an achieved and a desired goal", lambda s: s.goal_parts),
+    Requirement("groups", "a team", lambda s: s.team or s.groups == "none"),
+    Requirement("pool_size pool_share pool_every", "a game", lambda s: s.players),
+    Requirement("life_loss", "an Atari game", lambda s: s.inputs == "atari"),
+    Requirement("lstm_size lstm_sees_action after_lstm", "recurrent=true", lambda s: s.recurrent),
+    Requirement(
+        "rms_decay optimizer_eps", "an optimizer other than sgd", lambda s: s.optimizer != "sgd"
+    ),
+    Requirement(
+        "learning_rate learning_rate_end learning_rate_decay momentum rms_decay optimizer_eps",
+        "one of Tolman's optimisers, as yours has its own",
+        lambda s: s.optimizer != "custom",
+    ),
+    Requirement(
+        "anneal_steps anneal_revisions",
+        "a learning_rate_end below 1",
+        lambda s: (
+            min(s.learning_rate_end, getattr(s, "entropy_weight_end", 1)) < 1
+            or s.novelty
+            or getattr(s, "prioritized", False)
+        ),
+    ),
+    Requirement("eval_episodes final_episodes", "an eval_every above 0", lambda s: s.eval_every),
+)
+"""Of the settings that every algorithm has."""

@@ -4,14 +4,13 @@ The defaults are those that the classic agents share; a preset states only what 
 or an empty list switches a feature off, since TOML has no null.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from types import SimpleNamespace
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from tolman.errors import SettingError
-from tolman.settings.requirements import Requirement, Situation
+from tolman.settings.layering import Layered
+from tolman.settings.requirements import SHARED_REQUIREMENTS, Situation
 from tolman.settings.values import (
     HOST_ONLY,
     MOST_LAYERS,
@@ -23,8 +22,6 @@ from tolman.settings.values import (
     Positive,
     Several,
     Size,
-    Strict,
-    read_flag,
 )
 
 Network = Literal[
@@ -38,17 +35,7 @@ Conv = tuple[Size, Annotated[Size, Field(le=1024)], Annotated[Size, Field(le=102
 OPTIMIZER = {"optimizer", "momentum", "rms_decay", "optimizer_eps", "max_grad_norm"}
 OPTIMIZER |= {"l1_penalty", "l2_penalty"}
 """The settings that each trained network may have its own values of."""
-_FOR_PICTURES = {
-    *("network", "convs", "conv_init", "encoder", "predictor", "pretrained", "stacked", "motion"),
-    *("grey", "crop", "frame_size", "random_shift"),
-}
 _NOVELTY_LASTS = 0.75  # of the annealing, so that the last policy has sought real rewards alone
-_USUAL = {  # for an optimiser that takes the place of a preset's
-    "adam": {"momentum": 0.0, "rms_decay": 0.999, "optimizer_eps": 1e-8},
-    "sgd": {"momentum": 0.0},
-    "rmsprop": {"momentum": 0.0, "rms_decay": 0.99, "optimizer_eps": 1e-8},
-    "graves": {"momentum": 0.0, "rms_decay": 0.95, "optimizer_eps": 1e-4},
-}
 
 
 class TargetUpdate(NamedTuple):
@@ -59,7 +46,7 @@ class TargetUpdate(NamedTuple):
     period: int = 0  # in steps
 
 
-class Settings(Strict):
+class Settings(Layered):
     """Every count of steps is summed over the parallel environments; a team's joint move is one.
 
     The class variables, properties and methods are what an algorithm declares to the rest.
@@ -69,67 +56,7 @@ class Settings(Strict):
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
     supports_recurrence: ClassVar[bool] = False
     supports_teams: ClassVar[bool] = False
-    requirements: ClassVar[tuple[Requirement, ...]] = (
-        Requirement(
-            "stacked grey crop frame_size channels", "images", lambda s: s.inputs != "vectors"
-        ),
-        Requirement(
-            "network conv_init",
-            "images that no frozen `encoder` takes",
-            lambda s: s.network == "custom" or (s.inputs != "vectors" and not s.is_encoded),
-        ),
-        Requirement(
-            "convs",
-            "images, and network=auto, convlstm or impala",
-            lambda s: (
-                s.inputs != "vectors"
-                and s.network in ("auto", "convlstm", "impala")
-                and not s.is_encoded
-            ),
-        ),
-        Requirement(
-            "motion",
-            "a `history` of images that no frozen `encoder` takes",
-            lambda s: s.inputs != "vectors" and s.history > 1 and not s.is_encoded,
-        ),
-        Requirement("resnet_grid", "a ResNet", lambda s: "resnet" in s.network or s.encoder),
-        Requirement(
-            "categorical_grids",
-            "a small grid of whole numbers",
-            lambda s: s.grid_cells or not s.categorical_grids,
-        ),
-        Requirement(
-            "novelty_weight", "novelty=true", lambda s: s.novelty, selects={"novelty": True}
-        ),
-        Requirement("max_entities", "a Sequence observation", lambda s: s.sequences),
-        Requirement("goal_difference", "an achieved and a desired goal", lambda s: s.goal_parts),
-        Requirement("groups", "a team", lambda s: s.team or s.groups == "none"),
-        Requirement("pool_size pool_share pool_every", "a game", lambda s: s.players),
-        Requirement("life_loss", "an Atari game", lambda s: s.inputs == "atari"),
-        Requirement(
-            "lstm_size lstm_sees_action after_lstm", "recurrent=true", lambda s: s.recurrent
-        ),
-        Requirement(
-            "rms_decay optimizer_eps", "an optimizer other than sgd", lambda s: s.optimizer != "sgd"
-        ),
-        Requirement(
-            "learning_rate learning_rate_end learning_rate_decay momentum rms_decay optimizer_eps",
-            "one of Tolman's optimisers, as yours has its own",
-            lambda s: s.optimizer != "custom",
-        ),
-        Requirement(
-            "anneal_steps anneal_revisions",
-            "a learning_rate_end below 1",
-            lambda s: (
-                min(s.learning_rate_end, getattr(s, "entropy_weight_end", 1)) < 1
-                or s.novelty
-                or getattr(s, "prioritized", False)
-            ),
-        ),
-        Requirement(
-            "eval_episodes final_episodes", "an eval_every above 0", lambda s: s.eval_every
-        ),
-    )
+    requirements = SHARED_REQUIREMENTS
 
     # Observations and actions
     normalize: bool = Field(
@@ -378,62 +305,6 @@ class Settings(Strict):
             )
         return self
 
-    @classmethod
-    def layered(cls, base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-        """`given` over `base`, with what they imply where `base` would undo or distort them."""
-        implied: dict[str, Any] = {}
-        if given.get("predictor") or given.get("encoder"):
-            implied |= {"encoder": "", "predictor": ""}
-        if "eval_episodes" in given and not cls.is_config(given):
-            implied["final_episodes"] = 0
-        if given.get("optimizer") not in (None, base.get("optimizer", given.get("optimizer"))):
-            implied |= _USUAL.get(str(given["optimizer"]), {})
-        merged = SimpleNamespace(**{**cls.defaults(), **base, **given})
-        asked = {
-            name for name in given if not cls.is_config(given) or given[name] != base.get(name)
-        }
-        for names, _, holds, selects in cls._every_requirement():
-            is_open = selects and all(name in base and name not in given for name in selects)
-            if is_open and asked.intersection(names.split()) and not holds(merged):
-                implied |= selects
-        return {**base, **implied, **given}
-
-    @classmethod
-    def is_config(cls, given: Collection[str]) -> bool:
-        """A written config lists most settings, so those at the preset's values ask for nothing."""
-        return 2 * len(given) > len(cls.model_fields)
-
-    @classmethod
-    def for_own_network(cls) -> dict[str, Any]:
-        """What a preset leaves to a user's network."""
-        return {"hidden": (), "motion": 0}
-
-    @classmethod
-    def complete(cls, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-        """A preset's `values`, fitted to each other as far as they are not `given`."""
-        # A preset's choice of IMPALA would make whole stages of what the user meant as layers.
-        is_plain = (
-            values.get("network") == "impala" and given.get("convs") and "network" not in given
-        )
-        grids = {"categorical_grids": cls.reads_grids(values, given)}
-        return dict(values) | grids | ({"network": "auto"} if is_plain else {})
-
-    @classmethod
-    def reads_grids(cls, values: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
-        """What `categorical_grids` comes to, with a preset's `values`."""
-        if "categorical_grids" in given:
-            return read_flag("categorical_grids", given["categorical_grids"])
-        return bool(values.get("categorical_grids")) and all(
-            given.get(n) is None for n in _FOR_PICTURES
-        )
-
-    @classmethod
-    def defaults(cls) -> dict[str, Any]:
-        optional = {name: each for name, each in cls.model_fields.items() if not each.is_required()}
-        return {
-            name: each.get_default(call_default_factory=True) for name, each in optional.items()
-        }
-
     def check_suits(self, situation: Situation) -> None:
         if situation.team and self.action_repeat > 1:
             raise SettingError("A team cannot use action_repeat, since members join and leave.")
@@ -445,17 +316,6 @@ class Settings(Strict):
             )
         if (situation.team or situation.players) and self.predictor:
             raise SettingError("A predictor follows one expert, so a team cannot use it.")
-
-    def without_effect(
-        self, names: Iterable[str], situation: Situation
-    ) -> Iterator[tuple[str, str]]:
-        """Those of `names` that change nothing here, each with what it needs."""
-        facts = situation._asdict() | {"is_encoded": self.encoder or self.predictor}
-        known = SimpleNamespace(**facts | dict(self))
-        for name in names:
-            unmet = (r for r in self._every_requirement() if not r.holds(known))
-            if needs := [r.needs for r in unmet if name in r.names.split()]:
-                yield name, " and ".join(needs)
 
     def for_compiled_code(self) -> Self:
         """Without those that are `OnHost`. Reading one of them from the result is an error."""
@@ -494,10 +354,6 @@ class Settings(Strict):
 
     def novelty_weight_at(self, steps: int) -> float:
         return between(self.novelty_weight, 0, self.annealed_at(steps) / _NOVELTY_LASTS)
-
-    @classmethod
-    def _every_requirement(cls) -> list[Requirement]:
-        return [each for base in cls.__mro__ for each in vars(base).get("requirements", ())]
 
 
 def between(start: float, end: float, progress: float) -> float:

@@ -40,7 +40,7 @@ def collect(
         spec = player.spec if isinstance(player, Runtime) else None
         layout, atari = (spec.layout, spec.atari) if spec else (factory.plain_layout(), None)
         minari_format.check_spaces(spaces := factory.spaces(atari))
-        with factory.parallel(layout, 1, atari, factory.cut_after(ENDLESS)) as envs:
+        with factory.parallel(layout, 1, atari, factory.declared.cut_after(ENDLESS)) as envs:
             chooser, envs.restarts = policy_of(player, factory, envs, (seed, 16)), False
             played = [_episode(chooser, envs, each) for each in env_seeds(episodes, seed, 16)]
         if all(each["infos"][MASK_KEY].all() for each in played) or layout.has_mask:

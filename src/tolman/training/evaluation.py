@@ -65,10 +65,10 @@ def evaluate(
     with EnvFactory(env, env_args, held_out=True) as factory:
         seat_opponent(opponent, factory)
         given = player_in(factory, agent)
-        factory.warn_of_statistics()
+        factory.declared.warn_of_statistics(factory.warnings)
         transcript = None if file is None else Transcript(factory.team)
         score = play(given, factory, episodes, (seed, 4), ENDLESS, math.inf, transcript)
-        if cut := np.count_nonzero(score.lengths == (limit := factory.cut_after(ENDLESS))):
+        if cut := np.count_nonzero(score.lengths == (limit := factory.declared.cut_after(ENDLESS))):
             warnings.warn(f"{cut} episodes were cut after {limit:,} steps.", stacklevel=3)
     if file and transcript:
         transcript.write(file)

@@ -6,7 +6,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from tolman.envs.factory import EnvFactory, OneCopyError
+from tolman.envs.factory import EnvFactory
+from tolman.envs.instances import OneCopyError
 from tolman.signals import Interrupted, Signals
 from tolman.training.deadline import Deadline
 from tolman.training.loop import Loop
@@ -100,7 +101,7 @@ class Evaluator:
         return False
 
     def record_of(self, score: Score) -> dict[str, Any]:
-        limit = self._env.cut_after(self._limit)
+        limit = self._env.declared.cut_after(self._limit)
         return {
             "kind": "evaluation",
             "step": self._loop.runtime.clock.steps,
@@ -109,7 +110,9 @@ class Evaluator:
             "min": float(score.returns.min()),
             "max": float(score.returns.max()),
             "length": float(score.lengths.mean()),
-            "cut": int((score.lengths == limit).sum()) if limit != self._env.episode_limit else 0,
+            "cut": int((score.lengths == limit).sum())
+            if limit != self._env.declared.episode_limit
+            else 0,
         }
 
     def _further_episodes(self, score: Score, total: int, seconds: float) -> int:

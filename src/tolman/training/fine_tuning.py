@@ -163,7 +163,9 @@ def _rescheduled(
     usual = dict(spec.preset_settings(spec.budget, required))
     chosen = {name for name, value in spec.settings if value != usual[name]} - _FOLLOW_THE_BUDGET
     kept = {name: value for name, value in spec.settings if name in fixed | chosen}
-    spec = replace(spec.with_settings(anneal_revisions=()), episode_limit=env.episode_limit)
+    spec = replace(
+        spec.with_settings(anneal_revisions=()), episode_limit=env.declared.episode_limit
+    )
     kept["anneal_revisions"] = ()
     if isinstance(settings := spec.settings, OffPolicySettings):
         # A trained policy has found the rewards. What is left to learn lies near it.

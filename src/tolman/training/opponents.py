@@ -1,14 +1,16 @@
-"""Reads what the user gives as the `opponent` of a game."""
+"""Reads what the user gives as the `opponent` of a game, or names as another player."""
 
 from os import PathLike, fspath
 from typing import Any
 
 from tolman.agent.agent import Agent, load
+from tolman.agent.checkpoints import needed_code
 from tolman.agent.own_code import named
 from tolman.code_names import is_code_name
 from tolman.envs.factory import EnvFactory
 from tolman.errors import SettingError, SpaceError
 from tolman.paths import user_path
+from tolman.storage.run_folder import RunFolder
 from tolman.training.policies import Function, Player
 
 Opponent = Agent | Function | str | PathLike[str] | None
@@ -19,20 +21,29 @@ def seat_opponent(given: Any, env: EnvFactory) -> None:
         env.play_as_game(_read(given, env))
 
 
+def find_player(kind: str, name: Any, **own_code: Any) -> Any:
+    """The function or the agent that a name stands for. Anything else comes back as it is.
+
+    A run takes what it needs of the `own_code`, which may have been given for another.
+    """
+    if is_code_name(name):
+        return named(kind, name)
+    if not isinstance(name, str | PathLike) or name == "random" or not user_path(name).is_dir():
+        return name
+    needed = needed_code(RunFolder(name).checkpoint(best=False))
+    if kind == "opponent" and not all(map(own_code.get, needed)):
+        raise SettingError(
+            f"The opponent in {name} has your own {' and '.join(sorted(needed))}. Open it by "
+            "`tolman.load`, in Python, and give that agent as the opponent."
+        )
+    return load(name, replay=False, **{k: v for k, v in own_code.items() if k in needed})
+
+
 def _read(given: Any, env: EnvFactory) -> Player:
     """An agent is copied, since it may be the one that is about to learn."""
     if isinstance(given, str) and given == "random":
         return "random"
-    if is_code_name(given):
-        given = named("opponent", given)
-    elif isinstance(given, str | PathLike) and user_path(given).is_dir():
-        try:
-            given = load(given, replay=False)
-        except SettingError:
-            raise SettingError(
-                f"The opponent in {given} has a network or other code of your own. Open it by "
-                "`tolman.load`, in Python, and give that agent as the opponent."
-            ) from None
+    given = find_player("opponent", given)
     if isinstance(given, Agent):
         runtime = given._runtime.without_experience()
         try:

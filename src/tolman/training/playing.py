@@ -46,9 +46,9 @@ def play(
         and not env.is_game
         and not (player.settings.epsilon_frozen or player.settings.samples_frozen)
     )
-    if episodes > 1 and env.episodes_are_identical and is_fixed:
+    if episodes > 1 and env.declared.episodes_are_identical and is_fixed:
         return joined([play(player, env, 1, entropy, limit, seconds, transcript)] * episodes)
-    limit = env.cut_after(limit)
+    limit = env.declared.cut_after(limit)
     with _seated(player, env, episodes, entropy, limit, bool(transcript)) as (
         envs,
         policy,
@@ -59,7 +59,7 @@ def play(
         returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
         took_part, infos = np.zeros((episodes, size), bool), [EpisodeInfo()] * episodes
         episode, member = np.divmod(np.arange(envs.streams), size)
-        end, progress = math.inf, _Progress(limit, may_be_endless=not env.episode_limit)
+        end, progress = math.inf, _Progress(limit, may_be_endless=not env.declared.episode_limit)
         while (unfinished := episode < episodes).any():
             if (now := time.monotonic()) > end:
                 raise OutOfTimeError
@@ -90,7 +90,7 @@ def play(
             for stream in np.flatnonzero(ended & active).tolist():
                 infos[episode[stream]] = envs.ended_infos[stream // size]
             episode += envs.num_envs * ended
-    return Score(returns / took_part.sum(1), lengths, env.baselines, infos)
+    return Score(returns / took_part.sum(1), lengths, env.declared.baselines, infos)
 
 
 @contextmanager

@@ -66,7 +66,7 @@ class Trainer:
         )
         # A user's callback may reach into the environments, or change what they read.
         env.may_spread = all(hasattr(each, "only_watches") for each in callbacks)
-        env.warn_of_statistics()
+        env.declared.warn_of_statistics(env.warnings)
         self._episodes, self._owes_evaluation = progress.episodes, progress.owes_evaluation
         self._signals, self._until = Signals(), progress.until
         self._best_score: float | None = None
@@ -123,7 +123,7 @@ class Trainer:
             self._emit({"kind": "start", "step": clock.steps})
             self._step_and_log(loop, evaluator)
         except (Exception, KeyboardInterrupt, SystemExit) as error:
-            self._env.has_hung = isinstance(error, Interrupted)  # nothing else lets that out
+            self._env.instances.has_hung = isinstance(error, Interrupted)  # nothing else raises it
             if not self._is_sound_after(error, loop):
                 raise
             if not self._signals.received:  # else that has probably ended a simulator too

@@ -223,3 +223,26 @@ def test_games_and_mixers_learn_from_workers(env, settings):
     assert run.updates > 5
     assert {line["return"] for line in run.lines} == ({-1, 1} if env is Nim else {13})
     assert all(np.any(before[n] != new) for n, new in agent.get_weights().items() if "head" in n)
+
+
+def test_what_the_learner_revises_reaches_running_workers():
+    agent = tolman.Agent(LINE, TWO, **bare("a3c", learning_rate_end=0.1, anneal_steps=10**6))
+    run, runtime = Distributed(agent, Noise, 1, 1000), runtime_of(agent)
+    (worker,) = run.workers
+    run.round()
+    runtime.revise_annealing(agent.steps + 1)
+    run.round()
+    assert worker._runtime.clock.rates.annealed == runtime.clock.rates.annealed == 1
+
+
+def test_a_worker_evaluates_the_policy_as_it_will_be_saved():
+    class PaysTheAction(Counter):
+        def step(self, action):
+            return super().step(action)[0], float(action), True, False, {}
+
+    agent = tolman.Agent(LINE, TWO, **bare("a3c", epsilon_frozen=0))
+    run, runtime = Distributed(agent, PaysTheAction, 1, 1000), runtime_of(agent)
+    for samples, kinds in [(False, 1), (True, 2)]:
+        runtime.revise(sample_frozen=samples)
+        score = run.workers[0].evaluate(run.learner.policy(), runtime.revised, 20, (0,), 9, 60)
+        assert len(set(score.returns)) == kinds

@@ -68,7 +68,9 @@ class Survey:
         self.vectors: list[np.ndarray] = []
         self.brightness = [(np.inf, -np.inf)] * len(self.layout.empty(0).observation.images)
         self.steps, self._seconds = 0, list[float]()
-        self.may_be_endless = factory.needs_time_limit or isinstance(factory.example, VectorEnv)
+        self.may_be_endless = factory.declared.needs_time_limit or isinstance(
+            factory.example, VectorEnv
+        )
         self._is_masked, self._limit = False, spec.settings.max_episode_steps
         self.may_be_endless &= not self._limit
         self.time_outs = 0  # the episodes that were truncated

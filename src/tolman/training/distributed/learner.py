@@ -105,7 +105,8 @@ class Learner:
         status.with_policy += steps
         self._reserved += steps
         wants_rollout = self._rollout is None or step + self._reserved >= until
-        return Request(step, steps, policy, wants_rollout), Pending(steps, status.updates)
+        request = Request(step, steps, policy, wants_rollout, self._runtime.revised)
+        return request, Pending(steps, status.updates)
 
     def receive(self, worker: int, pending: Pending, response: Response) -> StepLog:
         """Learns all that the response makes due, so neither side can run ahead of the other."""

@@ -78,7 +78,6 @@ class RayLoop(Loop):
         self._handles = [_WorkerHandle() for _ in range(workers)]
         self._seed = self._turn = self._died = 0
         self._last_heard = time.monotonic()
-        self._samples_frozen = self.runtime.settings.samples_frozen  # as the workers know it
         owned.callback(self._close)
 
     def start(self, seed: int) -> None:
@@ -120,13 +119,12 @@ class RayLoop(Loop):
         seats = self.env.team.size if self.env.team and self.env.is_game else 1  # taken in turn
         actors = [handle.actor for handle in self._handles if handle.is_ready]
         actors = actors[: -(-episodes // seats)]
-        has_changed = self.runtime.settings.samples_frozen != self._samples_frozen
-        if not actors or self.env.episodes_are_identical or has_changed:
+        if not actors or self.env.declared.episodes_are_identical:
             return super().evaluate(episodes, entropy, limit, seconds)
         counts = np.bincount(np.arange(episodes) // seats % len(actors)).tolist()
         shares = [(count, (*entropy, index), limit, seconds) for index, count in enumerate(counts)]
-        policy, scores = self._learner.policy(), list[Score]()
-        calls = [a.evaluate.remote(policy, *share) for a, share in zip(actors, shares, strict=True)]
+        agent, scores = (self._learner.policy(), self.runtime.revised), list[Score]()
+        calls = [a.evaluate.remote(*agent, *share) for a, share in zip(actors, shares, strict=True)]
         for call, share in zip(calls, shares, strict=True):
             try:
                 scores.append(self._result(call))

@@ -27,6 +27,7 @@ class Request(NamedTuple):
     steps: int  # how many to play
     policy: Packed | None  # None to keep the one that the worker has
     wants_rollout: bool  # even beside its gradients, for the log
+    revised: dict[str, Any]  # the settings that the learner has changed under way
 
 
 class Response(NamedTuple):

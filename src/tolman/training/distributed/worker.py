@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -64,8 +65,7 @@ class Worker:
 
     def work(self, request: Request) -> Response:
         runtime = self._runtime
-        if request.policy is not None:
-            runtime.state = self._adopt(runtime.state, request.policy)
+        self._follow(request.policy, request.revised)
         response = Response(self._play(request), runtime.has_met_mask)
         if self._sends == "rows":
             return response._replace(rows=self._new_rows())
@@ -84,13 +84,26 @@ class Worker:
         )
 
     def evaluate(
-        self, policy: Packed, episodes: int, entropy: tuple[int, ...], limit: int, seconds: float
+        self,
+        policy: Packed,
+        revised: dict[str, Any],
+        episodes: int,
+        entropy: tuple[int, ...],
+        limit: int,
+        seconds: float,
     ) -> Score:
-        self._runtime.state = self._adopt(self._runtime.state, policy)
+        self._follow(policy, revised)
         return self._loop.evaluate(episodes, entropy, limit, seconds)
 
     def close(self) -> None:
         self._owned.close()
+
+    def _follow(self, policy: Packed | None, revised: dict[str, Any]) -> None:
+        runtime = self._runtime
+        if policy is not None:
+            runtime.state = self._adopt(runtime.state, policy)
+        if revised != runtime.revised:
+            runtime.revise(**revised)
 
     def _play(self, request: Request) -> StepLog:
         clock, loop, logs = self._runtime.clock, self._loop, list[StepLog]()
