@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import tolman
-from tolman import paths
+from tolman import paths, shell
 from tolman.presets.run_config import RunConfig
 from tolman.settings import values
 from tolman.storage import files
@@ -19,7 +19,7 @@ WINDOWS = SimpleNamespace(**vars(sys) | {"platform": "win32"})
 def test_a_command_has_the_shells_own_quotes(monkeypatch):
     monkeypatch.setattr(paths, "sys", WINDOWS)
     words = ["tolman", r"runs\a", "my runs\\", "a&b", 'say "x"']
-    assert paths.command_line(words) == r"""tolman runs\a "my runs\\" "a&b" "say \"x\"" """.strip()
+    assert shell.command_line(words) == r"""tolman runs\a "my runs\\" "a&b" "say \"x\"" """.strip()
 
 
 @pytest.mark.parametrize("refusals", [3, 99])

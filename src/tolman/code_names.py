@@ -10,7 +10,9 @@ from typing import Any
 from tolman.errors import EnvError, suggestion
 from tolman.paths import user_path
 
-OWN_PARTS = "network", "encoder", "algorithm", "optimizer", "learning_rate"
+ACTING_PARTS = "network", "encoder", "algorithm"
+"""Those of the user's own that an agent needs again in order to open."""
+OWN_PARTS = *ACTING_PARTS, "optimizer", "learning_rate"
 """The arguments that may name code too."""
 _CODE_NAME = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d]\w*")
 
@@ -45,7 +47,7 @@ def import_code(where: str) -> Any:
     is_file = where.endswith(".py")
     if is_file and not path.is_file():
         raise EnvError(f"There is no file {where}.")
-    # As under `python file.py`, the user's neighbouring modules can be imported.
+    # The user's neighbouring modules can be imported. They come last, lest one hide a dependency.
     folder = str(path.parent if is_file else Path.cwd())
     if folder not in sys.path:
         sys.path.append(folder)

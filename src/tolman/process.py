@@ -5,17 +5,15 @@ import gc
 import math
 import os
 import platform
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
 
-from tolman.errors import UsageError
 from tolman.machine import usable_cores
 from tolman.signals import Signals
+from tolman.subprocesses import refuse_fork
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for `mallopt`
 _CACHE_BYTES = 2**28
@@ -24,16 +22,8 @@ _WORTH_A_THREAD, _SMALL_UPDATE = 2 * 10**6, 10**7  # weights × batch size
 
 _STRAIGHT_AFTER = 0.2  # seconds
 
-OUT_OF_CTRL_C: dict[str, Any] = {
-    "start_new_session": True,
-    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows's way
-}
-"""Arguments of `Popen`, for a child that a terminal's Ctrl-C is not to reach."""
 
-WRITES_UTF_8 = {"PYTHONIOENCODING": "utf-8:backslashreplace"}
-"""Variables for a child whose output is redirected, which on Windows could not hold an ε."""
-
-_may_size_thread_pool = _has_lost_threads = False
+_may_size_thread_pool = False
 _loading = 0.0, -math.inf  # when Tolman last began to load its code, and when it had
 
 
@@ -99,18 +89,6 @@ def tune_process(*, cache: bool = True) -> None:
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
 
 
-@contextmanager
-def private_stdout() -> Iterator[BinaryIO]:
-    """Standard output. From now on whatever else writes there, even from C, reaches stderr."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    try:
-        yield replies
-    finally:
-        with suppress(OSError):  # the reader has gone, and its last reply is still in the buffer
-            replies.close()
-
-
 def _drop_torn_entries(folder: Path) -> None:
     """JAX stamps an entry once it is written. One that a kill left unstamped jams the cache."""
     with suppress(OSError):
@@ -146,23 +124,3 @@ def size_thread_pool(work: int, has_images: bool, may_overlap: bool) -> None:
         finally:
             del os.environ["PJRT_NPROC"]
     _may_size_thread_pool = False
-
-
-def refuse_fork() -> None:
-    """Compiled calls would wait for ever for threads that a fork does not copy."""
-    if _has_lost_threads:
-        raise UsageError(
-            "This process was forked after JAX had started, and JAX does not survive that. Start "
-            'it by multiprocessing.get_context("spawn"), or load the agent only after the fork: '
-            "in Gunicorn, without --preload."
-        )
-
-
-def _note_fork() -> None:
-    global _has_lost_threads
-    # JAX has no public way to ask, short of starting it.
-    _has_lost_threads = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)

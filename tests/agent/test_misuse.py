@@ -129,3 +129,21 @@ def test_a_forked_child_is_told_to_spawn(agent):
     process.start()
     process.join(60)
     assert process.exitcode == 0
+
+
+def test_a_mask_that_cannot_be_used_is_never_dropped_in_silence(agent, caplog):
+    with pytest.raises(tolman.EnvError, match="action mask"):
+        agent.act(OBS, mask=[[1, 1], [1]])
+    agent.act(OBS)
+    agent.observe(None, 0.0, mask=[False, True])
+    assert "ignores a mask without its observation" in caplog.text
+
+
+def test_weights_are_given_by_name(agent):
+    with pytest.raises(tolman.UsageError, match="takes a dict"):
+        agent.set_weights([*agent.get_weights().values()])
+
+
+def test_only_a_trained_agent_has_schedules_to_restart():
+    with pytest.raises(tolman.SettingError, match="trained `agent`"):
+        tolman.train(Counter, restart_schedules=True)

@@ -99,3 +99,22 @@ def test_the_example_client(tmp_path):
     client = Path(__file__).parents[2] / "examples/client.py"
     printed = subprocess.check_output([sys.executable, client, tmp_path], text=True)
     assert f"Order: {agent.act({'on_hand': [5], 'on_order': [5, 5, 5]})}\n" in printed
+
+
+def test_each_frozen_copy_draws_for_itself_and_a_seed_fixes_them_all():
+    def draws():
+        agent, obs = leaning(), np.float32([0])
+        agents = agent, (first := agent.frozen_copy()), agent.frozen_copy(), first.frozen_copy()
+        acted = [tuple(each.act(obs, sample=True) for _ in range(30)) for each in agents]
+        return acted + [tuple(each.predict([obs] * 30, sample=True)) for each in agents]
+
+    assert len(set(found := draws())) == 8
+    assert draws() == found
+
+
+def test_the_name_of_the_scores_is_only_a_label():
+    class Renamed(tolman.PolicyGradient):
+        score_name = "chance"
+
+    agent = tolman.Agent(LINE, TWO, algorithm=Renamed, **bare("ppo"))
+    assert agent.probabilities(np.float32([0])) == pytest.approx([0.5, 0.5], abs=0.1)

@@ -164,3 +164,20 @@ def test_a_member_that_is_paid_as_it_joins_has_that_in_its_return():
     agent = tolman.train(Welcoming, callback=events.append, **RAW | {"steps": 6})
     assert [e.metrics["return"] for e in events if e.kind == "episode"] == [14, 14]
     assert tolman.evaluate(agent, Welcoming, episodes=1).mean == 14
+
+
+def test_a_setting_may_be_an_array():
+    agent = tolman.Agent(LINE, TWO, members=["a", "b"], actions=np.array([1, 0]), **SMALL)
+    assert set(agent.settings.actions) == {0, 1}
+
+
+def test_a_mixer_takes_no_single_transitions_and_tells_when_its_replay_goes(caplog):
+    agent, obs = (
+        tolman.Agent(LINE, TWO, members=["a", "b"], preset="vdn", hidden=8),
+        np.zeros((4, 1)),
+    )
+    with pytest.raises(tolman.UsageError, match="a mixer"):
+        agent.learn(obs, [0] * 4, [0] * 4, obs, [False] * 4)
+    agent.act({"a": obs[0], "b": obs[1]})
+    agent.members = ["a", "b", "c"]
+    assert "replay buffer starts empty" in caplog.text

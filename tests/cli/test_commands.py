@@ -10,8 +10,8 @@ from probes import assert_identical, whole_state
 
 import tolman
 from tolman.cli.opening import run_folder
-from tolman.paths import command_line
 from tolman.presets.run_config import ARGUMENTS
+from tolman.shell import command_line
 
 SMALL = ["--steps", "0.3k", "--set", "hidden=8", "--set", "batch_size=8"]
 

@@ -126,3 +126,10 @@ def test_tuples_and_switches_may_be_logged_plainly():
     rows = read(data, seen, spaces.Discrete(2))[0].rows
     assert rows.observation.vector[:2].tolist() == [[0, 0], [1, 1]]
     assert rows.action.discrete[1:3].tolist() == [[0], [1]]
+
+
+def test_a_file_that_is_too_large_is_not_called_malformed(tmp_path, monkeypatch):
+    np.savez(tmp_path / "d.npz", **CLEAN)
+    monkeypatch.setattr(logs, "free_memory", lambda: 10)
+    with pytest.raises(tolman.DataError, match=r"^The data takes"):
+        read_logs(tmp_path / "d.npz")

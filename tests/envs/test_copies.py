@@ -162,6 +162,8 @@ def test_an_environment_that_can_exist_only_once(agent, tmp_path, caplog):
     tolman.train(Holding, out=tmp_path, **plain(num_envs=1))
     assert lines(tmp_path)[-1]["step"] == 1000
     assert ["no evaluations" in record.message for record in caplog.records] == [True]
+    assert tolman.train(Holding, until=0, **plain(num_envs=1)).steps == 1000
+    assert caplog.text.count("`until` cannot be checked") == 1
 
 
 class Endless(Counter):

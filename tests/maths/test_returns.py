@@ -3,13 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tolman.experience import Transitions
-from tolman.maths.returns import (
-    advantages,
-    best_action,
-    pick,
-    project,
-    share_advantages,
-)
+from tolman.maths.indexing import best_action, pick
+from tolman.maths.returns import advantages, project, share_advantages
 
 
 def test_n_step_return_bootstraps_only_past_a_truncation():

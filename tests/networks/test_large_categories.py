@@ -10,7 +10,7 @@ from gymnasium import spaces
 from probes import KEY, LINE, TWO, network_of, plain, runtime_of, scrambled
 
 import tolman
-from tolman.maths.returns import pick
+from tolman.maths.indexing import pick
 from tolman.networks.embedding import Embedding
 from tolman.storage.migrations import upgraded_settings
 

@@ -5,6 +5,7 @@ from typing import Literal, get_args, get_origin
 
 import jax
 import numpy as np
+import optax
 import pytest
 from gymnasium import spaces
 from probes import DIAL, LINE, TWO
@@ -70,12 +71,24 @@ def test_a_setting_selects_its_variant_over_a_preset_and_over_a_config(preset, g
         ({"preset": "rainbow", "loss": "huber"}, "distributional=false"),
         ({"preset": "ppo", "initial_std": 0.2}, "continuous actions"),
         ({"preset": "reinforce", "gae_lambda": 0.5}, "a critic"),
+        ({"sample_frozen": True}, "a stochastic policy"),
     ],
     ids=str,
 )
 def test_a_setting_that_can_have_no_effect_is_named(caplog, settings, said):
     tolman.Agent(LINE, TWO, **settings)
     assert [said in message for message in caplog.messages] == [True]
+
+
+def test_beside_an_own_optimizer_only_sacs_temperature_follows_the_learning_rate(caplog):
+    tolman.Agent(LINE, DIAL, optimizer=optax.sgd(0.1), learning_rate=0.02, actor_rate=0.01)
+    assert ["actor_rate=0.01 has no effect" in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("schedule", [{"prioritized": True}, {"novelty": True}, {}])
+def test_every_schedule_follows_a_revised_budget(schedule):
+    spec = tolman.Agent(LINE, TWO, learning_rate_end=1, **schedule)._spec
+    assert bool(spec.with_revisable_annealing().settings.anneal_revisions) == bool(schedule)
 
 
 @pytest.mark.parametrize("name", ["dqn", "rainbow", "td3", "sac", "ppo", "reinforce", "dqn-nips"])

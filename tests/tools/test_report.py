@@ -114,3 +114,9 @@ def test_a_poor_start_does_not_flatten_the_rest():
     figures._close_in(axes, [-684])
     low, high = axes.get_ylim()
     assert -900 < low < -780 < -684 < high < -600
+
+
+def test_runs_that_were_evaluated_differently_are_no_seeds_of_one(tmp_path):
+    for seed, more in enumerate([{}, {}, {"eval_env_args": {"length": 2}}]):
+        tolman.train(Counter, seed=seed, out=tmp_path / str(seed), **plain(steps=10), **more)
+    assert sorted(len(group.runs) for group in read_groups([tmp_path])) == [1, 2]

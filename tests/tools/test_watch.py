@@ -7,7 +7,7 @@ from PIL import Image
 from probes import runtime_of, scrambled
 
 import tolman
-from tolman.tools.watch.playing import Player
+from tolman.tools.watch.playing import Filming
 from tolman.training.step_log import env_seeds
 
 OWN = """
@@ -46,7 +46,7 @@ def test_the_bars_are_the_values():
     env = gymnasium.make("CartPole-v1")
     agent = tolman.Agent(env.observation_space, env.action_space, hidden=8, steps=1000)
     scrambled(agent)
-    with Player(runtime_of(agent), "CartPole-v1", {}, 0) as player:
+    with Filming(runtime_of(agent), "CartPole-v1", {}, 0) as player:
         moment = next(player.play(1, 1))
         values = agent.values(env.reset(seed=env_seeds(1, 0, 7)[0])[0])
     assert moment.picture.shape == (400, 600, 3)
@@ -59,6 +59,6 @@ def test_the_bars_are_the_values():
     ("env", "bars"), [("tolman/Skirmish-v0", 5), ("tolman/Hover-v0", 2), ("ALE/Pong-v5", 6)]
 )
 def test_teams_continuous_actions_and_atari(env, bars):
-    with Player(runtime_of(tolman.train(env, steps=1, eval_every=0)), env, {}, 0) as player:
+    with Filming(runtime_of(tolman.train(env, steps=1, eval_every=0)), env, {}, 0) as player:
         moments = list(player.play(1, 3))
     assert [(len(m.bars), m.picture.shape[2]) for m in moments] == [(bars, 3)] * 3

@@ -13,6 +13,7 @@ from probes import LINE, bare, collectors_of, plain, runtime_of, slow
 
 import tolman
 from tolman.envs.factory import EnvFactory
+from tolman.training import evaluator
 from tolman.training.compiled_loop import CompiledLoop, Schedule
 
 
@@ -112,3 +113,12 @@ def test_no_step_copies_the_replay(program):
     large = re.findall(r"= \w+\[(?:7777,|487,32)\S* ([\w-]+)\(", text)
     assert "parameter" in large
     assert "copy" not in large
+
+
+def test_seeds_that_train_at_once_decide_whether_to_sample_as_a_lone_run_does(monkeypatch):
+    monkeypatch.setattr(evaluator, "_LEAST_STEPS_TO_COMPARE", 0)
+    monkeypatch.setattr(tolman.Score, "compare", lambda *_: tolman.Difference(1, 0, (1, 1)))
+    agents = tolman.train_seeds(
+        Corridor, seeds=[0, 1], **bare("a2c", steps=8, sample_frozen="auto")
+    )
+    assert [agent.settings.sample_frozen for agent in agents] == [True, True]

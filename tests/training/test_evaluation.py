@@ -172,3 +172,8 @@ def test_the_commands(run):
     assert all(
         word in Path("r/report.html").read_text("utf-8") for word in ("always", "costs.rent")
     )
+
+
+def test_scores_of_the_same_episodes_are_equal():
+    first, again, other = (tolman.evaluate("random", Shop, episodes=9, seed=s) for s in (0, 0, 1))
+    assert first == again != other

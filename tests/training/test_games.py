@@ -2,7 +2,9 @@
 
 import copy
 import io
+import itertools
 import json
+import time
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,8 @@ from team_probes import Shifts
 
 import tolman
 from benchmarks import judges, poker
+from tolman.envs import scouting
+from tolman.envs.factory import EnvFactory
 
 QUIET = {"preset": "dqn", "warmup": 10_000, "hidden": 8, "eval_every": 0}
 
@@ -259,3 +263,22 @@ def test_an_observation_may_be_keyed_by_the_seats():
             return dict.fromkeys(self.possible_agents, self.stones)
 
     assert TWO.contains(tolman.train(Keyed, steps=8, **SMALL).act({"white": 1, "black": 1}))
+
+
+def test_a_slow_game_is_known_for_one_too(monkeypatch):
+    class Late(Hands):
+        def reset(self, seed=None, options=None):
+            self.moves = 0
+            return super().reset()
+
+        def step(self, actions):
+            self.moves += 1
+            if self.moves == 20:
+                return super().step({"left": 0, "right": 1})
+            nothing = dict.fromkeys(self.agents, 0)
+            return dict.fromkeys(self.agents, np.float32([0])), nothing, nothing, nothing, {}
+
+    seconds = itertools.count()
+    monkeypatch.setattr(time, "monotonic", lambda: next(seconds))
+    with EnvFactory(Late) as factory:
+        assert scouting.has_opposed_rewards(factory)

@@ -235,3 +235,18 @@ def test_minutes_keep_a_horizon_that_is_given():
 def test_a_fault_is_laid_to_its_own_array(change, cause):
     with pytest.raises(tolman.DataError, match=cause):
         tolman.fit(logged(Doors(), right_door, 3) | change, env=Doors, **SMALL)
+
+
+def test_a_fit_that_diverges_says_so_though_nothing_logs_it():
+    with pytest.raises(tolman.DivergenceError):
+        tolman.fit(mostly_wrong(), updates=200, learning_rate=1e30, **SMALL)
+
+
+def test_a_fit_is_not_taken_for_a_run_in_an_environment(run):
+    with pytest.raises(tolman.SettingError, match="leave `train_every` out"):
+        tolman.fit(mostly_wrong(), train_every=7)
+    np.savez("logs.npz", **{k: v for k, v in mostly_wrong().items() if k != "rewards"})
+    small = "--updates", "20", "--set", "hidden=16"
+    assert "learnt nothing" not in run("fit", "logs.npz", "--out", "r", *small)
+    assert "no reward seen" not in run("report", "r")
+    assert "names no environment" in run("eval", "r", status=2)

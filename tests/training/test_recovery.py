@@ -41,7 +41,7 @@ import tolman
 from tolman import process
 from tolman.agent import checkpoints
 from tolman.buffers import pieces
-from tolman.paths import command_line
+from tolman.shell import command_line
 from tolman.signals import Insisted, repeating_swallowed_ctrl_c
 from tolman.storage import save_schedule
 from tolman.storage.metrics import MetricsLog
@@ -661,3 +661,10 @@ def test_a_signal_does_not_wait_for_a_hung_environment(
     with pytest.raises(ending):
         tolman.train(Hanging, out=tmp_path, **plain())
     assert tolman.load(tmp_path).steps == 40
+
+
+def test_a_run_that_goes_on_with_another_id_says_so_and_records_it(tmp_path, caplog):
+    tolman.train("tolman/CartPole-v0", out=tmp_path, **plain(steps=10, eval_every=0))
+    tolman.resume(tmp_path, steps=12, env="CartPole-v1")
+    assert "was on tolman/CartPole-v0, and goes on with CartPole-v1" in caplog.text
+    assert 'env = "CartPole-v1"' in (tmp_path / "config.toml").read_text("utf-8")

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tolman.agent import checkpoints, minibatches, weights
-from tolman.agent.calls import read_flag
+from tolman.agent.calls import read_end_flag, warn_of_lone_mask
 from tolman.agent.choosing import for_spaces
 from tolman.agent.collector import Collector
 from tolman.agent.collectors import Collectors, in_turn
 from tolman.agent.own_code import with_own_code
-from tolman.agent.prediction import Predictor
+from tolman.agent.prediction import BatchPolicy
 from tolman.agent.runtime import Runtime
 from tolman.agent.spec import AgentSpec
 from tolman.agent.team import TeamInterface
@@ -77,7 +77,7 @@ class Agent:
         self._runtime = collectors.runtime
         self._layout = self._spec.layout
         self._percept = self._layout.empty(1)
-        self._predictor: Predictor | None = None
+        self._for_batches: BatchPolicy | None = None
         self._team = TeamInterface(collectors) if self._layout.is_team else None
         self._table: TeamInterface | None = None  # a frozen player's, for all seats at once
         self.batch = VectorInterface(collectors, self._team_for)
@@ -156,8 +156,12 @@ class Agent:
         return fitting[0]
 
     def _regroup(self, team: Team | None) -> None:
-        """The weights and the schedules go on. Open episodes and the unfinished rollout do not."""
+        """The weights and the schedules go on. Open episodes and the buffer do not."""
         if (runtime := self._runtime.with_team(team)) is not self._runtime:
+            if self._runtime.buffer is not None and self.settings.buffer == "replay":
+                runtime.warnings.once(
+                    "members", "With other members, the replay buffer starts empty."
+                )
             learning = self.learning
             self._adopt(Collectors(runtime))
             self.learning = learning
@@ -206,22 +210,22 @@ class Agent:
 
         `obs` and `mask` are lists, or lead with N as a vector environment's do.
         """
-        return self._own_predictor().actions(obs, mask, sample=sample)
+        return self._batch_policy().actions(obs, mask, sample=sample)
 
     @in_turn
     def predict_probabilities(self, obs: Any, *, mask: Any = None) -> Any:
         """Likewise, `probabilities` [N, actions]."""
-        return self._discrete_actions().over_space(self._own_predictor().probabilities(obs, mask))
+        return self._discrete_actions().over_space(self._batch_policy().probabilities(obs, mask))
 
-    def _own_predictor(self) -> Predictor:
-        self._predictor = self._predictor or Predictor(self._runtime)
-        return self._predictor
+    def _batch_policy(self) -> BatchPolicy:
+        self._for_batches = self._for_batches or BatchPolicy(self._runtime)
+        return self._for_batches
 
     def _discrete_actions(self) -> Actions:
         if not self._layout.actions.spec.branches:
             raise UsageError(
-                "Only an agent with discrete actions has probabilities. Any agent can draw "
-                "an action, by act(obs, sample=True)."
+                "Only an agent with discrete actions has probabilities. SAC and policy gradients "
+                "can draw a continuous action, by act(obs, sample=True)."
             )
         return self._layout.actions
 
@@ -251,11 +255,12 @@ class Agent:
         `obs` may be None while the episode goes on: the next `act` supplies it. `mask` belongs to
         `obs`. `action` is what was really done, if not what `act` returned.
         """
+        warn_of_lone_mask(obs, mask, self._runtime.warnings)
         if team := self._team_for(reward if obs is None else obs):
             team.observe([obs], [reward], [terminated], [truncated], [mask], [action])
             return
-        terminated = read_flag("terminated", terminated, self._runtime.warnings)
-        truncated = read_flag("truncated", truncated, self._runtime.warnings)
+        terminated = read_end_flag("terminated", terminated, self._runtime.warnings)
+        truncated = read_end_flag("truncated", truncated, self._runtime.warnings)
         if obs is not None:
             self._layout.write(self._percept, 0, obs, mask)
         self._collectors.for_observe(1).observe(
@@ -339,8 +344,8 @@ class Agent:
 
     @in_turn
     def frozen_copy(self) -> Self:
-        """An agent with these weights, episodes of its own, and no replay. It is quick to make."""
-        twin = self._around(Collectors(self._runtime.without_experience()))
+        """An agent with these weights, episodes and random numbers of its own, and no replay."""
+        twin = self._around(Collectors(self._runtime.frozen_copy()))
         twin.learning, twin._source = False, self._source
         return twin
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tolman.agent.runtime import Runtime
 from tolman.errors import UsageError, Warnings
-from tolman.process import refuse_fork
+from tolman.subprocesses import refuse_fork
 
 _ORDER = "Check the order of the arguments: `observe` takes obs, reward, terminated and truncated."
 
@@ -42,7 +42,7 @@ class Turns:
             )
 
 
-def read_flags(name: str, given: Any, warnings: Warnings) -> np.ndarray:
+def read_end_flags(name: str, given: Any, warnings: Warnings) -> np.ndarray:
     """`terminated` or `truncated`, as booleans of any shape."""
     if isinstance(given, Mapping) and not given:
         warnings.once("info", f"`{name}` is an empty dict, such as `info`, and no flag. {_ORDER}")
@@ -59,7 +59,15 @@ def read_flags(name: str, given: Any, warnings: Warnings) -> np.ndarray:
     raise UsageError(f"`{name}` must be true or false, not {given!r:.100}. {_ORDER}")
 
 
-def read_flag(name: str, given: Any, warnings: Warnings) -> bool:
-    if (flags := read_flags(name, given, warnings)).size != 1:
+def read_end_flag(name: str, given: Any, warnings: Warnings) -> bool:
+    if (flags := read_end_flags(name, given, warnings)).size != 1:
         raise UsageError(f"`{name}` must be one flag, not {given!r:.100}. {_ORDER}")
     return bool(flags.item())
+
+
+def warn_of_lone_mask(obs: Any, mask: Any, warnings: Warnings) -> None:
+    if obs is None and mask is not None:
+        warnings.once(
+            "lone mask",
+            "`observe` ignores a mask without its observation. Give both to the next `act`.",
+        )

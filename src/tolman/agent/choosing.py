@@ -40,6 +40,7 @@ def for_spaces(
     steps: object,
     seed: object,
     given: Mapping[str, Any],
+    *,
     episode_limit: int = 0,
     has_goals: bool = False,
     seats: Team | None = None,
@@ -47,6 +48,7 @@ def for_spaces(
 ) -> AgentSpec:
     """`given` holds settings, and the user's own `network` and so on."""
     check_sizes(*spaces)
+    given = {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in given.items()}
     groups = by_spaces(seats.members) if seats else _groups_of(team, given) if team else ()
     layout = Layout(*for_network(*spaces, groups))
 
@@ -87,7 +89,9 @@ def for_env(
     if is_open and _has_missions(spaces, given):
         preset = "ppo"
     has_goals, limit = env.goals is not None, env.declared.episode_limit
-    spec = for_spaces(spaces, team, preset, steps, seed, given, limit, has_goals)
+    spec = for_spaces(
+        spaces, team, preset, steps, seed, given, episode_limit=limit, has_goals=has_goals
+    )
     if team and not env.compiled and spec.settings.buffer == "replay":  # PettingZoo declares none
         spec = replace(spec, episode_limit=scouting.fixed_length(env))
         kept = {name: value for name, value in spec.settings if name in given}
@@ -141,9 +145,16 @@ def _are_rivals(env: EnvFactory, preset: str | None, given: Mapping[str, Any]) -
 def _for_game(
     env: EnvFactory, preset: str | None, steps: object, seed: object, given: Mapping[str, Any]
 ) -> AgentSpec:
-    is_open = env.is_turn_based and scouting.has_perfect_information(env)
+    hides_nothing = env.is_turn_based and scouting.has_perfect_information(env)
     spec = for_spaces(
-        env.spaces(None), None, preset, steps, seed, given, 0, False, env.team, is_open
+        env.spaces(None),
+        None,
+        preset,
+        steps,
+        seed,
+        given,
+        seats=env.team,
+        has_perfect_information=hides_nothing,
     )
     if spec.groups and env.is_turn_based and (spec.settings.recurrent or spec.settings.history > 1):
         raise SettingError(
@@ -174,7 +185,10 @@ def _has_missions(spaces: Spaces, given: Mapping[str, Any]) -> bool:
     check_sizes(*spaces)
     layout = Layout(spaces[0], Actions.of(spaces[1]))
     has_text = any(field.kind == "words" for field, _ in layout.leaves)
-    return has_text and situation_of(layout, None, 0, False, True).is_grid_world
+    return (
+        has_text
+        and situation_of(layout, None, episode_limit=0, has_goals=False, grids=True).is_grid_world
+    )
 
 
 def _with_encoder(spec: AgentSpec, given: Any) -> AgentSpec:

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from tolman.settings.regimes import AgentSettings
 
+NEVER = 2**58  # a count of steps that no run reaches
+
 
 class Rates(NamedTuple):
     """Where the schedules stand. They enter compiled code as one array."""

@@ -20,8 +20,9 @@ from tolman.algorithms.exploration import read_prior
 from tolman.errors import EnvError, UsageError, diverged
 from tolman.experience import Action, AnyArray, Percept, Row, all_true, any_true, copy_percept
 from tolman.maths import randomness
+from tolman.maths.exploration import LEAST_PRIOR
 from tolman.maths.packing import Packed
-from tolman.process import refuse_fork
+from tolman.subprocesses import refuse_fork
 
 
 class Collector:
@@ -204,7 +205,7 @@ class Collector:
     def probabilities(self, percept: Percept) -> np.ndarray:
         """Likewise, those [B, branches, actions] of a frozen agent that samples."""
         own, legal = self.preview(percept), np.asarray(percept.mask)
-        if own.scores is not None and self._runtime.core.has_distribution:
+        if own.scores is not None and self._runtime.core.algorithm.scores_are_probabilities:
             shares = np.asarray(own.scores, np.float64)
         else:
             shares = 1.0 * (np.asarray(own.action.discrete)[..., None] == np.arange(legal.shape[2]))
@@ -214,7 +215,9 @@ class Collector:
             raise diverged(self._runtime.clock.steps)
         branches = self._layout.actions.spec.branches
         prior = read_prior(getattr(self._settings, "action_prior", ()), branches)
-        at_random = legal * (1 if prior is None else np.maximum(prior, 1e-30, dtype=np.float64))
+        at_random = legal * (
+            1 if prior is None else np.maximum(prior, LEAST_PRIOR, dtype=np.float64)
+        )
         shares, at_random = (each / each.sum(2, keepdims=True) for each in (shares, at_random))
         return np.asarray(shares + self._settings.epsilon_frozen * (at_random - shares))
 
@@ -320,9 +323,10 @@ class Collector:
         for part in row.action:
             if width := part.shape[1]:
                 part[streams] = choice[:, start : (start := start + width)]
-        self.value[streams], row.explored[streams] = choice[:, -3], choice[:, -1]
+        value, log_probability, explored = choice[:, start:].T  # in `PolicyOutput`'s order
+        self.value[streams], row.explored[streams] = value, explored
         if row.log_probability is not None:
-            row.log_probability[streams] = choice[:, -2]
+            row.log_probability[streams] = log_probability
         if row.alive is not None:
             self.joined = np.asarray(row.alive) & due & ~self._took_part
             self._took_part |= self.joined

@@ -9,6 +9,7 @@ import numpy as np
 from tolman.agent.calls import Turns
 from tolman.agent.collector import Collector, unexpected_outcome
 from tolman.agent.runtime import Runtime
+from tolman.maths.randomness import Purpose
 
 Owner = TypeVar("Owner")
 Result = TypeVar("Result")
@@ -30,8 +31,9 @@ class Collectors:
         self.resetting, self.has_final = np.zeros((2, runtime.settings.num_envs), bool)
 
     def new(self, streams: int, *, recording: bool = False) -> Collector:
-        entropy = self.runtime.spec.seed, 1 + recording, self.runtime.clock.steps
-        return Collector(self.runtime, streams, entropy, recording=recording)
+        runtime, purpose = self.runtime, Purpose.EXPLORATION if recording else Purpose.FROZEN_PLAY
+        entropy = runtime.spec.seed, purpose, runtime.clock.steps, *runtime.lineage
+        return Collector(runtime, streams, entropy, recording=recording)
 
     def start_recording(self, streams: int) -> Collector:
         self.end_episodes()

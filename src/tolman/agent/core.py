@@ -54,8 +54,6 @@ class Core:
         self.algorithm._optimizer, self.algorithm._team_size = spec.optimizer, self.layout.team_size
         spec.algorithm.__init__(self.algorithm, settings, self.preprocessor, spec.network)
         self._novelty = Novelty(self.algorithm) if settings.novelty else None
-        self.has_distribution = self.algorithm.score_name == "probability"
-        """Whether a key draws an action from the policy. In Q-learning it would add noise."""
         self.models, self.initial_state = self.algorithm._models, self.algorithm._initial_state
         self._explore = self.algorithm._exploration
         self.metrics = tuple(dict.fromkeys(["loss", *self.algorithm.metrics, "reward"]))
@@ -129,7 +127,7 @@ class Core:
 
         The value is not finite if learning has diverged.
         """
-        draws = exploring or (sampling and self.has_distribution)
+        draws = exploring or (sampling and self.algorithm.scores_are_probabilities)
         after, own = self.policy(
             state, actor, row, randomness.fold(actor.key, 0) if draws else None
         )

@@ -31,11 +31,13 @@ from tolman.networks.model import TrainState
 from tolman.networks.transforms import EncoderWeights, TransformState
 from tolman.networks.weight_limit import fitting_memory
 from tolman.pretrained import encoders
-from tolman.process import refuse_fork, size_thread_pool
+from tolman.process import size_thread_pool
 from tolman.spaces.descriptions import describe_spaces
+from tolman.subprocesses import refuse_fork
 
 Weights = EncoderWeights | None
 _KEPT = 16
+_LARGEST_PACKED = 1024
 _CHECKED_ENVS = 7  # a size that few other axes have
 
 
@@ -62,7 +64,7 @@ class JittedCore:
         self.state: Packing[TrainState] = Packing(core.initial_state(np.random.default_rng(0)))
         row = core.blank_row(take(core.layout.empty(1), 0))
         flag, number = np.array(False), np.zeros((), np.float32)
-        self.step_input = Packing(StepInput(row, flag, number, flag), largest=1024)
+        self.step_input = Packing(StepInput(row, flag, number, flag), largest=_LARGEST_PACKED)
 
         self.act = InPlaceJit(self._act, static_argnums=(5, 6), donate_argnums=3)
         self.record = InPlaceJit(self._record, donate_argnums=1)
@@ -85,7 +87,7 @@ class JittedCore:
 
     def actor(self, streams: int, *, exploring: bool) -> Packing[ActorState]:
         actor = self.core.actor(streams, randomness.make_key(0), exploring=exploring)
-        return Packing(actor, largest=1024)
+        return Packing(actor, largest=_LARGEST_PACKED)
 
     def check(self, state: Packed, weights: Weights) -> None:
         """Traces a user's algorithm, so that what cannot work is refused before it trains."""

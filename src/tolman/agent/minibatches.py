@@ -5,10 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from tolman.agent.calls import read_flags
+from tolman.agent.calls import read_end_flags
 from tolman.agent.runtime import Runtime
 from tolman.errors import EnvError, UsageError, diverged
 from tolman.experience import Observation, Percept, Transitions
+from tolman.settings.regimes import OffPolicySettings
 
 
 def learn(
@@ -16,15 +17,16 @@ def learn(
 ) -> float:
     """One update, and its loss. The arguments are those of `Agent.learn`."""
     settings, layout = runtime.settings, runtime.core.layout
-    if settings.buffer != "replay" or settings.recurrent or settings.past_actions != "none":
+    needs_more = settings.recurrent or settings.past_actions != "none"
+    if not isinstance(settings, OffPolicySettings) or needs_more or settings.samples_teams:
         raise UsageError(
-            "`learn` takes single transitions, so it suits off-policy algorithms without an LSTM "
-            "or past_actions. Feed whole episodes through `observe`, with `action`."
+            "`learn` takes single transitions, so it suits off-policy algorithms without an LSTM, "
+            "a mixer or past_actions. Feed whole episodes through `observe`, with `action`."
         )
     try:
         rewards, ended = (
             np.asarray(reward, np.float32),
-            read_flags("terminated", terminated, runtime.warnings),
+            read_end_flags("terminated", terminated, runtime.warnings),
         )
     except (TypeError, ValueError) as error:
         raise UsageError(f"reward and terminated must be arrays of numbers: {error}.") from None

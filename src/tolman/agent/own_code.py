@@ -24,7 +24,7 @@ def named(kind: str, name: str) -> Any:
         found = find_code(name)
     except EnvError as error:
         raise SettingError(f"Cannot find the {kind}. {error}") from error.__cause__
-    may_be_factory = inspect.isfunction(found) and kind not in ("baseline", "callback", "opponent")
+    may_be_factory = inspect.isfunction(found) and kind in OWN_PARTS
     if kind == "algorithm" or not (inspect.isclass(found) or may_be_factory):
         return found
     for needs_key in (False, True):

@@ -9,12 +9,13 @@ from tolman.agent.collector import Collector
 from tolman.agent.runtime import Runtime
 from tolman.errors import EnvError, UsageError
 from tolman.experience import Action, Percept
+from tolman.maths.randomness import Purpose
 from tolman.maths.trees import bytes_of, take
 
 _LARGEST_CALL, _BYTES_A_CALL = 1024, 2**24
 
 
-class Predictor:
+class BatchPolicy:
     """Each size of call is compiled anew, so batches are padded to a power of two."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -47,7 +48,7 @@ class Predictor:
         for start in range(0, total := len(whole.mask), self._largest):
             count = min(self._largest, total - start)
             if (size := 1 << (count - 1).bit_length()) not in self._collectors:
-                entropy = self._runtime.spec.seed, 12, size
+                entropy = self._runtime.spec.seed, Purpose.PREDICTION, size, *self._runtime.lineage
                 self._collectors[size] = Collector(self._runtime, size, entropy)
             yield self._collectors[size], take(whole, start + np.arange(size) % count), count
 

@@ -22,6 +22,7 @@ from tolman.experience import AnyArray, Batch
 from tolman.maths import randomness
 from tolman.maths.donation import InPlaceJit
 from tolman.maths.packing import Packed
+from tolman.maths.randomness import Purpose
 from tolman.maths.summaries import accumulate
 from tolman.networks.model import TrainState
 from tolman.pretrained.weights import pretrain
@@ -58,7 +59,7 @@ class Runtime:
         self.core = self.jitted.core
         self.background: Background | None = None
         self._state: Packed
-        self.set_state(self.core.initial_state(np.random.default_rng([spec.seed, 0])))
+        self.set_state(self.core.initial_state(np.random.default_rng([spec.seed, Purpose.WEIGHTS])))
         tensors = None if spec.encoder is None else spec.encoder.tensors
         self.encoder_weights = jax.device_put(self.core.transform.weights(tensors))
         self._buffer: BufferState | None = None  # made on first use, with the streams that it needs
@@ -70,6 +71,8 @@ class Runtime:
         self.has_met_mask = False  # then it has learnt nothing about illegal actions
         self.trained_on: dict[str, str] | None = None  # an `EnvFactory.description`
         self.past_selves: tuple[PastSelf, ...] = ()  # of self-play, oldest first
+        self.lineage: tuple[int, ...] = ()  # which frozen copy it is, of which copy, and so on
+        self._frozen_copies = 0
         self.revised: dict[str, Any] = {}  # the settings that have changed under way
         self._unreported: AnyArray = self.core.no_metrics  # of a round that `act` had to run
 
@@ -138,10 +141,18 @@ class Runtime:
         self._followed_by(runtime).set_state(self.get_state())
         return runtime
 
+    def frozen_copy(self) -> "Runtime":
+        """One `without_experience` that draws other random numbers than any before it."""
+        self._frozen_copies += 1
+        runtime = self.without_experience()
+        runtime.lineage = *self.lineage, self._frozen_copies
+        return runtime
+
     def succeed(self, old: "Runtime") -> None:
         """Takes over all that another has come to know, but for its train state and buffer."""
         self.clock.steps, self.trained_on = old.clock.steps, old.trained_on
         self.has_met_mask, self.warnings = old.has_met_mask, old.warnings
+        self.lineage, self._frozen_copies = old.lineage, old._frozen_copies
         self.clock.wait_for_warmup()
 
     def _followed_by(self, runtime: "Runtime") -> "Runtime":

@@ -20,7 +20,7 @@ from tolman.networks.encoder import UserNetwork
 from tolman.networks.transforms import EncoderSpec
 from tolman.presets import SELF_PLAY, find_preset
 from tolman.settings.regimes import AgentSettings
-from tolman.settings.requirements import Situation
+from tolman.settings.requirements import Situation, anneals
 from tolman.spaces.actions import Actions
 from tolman.spaces.groups import GroupActions, Groups, joint_spaces
 from tolman.spaces.layout import Layout
@@ -118,9 +118,7 @@ class AgentSpec:
 
     def with_revisable_annealing(self) -> "AgentSpec":
         """If it anneals over the whole budget, it will follow that as the clock revises it."""
-        settings = self.settings
-        anneals = settings.learning_rate_end < 1 or settings.novelty
-        if not (anneals and settings.anneal_steps == self.budget):
+        if not (anneals(self.settings) and self.settings.anneal_steps == self.budget):
             return self
         return self.with_settings(anneal_revisions=((0, self.budget),))
 
@@ -189,8 +187,9 @@ def _is_within(own: Layout, env: EnvFactory) -> bool:
     return True
 
 
-def in_game(situation: Situation, seats: Team | None, is_open: bool) -> Situation:
-    return situation._replace(players=seats.size if seats else 0, perfect_information=int(is_open))
+def in_game(situation: Situation, seats: Team | None, hides_nothing: bool) -> Situation:
+    players = seats.size if seats else 0
+    return situation._replace(players=players, perfect_information=int(hides_nothing))
 
 
 def situation_of(

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tolman.agent.calls import read_flags
+from tolman.agent.calls import read_end_flags, warn_of_lone_mask
 from tolman.agent.collectors import Collectors, in_turn
 from tolman.agent.team import TeamInterface
 from tolman.errors import EnvError, UsageError
@@ -71,6 +71,7 @@ class VectorInterface:
         action: Any = None,
     ) -> None:
         """As `Agent.observe`, with one entry for each environment."""
+        warn_of_lone_mask(obs, mask, self._collectors.runtime.warnings)
         if team := self._team_for(_first(reward if obs is None else obs)):
             ends = {"terminated": terminated, "truncated": truncated}
             given = self._listed(obs=obs, reward=reward, **ends, mask=mask, action=action)
@@ -79,7 +80,7 @@ class VectorInterface:
         collectors = self._collectors
         reward = self._each("reward", reward, float)
         terminated, truncated = (
-            self._each(name, read_flags(name, given, collectors.runtime.warnings), bool)
+            self._each(name, read_end_flags(name, given, collectors.runtime.warnings), bool)
             for name, given in (("terminated", terminated), ("truncated", truncated))
         )
         if obs is not None:

@@ -16,6 +16,8 @@ def get_weights(runtime: Runtime) -> dict[str, np.ndarray]:
 
 
 def set_weights(runtime: Runtime, given: Mapping[str, Any]) -> None:
+    if not isinstance(given, Mapping):
+        raise UsageError(f"`set_weights` takes a dict, as `get_weights` gives, not {given!r:.100}.")
     state = runtime.get_state()
     online, target = (_views(runtime, state, copy) for copy in ("weights", "target"))
     for name, value in given.items():

@@ -59,6 +59,8 @@ class Algorithm(ABC):
     """What an update reports; each is logged as its mean and its maximum."""
     value_name: ClassVar[str] = "value"
     score_name: ClassVar[str] = "probability"
+    scores_are_probabilities: ClassVar[bool] = True
+    """Then a frozen agent can sample: `act` is given a key, to draw an action with."""
     carry_size = 0
     _optimizer: UserOptimizer | None = None  # set before `__init__`, which a subclass may extend
     _team_size = 1  # likewise

@@ -14,7 +14,7 @@ from jax import Array
 from tolman.experience import AnyArray
 from tolman.maths import randomness
 from tolman.maths.compiling import materialize
-from tolman.maths.returns import pick
+from tolman.maths.indexing import pick
 
 _WIDTH = 32
 

@@ -22,6 +22,8 @@ from tolman.maths.trees import take
 from tolman.settings.schema import Settings
 from tolman.stored_names import stored_as
 
+_LARGEST_PACKED = 256
+
 _MOST_LAPS = np.iinfo(np.int32).max  # the count then starts again at 1, since 0 means not full
 
 
@@ -54,7 +56,7 @@ class RingBuffer(ABC):
 
     def __init__(self, row: Row, streams: int, length: int, settings: Settings) -> None:
         """`row` is one example row, without leading axes."""
-        self.packing = Packing(row, largest=256)
+        self.packing = Packing(row, largest=_LARGEST_PACKED)
         self.streams, self.length, self._row = streams, length, row
         self.has_images = bool(row.observation.images)
         self.block = 0
@@ -69,7 +71,7 @@ class RingBuffer(ABC):
     @cached_property
     def kept(self) -> Packing[Row]:
         """The packing of the state's rows."""
-        return Packing(self.without_compressed(self._row), largest=256)
+        return Packing(self.without_compressed(self._row), largest=_LARGEST_PACKED)
 
     @property
     def nbytes(self) -> int:

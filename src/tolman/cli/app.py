@@ -14,8 +14,8 @@ import tolman
 from tolman.cli import evaluation, imitation, insight, offline, sweep, training
 from tolman.cli.options import Algorithm, Best, Encoder, Network, own_parts
 from tolman.errors import TolmanError
-from tolman.process import private_stdout
 from tolman.signals import repeating_swallowed_ctrl_c
+from tolman.subprocesses import private_stdout
 
 
 class _Commands(TyperGroup):

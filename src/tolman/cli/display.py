@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tolman.cli.words import wrapped
-from tolman.code_names import is_code_name, names_code
+from tolman.code_names import ACTING_PARTS, is_code_name, names_code
 from tolman.estimates import stated
-from tolman.paths import as_options, command_line
+from tolman.shell import as_options, command_line
 from tolman.training.progress_bar import ProgressBar, Status, is_interactive
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Display:
         """Later commands name the user's own code again, and an `env` if the run has none."""
         self.agent: Agent | None = None
         self._folder, self._anchored = folder, folder.absolute()
-        parts = {name: given.get(name) for name in ("network", "encoder", "algorithm")}
+        parts = {name: given.get(name) for name in ACTING_PARTS}
         self._parts = as_options({k: v for k, v in parts.items() if is_code_name(v)})
         self._env = ["--env", env or "ENV"] * (env is None or names_code(env))
         self._bar = ProgressBar(sys.stdout) if is_interactive(sys.stdout) else None
@@ -82,7 +82,7 @@ class Display:
         seconds = time.monotonic() - self._started
         _say(f"Trained {self.agent.preset} to {self.agent.steps:,} steps in {seconds:.1f} s.")
         wait = self.agent.settings.delay_setting
-        if self.agent.steps <= (first := self.agent.settings.delay):
+        if self.agent.steps <= (first := self.agent.settings.delay) and not self._is_offline:
             _say(f"It has learnt nothing yet: that starts after {first:,} steps (--set {wait}=N).")
         if self._evaluation is not None and self._evaluation.step == self.agent.steps:
             metrics = self._evaluation.metrics

@@ -23,6 +23,7 @@ from tolman.cli.options import (
     Opponent,
     Seed,
     count_option,
+    own_parts,
 )
 from tolman.cli.words import aligned
 from tolman.errors import StorageError
@@ -62,7 +63,7 @@ def evaluate(
 
     name, env_args = stored_environment(folder, env, env_arg)
     with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the result
-        parts = {"network": network, "encoder": encoder, "algorithm": algorithm}
+        parts = own_parts(network=network, encoder=encoder, algorithm=algorithm)
         agent = open_agent(folder, best, **parts)
         policies = {given: read_policy("--baseline", given, **parts) for given in baseline or ()}
         rival = opponent or ("random" if agent._spec.seats else None)  # for the baselines too

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 import tolman
 from tolman.cli.opening import stored_environment
-from tolman.cli.options import ENV_HELP, EnvAgain, EnvArgs, Seed, Sets, count_option
-from tolman.paths import command_line
+from tolman.cli.options import ENV_HELP, EnvAgain, EnvArgs, Seed, Sets, count_option, read_env_args
+from tolman.shell import command_line
 
 app = typer.Typer()
 
@@ -28,7 +28,7 @@ def import_npy(
     from tolman.settings.values import read_assignments
 
     tolman.tune_process()
-    env_args = read_assignments(env_arg or [], "--env-arg")
+    env_args = read_env_args(env_arg)
     import_npy(layers, env, out, preset, env_args, read_assignments(set_ or [], "--set"))
     print(f"Imported. Next: tolman eval {command_line([str(out)])}")
 

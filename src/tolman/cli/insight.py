@@ -26,12 +26,15 @@ from tolman.cli.options import (
     Sets,
     Steps,
     count_option,
+    own_parts,
+    read_env_args,
     read_settings,
 )
 from tolman.cli.words import duration, size, wrapped
 from tolman.errors import SettingError
 from tolman.estimates import standard_error, stated
-from tolman.paths import command_line, user_path
+from tolman.paths import user_path
+from tolman.shell import command_line
 
 app = typer.Typer()
 
@@ -55,11 +58,10 @@ def check(
     from tolman.agent.own_code import with_own_code
     from tolman.envs.factory import EnvFactory
     from tolman.machine import free_memory
-    from tolman.settings.values import read_assignments
     from tolman.tools.check import costs, findings, survey
 
     tolman.tune_process()
-    with EnvFactory(env, read_assignments(env_arg or [], "--env-arg")) as factory:
+    with EnvFactory(env, read_env_args(env_arg)) as factory:
         settings = read_settings(set_, network=network, encoder=encoder, algorithm=algorithm)
         spec = for_env(factory, preset, steps, seed, with_own_code(settings))
         print(f"Observations: {spec.observation_space}\nActions: {spec.action_space}", flush=True)
@@ -121,13 +123,15 @@ def watch(
 ) -> None:
     """Film the agent playing, beside its action values, as a GIF."""
     from tolman.tools.watch.drawing import write_gif
-    from tolman.tools.watch.playing import Player
+    from tolman.tools.watch.playing import Filming
+    from tolman.training.opponents import find_player
 
     name, env_args = stored_environment(folder, env, env_arg)
     out = _output(out, folder, "watch.gif", ".gif")
     file = out.absolute()
-    agent = open_agent(folder, best, network=network, encoder=encoder, algorithm=algorithm)
-    with Player(agent._runtime, name, env_args, seed, opponent) as player:
+    parts = own_parts(network=network, encoder=encoder, algorithm=algorithm)
+    agent, rival = open_agent(folder, best, **parts), find_player("opponent", opponent, **parts)
+    with Filming(agent._runtime, name, env_args, seed, rival) as player:
         shown = write_gif(player.play(episodes, steps), player.title, fps or player.fps, file)
     if not player.has_picture:
         print("The environment draws nothing with render_mode='rgb_array', so there is no picture.")

@@ -20,6 +20,7 @@ from tolman.cli.options import (
     Seed,
     Sets,
     count_option,
+    read_env_args,
     read_settings,
 )
 from tolman.errors import SettingError
@@ -49,7 +50,6 @@ def fit(
 ) -> None:
     """Learn a policy from logs or demonstrations."""
     from tolman.cli.display import Display
-    from tolman.settings.values import read_assignments
 
     parts = {"network": network, "encoder": encoder, "algorithm": algorithm}
     settings = read_settings(set_, **parts, optimizer=optimizer)
@@ -69,7 +69,7 @@ def fit(
             seed=seed,
             out=folder,
             env=env,
-            env_args=read_assignments(env_arg or [], "--env-arg"),
+            env_args=read_env_args(env_arg),
             callback=[display, *read_callbacks(callback)],
             progress_bar=False,
             **settings,
@@ -89,11 +89,10 @@ def collect(
     algorithm: Algorithm = None,
 ) -> None:
     """Write what a policy does as a Minari data set."""
-    from tolman.settings.values import read_assignments
 
     tolman.tune_process()
     player = read_policy("POLICY", policy, network=network, encoder=encoder, algorithm=algorithm)
-    env_args = read_assignments(env_arg or [], "--env-arg")
+    env_args = read_env_args(env_arg)
     if isinstance(player, tolman.Agent):
         env, env_args = stored_environment(Path(policy), env, env_arg)
     elif env is None:

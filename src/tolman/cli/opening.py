@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tolman
-from tolman.cli.options import own_parts
+from tolman.cli.options import own_parts, read_env_args
 from tolman.errors import SettingError
 from tolman.paths import user_path
 
@@ -52,7 +52,6 @@ def stored_environment(
 ) -> tuple[Any, dict[str, Any]]:
     """The environment of a run or a saved agent, and its arguments, after --env and --env-arg."""
     from tolman.presets.run_config import RunConfig
-    from tolman.settings.values import read_assignments
     from tolman.storage.run_folder import RunFolder
 
     RunFolder(folder).checkpoint(best=False)
@@ -61,7 +60,7 @@ def stored_environment(
         raise SettingError(f"{folder} does not record an environment. Name one with --env ENV.")
     config = RunConfig.read(run.config) if run.config.is_file() else RunConfig()
     name, env_args = config.environment(env)
-    return name, env_args | read_assignments(env_arg or [], "--env-arg")
+    return name, env_args | read_env_args(env_arg)
 
 
 def open_agent(folder: Path, best: bool, **parts: str | None) -> "tolman.Agent":
@@ -73,7 +72,7 @@ def open_agent(folder: Path, best: bool, **parts: str | None) -> "tolman.Agent":
 def read_policy(option: str, name: str, **parts: str | None) -> Any:
     from tolman.training.opponents import find_player
 
-    player = find_player("baseline", name, **own_parts(**parts))
+    player = find_player("policy", name, **own_parts(**parts))
     if player is name and name != "random":
         raise SettingError(
             f"{option} takes file.py:function, a run's folder or `random`, not '{name}'."

@@ -67,7 +67,9 @@ def read_settings(assignments: list[str] | None, **parts: str | None) -> dict[st
 
     settings = read_assignments(assignments or [], "--set")
     for name in settings.keys() & OPTIONS:
-        raise SettingError(f"'{name}' is an option of its own: use --{name.replace('_', '-')}.")
+        raise SettingError(
+            f"'{name}' is no setting. A command that can use it takes --{name.replace('_', '-')}."
+        )
     if "algorithm" in settings:
         raise SettingError(f"--preset chooses the algorithm, and --algorithm {CODE} your own.")
     for name in settings.keys() & ARGUMENTS:
@@ -77,8 +79,13 @@ def read_settings(assignments: list[str] | None, **parts: str | None) -> dict[st
     return settings | own_parts(**parts)
 
 
-def own_parts(**parts: str | None) -> dict[str, Any]:
+def read_env_args(assignments: list[str] | None) -> dict[str, Any]:
+    from tolman.settings.values import read_assignments
 
+    return read_assignments(assignments or [], "--env-arg")
+
+
+def own_parts(**parts: str | None) -> dict[str, Any]:
     for name, value in parts.items():
         if value is not None and not is_code_name(value):
             raise SettingError(f"--{name} takes file.py:name or module:name, not '{value}'.")

@@ -21,13 +21,14 @@ from tolman.cli.options import (
     Sets,
     Steps,
     count_option,
+    read_env_args,
     read_settings,
 )
 from tolman.cli.words import aligned
 from tolman.code_names import is_code_name
 from tolman.errors import SettingError
 from tolman.estimates import standard_error, stated
-from tolman.paths import as_options, command_line
+from tolman.shell import as_options, command_line
 
 if TYPE_CHECKING:
     from tolman.tools.sweep.plan import Trial
@@ -69,7 +70,7 @@ def sweep(
 
     from tolman.cluster.connection import Placement
     from tolman.presets.run_config import RunConfig
-    from tolman.settings.values import read_assignments, read_count, read_number
+    from tolman.settings.values import read_count, read_number
     from tolman.signals import Signals
     from tolman.tools.sweep import results, running
     from tolman.tools.sweep.plan import Plan, describe, read_grid, variants_of
@@ -80,7 +81,7 @@ def sweep(
         env=env,
         preset=preset,
         steps=None if steps is None else read_count("steps", steps),
-        env_args=read_assignments(env_arg or [], "--env-arg"),
+        env_args=read_env_args(env_arg),
         settings=read_settings(set_, **parts),
     )
 

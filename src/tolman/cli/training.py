@@ -27,9 +27,10 @@ from tolman.cli.options import (
     Steps,
     count_option,
     own_parts,
+    read_env_args,
     read_settings,
 )
-from tolman.code_names import is_code_name, names_code
+from tolman.code_names import ACTING_PARTS, is_code_name, names_code
 from tolman.errors import SettingError
 from tolman.process import loading
 
@@ -100,7 +101,7 @@ def train(
     settings = read_settings(set_, **parts, optimizer=optimizer)
     if algorithm is None and parent is None:
         check_names(stored.settings | settings)
-    env_args = stored.env_args | read_assignments(env_arg or [], "--env-arg")
+    env_args = stored.env_args | read_env_args(env_arg)
     if parent is not None:
         env, inherited = stored_environment(parent, env or _id_in(stored), None)
         env_args = inherited | env_args
@@ -213,5 +214,5 @@ def _id_in(config: "RunConfig") -> str | None:
 def _open_parent(folder: Path, settings: dict[str, Any]) -> "tolman.Agent":
     """A new optimiser, or none, starts without the old one's state."""
 
-    names = (n for n in ("network", "encoder", "algorithm") if is_code_name(settings.get(n)))
+    names = (n for n in ACTING_PARTS if is_code_name(settings.get(n)))
     return tolman.load(folder, **{name: settings[name] for name in names})

@@ -57,6 +57,8 @@ def from_npz(path: Path) -> Logs:
         with np.load(path) as arrays:
             given = {name: arrays[name] for name in arrays if _split(name)[0] in _NAMES}
             others = dict.fromkeys(arrays)
+    except DataError:
+        raise
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise DataError(
             f"{path} is no .npz of plain arrays, as numpy.savez writes: {error}"

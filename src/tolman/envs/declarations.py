@@ -1,10 +1,13 @@
 """What an environment says of itself: how its episodes end, and how to judge their returns."""
 
+import math
 from collections.abc import Mapping
 from itertools import chain
+from numbers import Real
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tolman.envs.compiled import CompiledEnv
@@ -51,11 +54,17 @@ class Declarations(NamedTuple):
         """The limit that ends endless episodes after so many steps; else 0."""
         return max(steps, self.episode_limit) if self.needs_time_limit else 0
 
+    def count_cut(self, lengths: np.ndarray, steps: int) -> int:
+        """How many episodes `cut_after(steps)` has ended, and not the environment's own limit."""
+        limit = self.cut_after(steps)
+        return 0 if limit == self.episode_limit else int(np.count_nonzero(lengths == limit))
+
     @property
     def baselines(self) -> dict[str, float]:
         """The returns of simple policies, by name."""
         declared = getattr(bare(self.env), "baselines", None)
-        return dict(declared) if isinstance(declared, Mapping) else {}
+        pairs = declared.items() if isinstance(declared, Mapping) else ()
+        return {str(k): float(v) for k, v in pairs if isinstance(v, Real) and math.isfinite(v)}
 
     @property
     def episodes_are_identical(self) -> bool:

@@ -18,7 +18,7 @@ import cloudpickle
 from tolman.envs.info import Info
 from tolman.envs.vector import Outcome, VectorEnvs
 from tolman.experience import Percept
-from tolman.process import OUT_OF_CTRL_C, WRITES_UTF_8, private_stdout
+from tolman.subprocesses import OUT_OF_CTRL_C, WRITES_UTF_8, private_stdout
 
 Opener = Callable[[int], AbstractContextManager[VectorEnvs]]
 """Makes so many environments."""

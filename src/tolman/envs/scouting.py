@@ -1,6 +1,5 @@
 """What a little random play tells of an environment with several agents."""
 
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from itertools import islice
@@ -13,7 +12,8 @@ from tolman.envs.multi_agent import state_of
 from tolman.envs.vector import StepResult, VectorEnvs
 from tolman.experience import Action, AnyArray
 
-_MOST_SECONDS, _LARGEST_STATE = 3.0, 4096
+_LARGEST_STATE = 4096
+# It counts steps and not seconds, so that a slower machine comes to the same answer.
 _MOST_STEPS, _ENOUGH_PAYMENTS = 300, 10
 _GAMES, _OPENING, _CHOICES, _ENOUGH_REPEATS = 60, 12, 3, 20
 
@@ -53,7 +53,7 @@ def has_perfect_information(game: EnvFactory) -> bool:
 
     Then no strategy needs to be mixed. Openings are played from few moves, so that they repeat.
     """
-    rng, end = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
+    rng = np.random.default_rng(0)
     outcomes, repeats = dict[bytes, bytes](), 0
     with _one_copy(game) as games:
         for seed in range(_GAMES):
@@ -61,8 +61,6 @@ def has_perfect_information(game: EnvFactory) -> bool:
                 repeats += cause in outcomes
                 if outcomes.setdefault(cause, effect) != effect:
                     return False
-            if time.monotonic() > end:
-                break
     return repeats >= _ENOUGH_REPEATS
 
 
@@ -71,12 +69,10 @@ def _one_copy(env: EnvFactory) -> AbstractContextManager[VectorEnvs]:
 
 
 def _random_play(envs: VectorEnvs) -> Iterator[StepResult]:
-    rng, end = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
+    rng = np.random.default_rng(0)
     envs.reset([0])
     for _ in range(_MOST_STEPS):
         yield envs.step_at_random(rng)
-        if time.monotonic() > end:
-            return
 
 
 def _opening(

@@ -17,6 +17,7 @@ from tolman.envs.factory import EnvFactory
 from tolman.errors import SettingError
 from tolman.experience import Action, Observation, Row
 from tolman.maths.compiling import jit
+from tolman.maths.randomness import Purpose
 from tolman.networks.predictor import is_cut
 from tolman.networks.transforms import EncoderWeights, FrozenEncoder, TransformState
 from tolman.pretrained import encoders
@@ -86,7 +87,7 @@ def _play(
     runtime: Runtime, factory: EnvFactory, count: int, seed: int, is_random: bool
 ) -> Iterator[_Seen]:
     """Rows [1] of one stream. They hold an action only if the encoder is one that sees actions."""
-    layout, entropy = runtime.spec.layout, (seed, 6, is_random)
+    layout, entropy = runtime.spec.layout, (seed, Purpose.RECORDING, is_random)
     collector = Collector(runtime, 1, entropy)
     rng, playing = np.random.default_rng(entropy), np.ones(1, bool)
     sees_actions = runtime.settings.past_actions != "none"

@@ -10,7 +10,7 @@ from jax import Array
 
 from tolman.experience import Action, AnyArray
 from tolman.maths import randomness
-from tolman.maths.returns import best_action, pick
+from tolman.maths.indexing import best_action, pick
 
 UNIT_ENTROPY = math.log(2 * math.pi * math.e) / 2  # of a standard Gaussian
 _ILLEGAL = -1e9  # finite, so that 0 × log 0 and its gradient are 0

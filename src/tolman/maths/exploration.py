@@ -9,9 +9,11 @@ from jax import Array
 
 from tolman.experience import Action, AnyArray
 from tolman.maths import randomness
-from tolman.maths.returns import best_action, pick
+from tolman.maths.indexing import best_action, pick
 from tolman.maths.trees import select
 from tolman.stored_names import stored_as
+
+LEAST_PRIOR = 1e-30  # above 0, so that a mask can overrule a prior
 
 _LONGEST_HOLD = 100
 
@@ -43,8 +45,8 @@ def epsilon_greedy(
     coin, duration = randomness.uniform(randomness.fold(key, 0), (2, count))
     draws = randomness.uniform(randomness.fold(key, 1), (count, dimensions + mask.size // count))
     race = draws[:, dimensions:].reshape(mask.shape)
-    if prior is not None:  # of exponential times; the floor lets a mask overrule a zero
-        race = jnp.log(race) / jnp.maximum(prior, 1e-30)
+    if prior is not None:  # of exponential times
+        race = jnp.log(race) / jnp.maximum(prior, LEAST_PRIOR)
     starts = coin < epsilon
     action = select(starts, Action(best_action(race, mask), 2 * draws[:, :dimensions] - 1), greedy)
     if held is None:

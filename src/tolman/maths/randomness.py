@@ -5,6 +5,7 @@ of a small agent. A key here is a 64-bit counter, uint32 [2], and a draw hashes 
 """
 
 import math
+from enum import IntEnum
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,27 @@ import numpy as np
 from jax import Array
 
 from tolman.experience import AnyArray
+
+
+class Purpose(IntEnum):
+    """Follows a seed, so that each use of it has random numbers of its own."""
+
+    WEIGHTS = 0
+    FROZEN_PLAY = 1
+    EXPLORATION = 2
+    TRAINING_EPISODES = 3
+    EVALUATION = 4
+    PERIODIC_EVALUATION = 5
+    WORKERS = RECORDING = 6
+    PROBING = WATCHING = 7
+    CONFIRMATION = 8  # and the two that follow, for its stages
+    FINAL_EVALUATION = 11
+    PREDICTION = 12
+    PAST_SELVES = HINDSIGHT = 13
+    OPPONENT = 14
+    PERSON = 15
+    COLLECTING = 16
+    SAMPLING_TRIAL = 17
 
 
 def make_key(*entropy: int) -> np.ndarray:

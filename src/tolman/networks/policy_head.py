@@ -8,7 +8,7 @@ import numpy as np
 
 from tolman.experience import ActionSpec, AnyArray
 from tolman.maths.distributions import Categorical, Distribution, Gaussian, Hybrid
-from tolman.maths.returns import pick
+from tolman.maths.indexing import pick
 from tolman.networks.encoder import Features
 from tolman.networks.layers import Dense, Init
 from tolman.stored_names import stored_as

@@ -18,10 +18,11 @@ from pydantic import Field
 
 from tolman.code_names import OWN_PARTS, is_code_name, names_code
 from tolman.errors import EnvError, SettingError
-from tolman.paths import as_options, command_line, user_path
+from tolman.paths import user_path
 from tolman.presets import check_names, find_preset
 from tolman.settings.schema import Settings
 from tolman.settings.values import NOT_A_LITERAL, Count, Positive, Strict, validate
+from tolman.shell import as_options, command_line
 from tolman.storage.migrations import upgraded_settings
 
 _LARGEST_FILE = 2**20
@@ -99,6 +100,11 @@ class RunConfig(Strict):
         """The run's environment and its arguments. A file never chooses code to import."""
         if given is not None:
             return given, self.env_args if self._args_suit(given) else {}
+        if self.env is None and self.offline:
+            raise EnvError(
+                "This run learnt from data, and names no environment. Give one: --env ENV on the "
+                "command line, env=... in Python."
+            )
         if self.env is None or names_code(self.env):
             was = f" It was {self.env}." if self.env else ""
             raise EnvError(

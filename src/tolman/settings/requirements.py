@@ -49,6 +49,13 @@ class Requirement(NamedTuple):
     selects: Mapping[str, Any] = {}  # what giving one of them switches on, unless that is given too
 
 
+def anneals(settings: Any) -> bool:
+    """Whether any schedule follows `anneal_steps`."""
+    falls = min(settings.learning_rate_end, getattr(settings, "entropy_weight_end", 1)) < 1
+    return bool(falls or settings.novelty or getattr(settings, "prioritized", False))
+
+
+_OUR_OPTIMIZER = "one of Tolman's optimisers, as yours has its own"
 SHARED_REQUIREMENTS: tuple[Requirement, ...] = (
     Requirement("stacked grey crop frame_size channels", "images", lambda s: s.inputs != "vectors"),
     Requirement(
@@ -87,19 +94,20 @@ SHARED_REQUIREMENTS: tuple[Requirement, ...] = (
         "rms_decay optimizer_eps", "an optimizer other than sgd", lambda s: s.optimizer != "sgd"
     ),
     Requirement(
-        "learning_rate learning_rate_end learning_rate_decay momentum rms_decay optimizer_eps",
-        "one of Tolman's optimisers, as yours has its own",
-        lambda s: s.optimizer != "custom",
+        "learning_rate learning_rate_end learning_rate_decay",
+        _OUR_OPTIMIZER,
+        lambda s: s.optimizer != "custom" or getattr(s, "temperature_rate", 0),
     ),
     Requirement(
-        "anneal_steps anneal_revisions",
-        "a learning_rate_end below 1",
-        lambda s: (
-            min(s.learning_rate_end, getattr(s, "entropy_weight_end", 1)) < 1
-            or s.novelty
-            or getattr(s, "prioritized", False)
-        ),
+        "actor_rate momentum rms_decay optimizer_eps",
+        _OUR_OPTIMIZER,
+        lambda s: s.optimizer != "custom",
     ),
+    Requirement("anneal_steps anneal_revisions", "a learning_rate_end below 1", anneals),
     Requirement("eval_episodes final_episodes", "an eval_every above 0", lambda s: s.eval_every),
 )
 """Of the settings that every algorithm has."""
+NO_SAMPLING = Requirement(
+    "sample_frozen", "a stochastic policy, as of `ppo` or `sac`", lambda s: not s.sample_frozen
+)
+"""For an algorithm whose policy is greedy."""

@@ -210,9 +210,12 @@ class DiscreteActions(Actions):
         if is_row and mask.itemsize == 1 and not mask.tobytes().translate(None, b"\0\1"):
             return np.array(mask, bool, ndmin=2)  # the commonest case, at a tenth of the cost
         apart = [(*lead, size) for size in self.sizes.tolist()]
-        if isinstance(mask, tuple | list) and [np.shape(part) for part in mask] == apart:
-            mask = xp.concatenate([xp.asarray(part) for part in mask], axis=-1)
-        flat = xp.asarray(mask)
+        try:
+            if isinstance(mask, tuple | list) and [np.shape(part) for part in mask] == apart:
+                mask = xp.concatenate([xp.asarray(part) for part in mask], axis=-1)
+            flat = xp.asarray(mask)
+        except ValueError:
+            raise EnvError(f"The action mask {mask!r:.100} does not fit {self.space}.") from None
         total = self.mask_size
         if flat.shape[: len(lead)] != lead or flat.size != total * math.prod(lead):
             pairs = ": for each bit, whether it may be 0, and whether 1"

@@ -77,10 +77,6 @@ class Layout:
     def leaves(self) -> list[tuple[Field, spaces.Space[Any]]]:
         return [(leaf.field, leaf.space) for leaf in self._leaves]
 
-    @property
-    def has_images(self) -> bool:
-        return bool(self._images)
-
     def has_pictures(self, *, categorical_grids: bool) -> bool:
         return any(not (categorical_grids and field.levels) for field in self._images)
 

@@ -12,6 +12,7 @@ from tolman.data import minari_format
 from tolman.envs.factory import EnvFactory
 from tolman.envs.vector import VectorEnvs
 from tolman.errors import UsageError
+from tolman.maths.randomness import Purpose
 from tolman.maths.trees import take
 from tolman.settings.values import read_count
 from tolman.spaces.leaves import MASK_KEY
@@ -41,8 +42,14 @@ def collect(
         layout, atari = (spec.layout, spec.atari) if spec else (factory.plain_layout(), None)
         minari_format.check_spaces(spaces := factory.spaces(atari))
         with factory.parallel(layout, 1, atari, factory.declared.cut_after(ENDLESS)) as envs:
-            chooser, envs.restarts = policy_of(player, factory, envs, (seed, 16)), False
-            played = [_episode(chooser, envs, each) for each in env_seeds(episodes, seed, 16)]
+            chooser, envs.restarts = (
+                policy_of(player, factory, envs, (seed, Purpose.COLLECTING)),
+                False,
+            )
+            played = [
+                _episode(chooser, envs, each)
+                for each in env_seeds(episodes, seed, Purpose.COLLECTING)
+            ]
         if all(each["infos"][MASK_KEY].all() for each in played) or layout.has_mask:
             played = [each | {"infos": None} for each in played]
         is_by_id = factory.name is not None and not factory.atari

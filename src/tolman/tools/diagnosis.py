@@ -66,7 +66,7 @@ class Diagnosis:
         self._lines: deque[Mapping[str, Any]] = deque(maxlen=_LINES)
         self._evaluation: Mapping[str, Any] | None = None
         self._best_evaluation: Mapping[str, Any] | None = None
-        self._has_seen_reward = False
+        self._has_seen_reward = bool(config.offline)  # `fit` checks its data itself
         self._step = self._longest = 0
         self._random_until = self._settings.get("warmup", 0) + 1
         self._began_fresh: bool | None = None  # else the first episodes were not random play

@@ -13,6 +13,7 @@ from tolman.envs.turns import game_inside
 from tolman.envs.vector import VectorEnvs
 from tolman.errors import SettingError, UsageError
 from tolman.experience import Action
+from tolman.maths.randomness import Purpose
 from tolman.settings.values import read_assignments
 from tolman.spaces.leaves import MASK_KEY
 from tolman.spaces.team import TeamLayout
@@ -78,8 +79,8 @@ def play_person(runtime: Runtime, env: EnvFactory, seat: int, games: int, seed: 
     with env.parallel(layout := runtime.spec.layout_in(env), 1, None) as envs:
         team, envs.restarts = TeamLayout(env.team, layout), False
         person = Person(env, team, getattr(env.example, "render_mode", None) == "ansi")
-        match = Match(person, policy_of(runtime, env, envs, (seed, 15)), envs, seat)
-        for game_seed in env_seeds(games, seed, 15):
+        match = Match(person, policy_of(runtime, env, envs, (seed, Purpose.PERSON)), envs, seat)
+        for game_seed in env_seeds(games, seed, Purpose.PERSON):
             own, total, ended = int(match.own.argmax()), 0.0, np.zeros(1, bool)
             print(f"\nYou are {team.names[own]}.")
             envs.reset([game_seed])

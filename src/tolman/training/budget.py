@@ -1,9 +1,8 @@
 """Where a run ends: at a count of steps, at a deadline, or as soon as it reaches a return."""
 
+from tolman.agent.clock import NEVER
 from tolman.agent.runtime import Runtime
 from tolman.training.deadline import Deadline
-
-_ENDLESS = 2**58  # steps
 
 
 class Budget:
@@ -14,7 +13,7 @@ class Budget:
 
     @property
     def end(self) -> int:
-        return self.total if self.deadline is None else _ENDLESS
+        return self.total if self.deadline is None else NEVER
 
     @property
     def is_spent(self) -> bool:

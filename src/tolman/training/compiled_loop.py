@@ -21,6 +21,7 @@ from tolman.experience import AnyArray, Row
 from tolman.maths import randomness
 from tolman.maths.compiling import jit
 from tolman.maths.packing import Packed
+from tolman.maths.randomness import Purpose
 from tolman.maths.trees import select, take
 from tolman.networks.model import TrainState
 from tolman.training.loop import Loop
@@ -84,7 +85,10 @@ class CompiledLoop(Loop):
         return not runtime.buffer_is_on_host
 
     def start(self, *seeds: int) -> None:
-        keys = [randomness.make_key(seed, 3, self.runtime.clock.steps) for seed in seeds]
+        keys = [
+            randomness.make_key(seed, Purpose.TRAINING_EPISODES, self.runtime.clock.steps)
+            for seed in seeds
+        ]
         state, buffer = self._take()
         actor, key = self._join(list(zip(self._actors, keys, strict=True)))
         buffer, self._loop_state = self._begin_compiled(buffer, actor, key)

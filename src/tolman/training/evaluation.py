@@ -1,17 +1,15 @@
 """Scores the user's policy on their environment."""
 
-import math
 import warnings
 from collections.abc import Callable, Mapping
 from functools import wraps
 from os import PathLike
 from typing import Any, Literal, ParamSpec
 
-import numpy as np
-
 from tolman.agent.agent import Agent
 from tolman.envs.factory import EnvFactory
 from tolman.errors import StorageError, UsageError
+from tolman.maths.randomness import Purpose
 from tolman.paths import user_path
 from tolman.settings.values import read_count
 from tolman.training.opponents import Opponent, seat_opponent
@@ -67,8 +65,10 @@ def evaluate(
         given = player_in(factory, agent)
         factory.declared.warn_of_statistics(factory.warnings)
         transcript = None if file is None else Transcript(factory.team)
-        score = play(given, factory, episodes, (seed, 4), ENDLESS, math.inf, transcript)
-        if cut := np.count_nonzero(score.lengths == (limit := factory.declared.cut_after(ENDLESS))):
+        entropy = seed, Purpose.EVALUATION
+        score = play(given, factory, episodes, entropy, ENDLESS, transcript=transcript)
+        if cut := factory.declared.count_cut(score.lengths, ENDLESS):
+            limit = factory.declared.cut_after(ENDLESS)
             warnings.warn(f"{cut} episodes were cut after {limit:,} steps.", stacklevel=3)
     if file and transcript:
         transcript.write(file)

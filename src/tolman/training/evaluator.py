@@ -6,8 +6,11 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from tolman.agent.runtime import Runtime
 from tolman.envs.factory import EnvFactory
 from tolman.envs.instances import OneCopyError
+from tolman.maths.randomness import Purpose
+from tolman.settings.schema import Settings
 from tolman.signals import Interrupted, Signals
 from tolman.training.deadline import Deadline
 from tolman.training.loop import Loop
@@ -39,14 +42,15 @@ class Evaluator:
         self.period = settings.eval_every * is_possible
         self.episodes = settings.eval_episodes
         """Fewer if they prove slow, and 0 if there can be none."""
-        # Without a time limit, an evaluation takes at most as many steps as lie between two.
-        self._limit = max(settings.eval_every // settings.eval_episodes, 1000)
+        self._limit = _longest_episode(settings)
 
     def evaluate(self, total: int, *, is_final: bool) -> Score | None:
         """None if it could not be made. `total` is the run's steps."""
         started, steps, score = time.monotonic(), self._loop.runtime.clock.steps, None
         try:
-            score = self._play(self.episodes, (self._seed, 5, steps), self._seconds)
+            score = self._play(
+                self.episodes, (self._seed, Purpose.PERIODIC_EVALUATION, steps), self._seconds
+            )
         except OutOfTimeError:
             self.episodes = int(self.episodes > 1)
             if not self.episodes:
@@ -61,47 +65,41 @@ class Evaluator:
             seconds *= 1 + more / self.episodes
             if is_final:
                 with suppress(OutOfTimeError):
-                    score = joined(
-                        [score, self._play(more, (self._seed, 11, steps), self._seconds)]
-                    )
+                    entropy = self._seed, Purpose.FINAL_EVALUATION, steps
+                    score = joined([score, self._play(more, entropy, self._seconds)])
         if self._deadline is not None:
             self._deadline.evaluation_seconds = seconds
         return score
 
-    def confirm(self, target: float, deadline: Deadline | None) -> Score | None:
+    def confirm(self, target: float) -> Score | None:
         """The last score, if ever more fresh episodes all reach the `target`."""
         steps, episode_seconds, score = self._loop.runtime.clock.steps, 0.0, None
         for stage, episodes in enumerate(_CONFIRMATIONS):
-            left = math.inf if deadline is None else deadline.training_seconds
+            left = math.inf if self._deadline is None else self._deadline.training_seconds
             if episodes * episode_seconds > left:
                 return None
             started = time.monotonic()
             try:
-                score = self._play(episodes, (self._seed, 8 + stage, steps), left)
+                score = self._play(
+                    episodes, (self._seed, Purpose.CONFIRMATION + stage, steps), left
+                )
             except (Interrupted, OutOfTimeError):
+                return None
+            except OneCopyError as error:
+                self._env.warnings.once(
+                    "until", f"Without an `eval_env`, `until` cannot be checked. {error.args[0]}"
+                )
                 return None
             if score.mean < target:
                 return None
             episode_seconds = (time.monotonic() - started) / episodes
         return score
 
-    def prefers_sampling(self) -> bool:
-        """Whether the policy scores clearly better than its mode, which may be stuck in a loop."""
-        runtime, scores = self._loop.runtime, []
-        if not (self._env.can_copy and runtime.clock.scheduled >= _LEAST_STEPS_TO_COMPARE):
-            return False
-        with suppress(Interrupted, OneCopyError, OutOfTimeError), self._signals.at_once():
-            for samples in (True, False):
-                (player := runtime.without_experience()).revise(sample_frozen=samples)
-                entropy = self._seed, 17, runtime.clock.steps
-                scores.append(
-                    play(player, self._env, _COMPARED, entropy, self._limit, self._seconds)
-                )
-            return scores[0].compare(scores[1]).interval[0] > 0
-        return False
+    def settle_sampling(self) -> None:
+        with suppress(Interrupted), self._signals.at_once():
+            settle_sampling(self._loop.runtime, self._env, self._seed, self._seconds)
 
     def record_of(self, score: Score) -> dict[str, Any]:
-        limit = self._env.declared.cut_after(self._limit)
         return {
             "kind": "evaluation",
             "step": self._loop.runtime.clock.steps,
@@ -110,9 +108,7 @@ class Evaluator:
             "min": float(score.returns.min()),
             "max": float(score.returns.max()),
             "length": float(score.lengths.mean()),
-            "cut": int((score.lengths == limit).sum())
-            if limit != self._env.declared.episode_limit
-            else 0,
+            "cut": self._env.declared.count_cut(score.lengths, self._limit),
         }
 
     def _further_episodes(self, score: Score, total: int, seconds: float) -> int:
@@ -134,3 +130,25 @@ class Evaluator:
             if self._env is self._loop.env:
                 return self._loop.evaluate(episodes, entropy, self._limit, seconds)
             return play(self._loop.runtime, self._env, episodes, entropy, self._limit, seconds)
+
+
+def settle_sampling(
+    runtime: Runtime, env: EnvFactory, seed: int, seconds: float = math.inf
+) -> None:
+    """sample_frozen=auto becomes true if the policy clearly beats its mode, which may be stuck."""
+    settings, clock, scores = runtime.settings, runtime.clock, []
+    is_long_enough = clock.scheduled >= _LEAST_STEPS_TO_COMPARE
+    if not (settings.sample_frozen == "auto" and env.can_copy and is_long_enough):
+        return
+    entropy, limit = (seed, Purpose.SAMPLING_TRIAL, clock.steps), _longest_episode(settings)
+    with suppress(OneCopyError, OutOfTimeError):
+        for samples in (True, False):
+            (player := runtime.without_experience()).revise(sample_frozen=samples)
+            scores.append(play(player, env, _COMPARED, entropy, limit, seconds))
+        if scores[0].compare(scores[1]).interval[0] > 0:
+            runtime.revise(sample_frozen=True)
+
+
+def _longest_episode(settings: Settings) -> int:
+    """Without a time limit, an evaluation takes at most as many steps as lie between two."""
+    return max(settings.eval_every // settings.eval_episodes, 1000)

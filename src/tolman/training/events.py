@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -56,7 +56,7 @@ class Event:
 
 
 Callback = Callable[[Event], object]
-Callbacks = Callback | Iterable[Callback] | None
+Callbacks = Callback | Sequence[Callback] | None
 
 
 def listed(given: Callbacks) -> list[Callback]:

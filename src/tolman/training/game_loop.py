@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tolman.experience import Percept, any_true
+from tolman.maths.randomness import Purpose
 from tolman.maths.summaries import accumulate
 from tolman.maths.trees import take
 from tolman.training.host_loop import LONGEST_STRETCH, HostLoop
@@ -45,7 +46,7 @@ class GameLoop(HostLoop):
         if streams := self._contested * self._envs.layout.team_size:
             self._pool = Pool(self.runtime) if self.env.opponent is None else None
             player = self._pool.opponent if self._pool else self.env.opponent
-            entropy = seed, 14, self.runtime.clock.steps
+            entropy = seed, Purpose.OPPONENT, self.runtime.clock.steps
             self._opponent = policy_of(player, self.env, self._envs, entropy, streams)
         super().start(seed)
 
@@ -71,7 +72,7 @@ class GameLoop(HostLoop):
 
     def figures(self) -> dict[str, float]:
         """An agent that explores by ε is no match for its own past selves, and has no rating."""
-        if self._pool is None or not self.runtime.core.has_distribution:
+        if self._pool is None or not self.runtime.core.algorithm.scores_are_probabilities:
             return {}
         return {"rating": self._pool.rating, "pool_score": self._pool.score}
 

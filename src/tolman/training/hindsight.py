@@ -19,6 +19,7 @@ from tolman.envs.goals import Goals
 from tolman.envs.info import SUCCESS_KEYS
 from tolman.envs.vector import StepResult
 from tolman.experience import ACHIEVED, DESIRED, Observation, Row
+from tolman.maths.randomness import Purpose
 from tolman.maths.trees import take
 
 LONGEST_RECALL = 1000  # the last steps of an episode that are relabelled
@@ -32,7 +33,9 @@ class Hindsight:
         self._goals: Goals | None = goals
         # What an agent remembers has to begin where the episode did.
         self._stretch = LONGEST_RECALL if settings.recurrent or settings.history > 1 else _STRETCH
-        self._rng = np.random.default_rng([runtime.spec.seed, 13, runtime.clock.steps])
+        self._rng = np.random.default_rng(
+            [runtime.spec.seed, Purpose.HINDSIGHT, runtime.clock.steps]
+        )
         self._open: list[deque[tuple[Row, Any]]] = [  # rows of all streams, and this one's infos
             deque(maxlen=LONGEST_RECALL + 1) for _ in range(collector.streams)
         ]

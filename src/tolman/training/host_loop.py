@@ -9,6 +9,7 @@ from tolman.agent.collectors import Collectors
 from tolman.agent.pipeline import Pipeline
 from tolman.envs.factory import EnvFactory
 from tolman.experience import AnyArray, all_true, any_true
+from tolman.maths.randomness import Purpose
 from tolman.maths.summaries import accumulate
 from tolman.training.hindsight import Hindsight
 from tolman.training.loop import Loop
@@ -57,7 +58,9 @@ class HostLoop(Loop):
         self._start_episodes()
 
     def _start_episodes(self) -> None:
-        seeds = env_seeds(self._envs.streams, self._seed, 3, self.runtime.clock.steps)
+        seeds = env_seeds(
+            self._envs.streams, self._seed, Purpose.TRAINING_EPISODES, self.runtime.clock.steps
+        )
         self._envs.start_over(seeds)
         if self._hindsight is not None:
             self._hindsight.forget()

@@ -120,11 +120,13 @@ def _seated(
 
 class _Progress:
     def __init__(self, limit: int, *, may_be_endless: bool) -> None:
-        self._limit, self._began = limit, time.monotonic()
+        self._limit, self._began = limit, math.inf
         self._owes_advice, self._due = may_be_endless and limit >= ENDLESS, _LATER_WORDS
 
     def tell(self, now: float, lengths: np.ndarray, playing: np.ndarray) -> None:
         """`lengths` are each episode's steps so far, and `playing` each stream's episode."""
+        if self._began == math.inf and lengths.any():  # after the first step, which compiles
+            self._began = now
         if (seconds := now - self._began) < (_FIRST_WORD if self._owes_advice else self._due):
             return
         begun = np.flatnonzero(lengths)

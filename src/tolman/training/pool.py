@@ -7,6 +7,7 @@ import numpy as np
 
 from tolman.agent import past_selves
 from tolman.agent.runtime import Runtime
+from tolman.maths.randomness import Purpose
 
 _MOVES_WITH_ONE = 64  # of the parallel games, before another past self takes over
 
@@ -18,7 +19,9 @@ class Pool:
         self._runtime, self.opponent = runtime, runtime.without_experience()
         # It samples as the learner does. Else it would win against its equal, and ratings sink.
         self.opponent.revise(sample_frozen=True)
-        self._rng = np.random.default_rng([runtime.spec.seed, 13, runtime.clock.steps])
+        self._rng = np.random.default_rng(
+            [runtime.spec.seed, Purpose.PAST_SELVES, runtime.clock.steps]
+        )
         self._margins: list[float] = []  # of the games since the latest self was kept
         self._ratings: list[float] = []  # and their opponents'
         self._moves, self._opponent_rating, self.score = 0, 0.0, 0.5

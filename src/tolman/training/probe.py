@@ -7,6 +7,7 @@ import numpy as np
 
 from tolman.agent.spec import AgentSpec
 from tolman.envs.factory import EnvFactory
+from tolman.maths.randomness import Purpose
 from tolman.training.step_log import env_seeds
 
 _SECONDS, _FEWEST_STEPS, _MOST_STEPS = 0.1, 3, 200
@@ -23,7 +24,7 @@ class Probe(NamedTuple):
 def probe(spec: AgentSpec, env: EnvFactory) -> Probe:
     rng, layout = np.random.default_rng(0), spec.layout_in(env)
     with env.parallel(layout, 1, spec.atari) as envs:
-        envs.reset(env_seeds(envs.streams, spec.seed, 7))
+        envs.reset(env_seeds(envs.streams, spec.seed, Purpose.PROBING))
         seconds: list[float] = []
         rewards = []
         # The first step may have had to compile.

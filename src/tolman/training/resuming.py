@@ -122,6 +122,7 @@ def resume(
                 progress = progress.model_copy(update={"until": until})
                 changes: dict[str, Any] = {"until": until, "workers": placement.workers or None}
                 changes["opponent"] = name_of(opponent)
+                changes |= _other_environments(config, made_from, env_args, eval_env)
                 changes["minutes"] = (minutes or config.minutes) if steps is None else None
                 config = config.model_copy(update=changes | budget_of(agent._spec, total))
                 is_last = checkpoint == run.last
@@ -135,6 +136,20 @@ def resume(
                     loop = OfflineLoop(agent._runtime, factory, total, held_out)
                 trainer.run(placement, reopen, loop)
     return agent
+
+
+def _other_environments(
+    config: RunConfig, env: Any, env_args: dict[str, Any], eval_env: Any
+) -> dict[str, Any]:
+    """Changes to the config, so that later commands play the ids that the run has now."""
+    changes: dict[str, Any] = {"eval_env": eval_env} if isinstance(eval_env, str) else {}
+    if not isinstance(env, str) or names_code(env) or config.is_of(env, env_args):
+        return changes
+    logging.getLogger("tolman").warning(
+        f"The run was on {config.env}, and goes on with {env}. Its best score and its log now mix "
+        "the two; `tolman train --from` would start a new run."
+    )
+    return changes | {"env": env, "env_args": env_args}
 
 
 def _held_out(

@@ -24,6 +24,7 @@ from tolman.settings.values import read_count, read_flag
 from tolman.storage.run_folder import Progress
 from tolman.training.compiled_loop import CompiledLoop
 from tolman.training.deadline import Deadline
+from tolman.training.evaluator import settle_sampling
 from tolman.training.events import Callbacks, listed
 from tolman.training.fine_tuning import ready_to_go_on
 from tolman.training.opponents import Opponent, name_of, seat_opponent
@@ -85,6 +86,8 @@ def train(
     if agent is not None and not isinstance(agent, Agent):
         raise SettingError(f"agent takes an Agent, not {agent!r}. `tolman.load` opens one.")
     if restart_schedules is not None:
+        if agent is None:
+            raise SettingError("restart_schedules is for a trained `agent`, which goes on.")
         restart_schedules = read_flag("restart_schedules", restart_schedules)
     given_code = settings | {"algorithm": algorithm}
     callbacks, settings = listed(callback), with_own_code(given_code)
@@ -181,6 +184,8 @@ def train_seeds(
             agent.learning, agent._runtime.trained_on = False, factory.description
             if agent.steps < total:
                 Trainer(agent, factory, total, seed).run(Placement())
+            else:
+                settle_sampling(agent._runtime, factory, seed)
     return agents
 
 

@@ -32,6 +32,13 @@ class Score:
     """The returns of simple policies, by name, where the environment declares them."""
     _infos: Sequence[EpisodeInfo] = ()
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Score)
+            and np.array_equal(self.returns, other.returns)
+            and np.array_equal(self.lengths, other.lengths)
+        )
+
     @property
     def mean(self) -> float:
         return float(self.returns.mean())

@@ -25,7 +25,6 @@ from tolman.training.events import Callback, Events
 from tolman.training.game_loop import GameLoop
 from tolman.training.host_loop import HostLoop
 from tolman.training.loop import Loop
-from tolman.training.progress_bar import ProgressBar
 from tolman.training.score import Score
 from tolman.training.statistics import EpisodeLogger, LearningLogger
 
@@ -61,11 +60,10 @@ class Trainer:
         self._checkpointer, progress = checkpointer, progress or Progress()
         self._events = Events(agent, list(callbacks), checkpointer, progress.seconds)
         self._is_logged = bool(checkpointer or callbacks)
-        self._is_evaluated = bool(checkpointer) or any(
-            not isinstance(each, ProgressBar) for each in callbacks
-        )
+        is_only_watched = all(hasattr(each, "only_watches") for each in callbacks)
+        self._is_evaluated = bool(checkpointer) or not is_only_watched
         # A user's callback may reach into the environments, or change what they read.
-        env.may_spread = all(hasattr(each, "only_watches") for each in callbacks)
+        env.may_spread = is_only_watched
         env.declared.warn_of_statistics(env.warnings)
         self._episodes, self._owes_evaluation = progress.episodes, progress.owes_evaluation
         self._signals, self._until = Signals(), progress.until
@@ -170,13 +168,12 @@ class Trainer:
             reached = self._check_target(evaluator) if is_line_due else None
             if reached is None and budget.is_spent:
                 loop.finish(log)
-                if settings.sample_frozen == "auto" and evaluator.prefers_sampling():
-                    self._runtime.revise(sample_frozen=True)
+                evaluator.settle_sampling()
+            learning.add(log)  # which also finds out if it has diverged
             if not self._is_logged:
                 continue
             is_due = bool(eval_every) and clock.steps >= min(eval_at, budget.end)
             self._owes_evaluation = is_due and self._is_evaluated
-            learning.add(log)
             for record in episodes.add(log.by_team(self._runtime.core.layout.team_size)):
                 self._episodes = episodes.count
                 self._emit(record)
@@ -196,7 +193,7 @@ class Trainer:
         """Ends the run, and gives the score, if the policy has reached `until`."""
         if self._until is None or self._budget.is_time_up:
             return None
-        if (score := evaluator.confirm(self._until, self._budget.deadline)) is not None:
+        if (score := evaluator.confirm(self._until)) is not None:
             self._until = None
             self._budget.end_now()
         return score

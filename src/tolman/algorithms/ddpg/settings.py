@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from tolman.settings.requirements import Requirement
+from tolman.settings.requirements import NO_SAMPLING, Requirement
 from tolman.settings.temporal_difference import ActorCriticSettings
 
 
@@ -14,6 +14,7 @@ class DDPGSettings(ActorCriticSettings):
     title = "DDPG"
     action_kinds = ("continuous",)
     requirements: ClassVar[tuple[Requirement, ...]] = (
+        NO_SAMPLING,
         Requirement(
             "n_step n_step_cut",
             "n_step_cut=false or noise_cuts=false, as noise changes every action",

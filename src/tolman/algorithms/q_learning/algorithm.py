@@ -16,7 +16,7 @@ from tolman.algorithms.q_learning.settings import QSettings
 from tolman.algorithms.value_learning import ValueLearning
 from tolman.experience import Action, Transitions
 from tolman.maths import randomness
-from tolman.maths.returns import best_action, pick
+from tolman.maths.indexing import best_action, pick
 from tolman.networks.model import TrainState
 from tolman.networks.value_heads import value_head
 
@@ -26,6 +26,7 @@ class QLearning(ValueLearning):
     metrics: ClassVar[tuple[str, ...]] = ("loss", "target", "q_taken", "q_next")
     value_name = "q"
     score_name = "Q-value"
+    scores_are_probabilities = False
 
     settings: QSettings
 

@@ -10,9 +10,9 @@ from jax import Array
 
 from tolman.algorithms.q_learning.mixer import Mixer
 from tolman.algorithms.q_learning.settings import QSettings
-from tolman.experience import AnyArray, Context
+from tolman.experience import ActionSpec, AnyArray, Context
 from tolman.maths import randomness
-from tolman.maths.returns import FEW_ACTIONS, pick
+from tolman.maths.indexing import FEW_ACTIONS, pick
 from tolman.networks.convolution import Conv
 from tolman.networks.encoder import Activations, Encoder, Features, UserNetwork
 from tolman.networks.layers import Dense, Init
@@ -109,8 +109,8 @@ class QNetwork(eqx.Module):
     @property
     def _shares(self) -> np.ndarray:
         """[branches, actions]: the weights of a mean over each branch, which skips the padding."""
-        sizes = np.array(self.branches)[:, None]
-        return np.asarray((np.arange(max(self.branches)) < sizes) / sizes, np.float32)
+        real = ActionSpec(self.branches).is_real
+        return np.asarray(real / real.sum(1, keepdims=True), np.float32)
 
     def _all_actions(self, x: Array, key: Array | None) -> tuple[Array, Array | None]:
         """The first two fields of a `QOutput`."""

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from tolman.errors import SettingError
-from tolman.settings.requirements import Requirement, Situation
+from tolman.settings.requirements import NO_SAMPLING, Requirement, Situation
 from tolman.settings.teams import TeamSettings
 from tolman.settings.temporal_difference import HeadSettings, SequenceSettings
 from tolman.settings.values import Fraction, Several
@@ -15,6 +15,7 @@ class QSettings(HeadSettings, SequenceSettings, TeamSettings):
     title = "Q-learning"
     action_kinds = ("discrete",)
     requirements: ClassVar[tuple[Requirement, ...]] = (
+        NO_SAMPLING,
         Requirement("double", "a target network", lambda s: s.target != "none"),
         Requirement(
             "dueling_streams",

@@ -30,8 +30,8 @@ from tolman.algorithms.value_learning import ValueLearning
 from tolman.experience import Action, AnyArray, Transitions
 from tolman.maths import randomness
 from tolman.maths.distributions import UNIT_ENTROPY, Categorical, Hybrid
+from tolman.maths.indexing import pick
 from tolman.maths.losses import per_step
-from tolman.maths.returns import pick
 from tolman.networks.model import TrainState
 from tolman.networks.value_heads import value_head
 

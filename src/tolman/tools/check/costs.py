@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 
+from tolman.agent.clock import NEVER
 from tolman.agent.collectors import Collectors
 from tolman.agent.jitted import jitted_core
 from tolman.agent.pipeline import Pipeline
@@ -63,11 +64,11 @@ def estimate(factory: EnvFactory, spec: AgentSpec) -> Costs:
         runtime.learn(1)
 
     with ExitStack() as owned:
-        clock.next_round = 2**62  # on the host, learning is timed apart
-        loop = open_loop(Collectors(runtime), factory, 2**61, Placement(), owned)
+        clock.next_round = 2 * NEVER  # on the host, learning is timed apart
+        loop = open_loop(Collectors(runtime), factory, NEVER, Placement(), owned)
         clock.next_round = clock.next_round if isinstance(loop, HostLoop) else 1
         loop.start(0)
-        seconds = budget * seconds_a_step(lambda: loop.advance(2**61))
+        seconds = budget * seconds_a_step(lambda: loop.advance(NEVER))
         if isinstance(loop, HostLoop):
             learning = learning_steps * seconds_a_step(learn_a_round)
             overlaps = buffer.reuses_steps and Pipeline.suits(runtime) and own_cores() > 1

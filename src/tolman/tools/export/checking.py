@@ -16,14 +16,14 @@ from tolman.maths.trees import take
 from tolman.spaces.actions import Actions
 from tolman.spaces.layout import Layout
 from tolman.spaces.leaves import MASK_KEY
-from tolman.tools.export.policy import Part, Policy
+from tolman.tools.export.policy import GreedyFunction, Part
 
 _STREAMS, _STEPS = 8, 6  # for each member
 _TOLERANCE = 2e-3  # of the largest score, or of a continuous action's range
 _WIDEST = 1e6  # a bound beyond this stands for none
 
 
-def check(session: Any, policy: Policy, runtime: Runtime) -> None:
+def check(session: Any, policy: GreedyFunction, runtime: Runtime) -> None:
     """Some episodes restart midway, and some members are absent."""
     plain = {"epsilon_frozen": 0, "action_repeat": 1, "sample_frozen": False}
     greedy, size = Runtime(runtime.spec.with_settings(**plain)), len(policy.parts)

@@ -72,7 +72,7 @@ class Part:
         return [*chosen, scores[0][actions.all_legal]] if self.has_scores else chosen
 
 
-class Policy:
+class GreedyFunction:
     def __init__(self, runtime: Runtime, mask: bool) -> None:
         self._core, self._state = runtime.core, runtime.get_state()
         self._encoder_weights, layout = runtime.encoder_weights, runtime.core.layout

@@ -14,7 +14,7 @@ from tolman.paths import user_path
 from tolman.spaces.descriptions import describe_spaces
 from tolman.storage.files import make_folder, write_atomically
 from tolman.tools.export.checking import check
-from tolman.tools.export.policy import Policy, Port
+from tolman.tools.export.policy import GreedyFunction, Port
 
 _SAMPLES = (
     "This agent's strategy is mixed, but the model's `action` is its likeliest one. To play as the "
@@ -47,7 +47,7 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
     options.log_severity_level = 3
     try:
         with jax.enable_x64(False):
-            policy = Policy(runtime, mask)
+            policy = GreedyFunction(runtime, mask)
             model = convert(policy, policy.inputs, policy.outputs)
     except NoRuleError as error:
         raise ExportError(f"The network uses JAX's {error}, which cannot be exported.") from None
@@ -62,7 +62,9 @@ def export(agent: Agent, path: str | PathLike[str], *, mask: bool = False) -> di
     notes |= {"members": agent.members, "samples": samples}
     notes |= describe_spaces(agent.observation_space, agent.action_space)
     model.doc_string = f"Observations: {agent.observation_space}. Actions: {agent.action_space}."
-    warnings = [_LACKS_MASK] * lacks_mask + [_SAMPLES] * (samples and runtime.core.has_distribution)
+    warnings = [_LACKS_MASK] * lacks_mask + [_SAMPLES] * (
+        samples and runtime.core.algorithm.scores_are_probabilities
+    )
     model.doc_string = " ".join([model.doc_string, *warnings])
     for key, value in notes.items():
         model.metadata_props.add(key=key, value=json.dumps(value))

@@ -25,6 +25,7 @@ _COLUMNS = {
 }
 _LONGEST_LABEL = 60
 _BUDGETS = "steps", "minutes"
+_IF_GIVEN = {"parent", "data", "offline", "opponent", "eval_env", "eval_env_args"}
 _PLANNED = "anneal_revisions", "train_every", "eval_episodes", "shorten_horizons"
 
 
@@ -81,7 +82,7 @@ class Run:
             with suppress(SettingError):
                 settings = config.chosen_settings()
             settings = {k: v for k, v in settings.items() if k not in _PLANNED}
-        every = own | settings | ({"parent": config.parent} if config.parent else {})
+        every = own | settings | config.model_dump(include=_IF_GIVEN, exclude_defaults=True)
         return {name: _text(value) for name, value in every.items()}
 
 

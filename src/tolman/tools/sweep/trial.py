@@ -12,9 +12,9 @@ import threading
 import tolman
 from tolman.code_names import OWN_PARTS, anchored, is_code_name
 from tolman.errors import TolmanError
-from tolman.process import OUT_OF_CTRL_C, WRITES_UTF_8
 from tolman.storage.files import explaining, make_folder, write_atomically
 from tolman.storage.run_folder import RunFolder
+from tolman.subprocesses import OUT_OF_CTRL_C, WRITES_UTF_8
 from tolman.tools.sweep.plan import Trial
 
 _EVALUATION_SEED = 10**6  # plus the run's own

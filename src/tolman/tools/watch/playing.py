@@ -20,6 +20,7 @@ from tolman.envs.names import find
 from tolman.envs.vector import VectorEnvs
 from tolman.errors import EnvError
 from tolman.experience import Action
+from tolman.maths.randomness import Purpose
 from tolman.maths.trees import take
 from tolman.networks.frames import Frames
 from tolman.spaces.actions import Actions
@@ -45,7 +46,7 @@ class Moment(NamedTuple):
     caption: str
 
 
-class Player:
+class Filming:
     """Use it in a `with` block."""
 
     def __init__(
@@ -79,7 +80,7 @@ class Player:
         has_choices = self._layout.actions.spec.branches
         self.title = runtime.core.algorithm.score_name if has_choices else "action"
 
-    def __enter__(self) -> "Player":
+    def __enter__(self) -> "Filming":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -87,7 +88,7 @@ class Player:
 
     def play(self, episodes: int, steps: int) -> Iterator[Moment]:
         envs, size = self._envs, self._layout.team_size
-        seeds = env_seeds(envs.streams, self._seed, 7)
+        seeds = env_seeds(envs.streams, self._seed, Purpose.WATCHING)
         policy = seated(self._runtime, self._factory, envs, (self._seed,))
         player = cast(AgentPolicy, policy.player if isinstance(policy, Match) else policy)
         envs.reset(seeds)

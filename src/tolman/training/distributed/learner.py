@@ -13,6 +13,7 @@ from tolman.experience import Batch
 from tolman.maths.compiling import jit
 from tolman.maths.donation import InPlaceJit
 from tolman.maths.packing import Packed, Packing
+from tolman.maths.randomness import Purpose
 from tolman.maths.trees import bytes_of, take
 from tolman.training.distributed.messages import (
     MOST_ROWS,
@@ -20,7 +21,7 @@ from tolman.training.distributed.messages import (
     Request,
     Response,
     WorkerSpec,
-    policy_of,
+    policy_part,
 )
 from tolman.training.step_log import StepLog, env_seeds
 
@@ -61,8 +62,8 @@ class Learner:
         else:
             self._stretch = -(-settings.train_every // settings.num_envs) * self.envs_each
             runtime.buffer = None
-        self._packing = Packing(policy_of(runtime.get_state()))
-        self._extract = jit(lambda packed: self._packing.pack(policy_of(state.unpack(packed))))
+        self._packing = Packing(policy_part(runtime.get_state()))
+        self._extract = jit(lambda packed: self._packing.pack(policy_part(state.unpack(packed))))
         self._apply = jit(self._with_gradients, donate_argnums=0)
         self._statuses = [_WorkerStatus() for _ in range(workers)]
         self._started = self._reserved = self._updates = 0
@@ -77,7 +78,7 @@ class Learner:
         """Each has its own seed, and its own ε: from √ε to ε², as workers go."""
         runtime, self._started = self._runtime, self._started + 1
         share = {} if self._takes_rows else {"train_every": self._stretch}
-        seed = env_seeds(1, seed, 6, runtime.clock.steps, self._started)[0]
+        seed = env_seeds(1, seed, Purpose.WORKERS, runtime.clock.steps, self._started)[0]
         agent = replace(runtime.spec.with_settings(num_envs=self.envs_each, **share), seed=seed)
         place = worker / (self.workers - 1) if self.workers > 1 else 0.5
         return WorkerSpec(agent, env, env_args, 2 ** (2 * place - 1), opponent)

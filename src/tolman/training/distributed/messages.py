@@ -40,7 +40,7 @@ class Response(NamedTuple):
     gradients: tuple[dict[str, Packed], np.ndarray] | None = None  # by model, and their metrics
 
 
-def policy_of(state: TrainState) -> Any:
+def policy_part(state: TrainState) -> Any:
     """What acting and a gradient need: no target, and no state of the optimiser."""
     models = {name: (model.weights, model.statistics) for name, model in state.models.items()}
     return models, state.variables, state.normalizer

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from tolman.agent.clock import Rates
+from tolman.agent.clock import NEVER, Rates
 from tolman.agent.collectors import Collectors
 from tolman.agent.runtime import Runtime
 from tolman.envs.factory import EnvFactory
@@ -23,7 +23,7 @@ from tolman.training.distributed.messages import (
     Request,
     Response,
     WorkerSpec,
-    policy_of,
+    policy_part,
     with_policy,
 )
 from tolman.training.game_loop import GameLoop
@@ -50,13 +50,13 @@ class Worker:
                 agent = agent.with_settings(pool_share=1, pool_size=agent.settings.pool_size or 1)
             agent = agent.with_settings(replay_size=size, **plain)
         self._runtime = runtime = Runtime(replace(agent, team=None if env.is_game else env.team))
-        runtime.clock.next_round, runtime.clock.epsilon_power = 2**63, spec.epsilon_power
+        runtime.clock.next_round, runtime.clock.epsilon_power = NEVER, spec.epsilon_power
         self._loop = (GameLoop if env.is_game else HostLoop)(
             Collectors(runtime), env, 0, self._owned
         )
         self._loop.start(agent.seed)
         self._sent = np.zeros(self._loop.collector.streams, np.int32)  # the cursors
-        state, policy = runtime.jitted.state, Packing(policy_of(runtime.get_state()))
+        state, policy = runtime.jitted.state, Packing(policy_part(runtime.get_state()))
         self._adopt = jit(
             lambda own, new: state.pack(with_policy(state.unpack(own), policy.unpack(new))),
             donate_argnums=0,

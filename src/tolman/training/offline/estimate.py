@@ -16,6 +16,7 @@ from tolman.maths.compiling import jit
 from tolman.maths.trees import take
 
 _HELD_OUT, _MOST_EPISODES, _COMPARED_STEPS = 0.1, 256, 4096
+_BATCH_SIZE = 256
 _CAVEAT = (
     "This is no measurement. It cannot show what happens in states that the data lacks, and it is "
     "least sure where the policy strays most. Try the policy before you rely on it."
@@ -45,13 +46,13 @@ def estimate(runtime: Runtime, held_out: Episodes) -> dict[str, Any]:
 def _deviation(runtime: Runtime, held_out: Episodes) -> dict[str, float]:
     if runtime.settings.recurrent:
         return {}
-    plain = runtime.with_settings(replay_size=1, batch_size=256)
+    plain = runtime.with_settings(replay_size=1, batch_size=_BATCH_SIZE)
     judge, core, packing = with_data(plain, held_out, 1), runtime.core, runtime.jitted.state
     greedy = jit(
         lambda state, inputs: core.algorithm.act(packing.unpack(state), inputs, None).action
     )
     pairs = []
-    for number in range(_COMPARED_STEPS // 256):
+    for number in range(_COMPARED_STEPS // _BATCH_SIZE):
         batch, _ = judge.sample(randomness.make_key(number))
         own = jax.device_get(greedy(judge.state, PolicyInput(batch.obs, batch.mask, None)))
         pairs.append(take((own, batch.action), batch.weight > 0))

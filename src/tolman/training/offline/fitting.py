@@ -102,6 +102,8 @@ def _choose(
             f"The data has no `rewards` but 0, so only `bc` can learn, not {spec.preset}."
         )
     changes: dict[str, Any] = {"train_every": 1, "num_envs": 1}
+    for name in (name for name in changes if name in given and getattr(spec.settings, name) != 1):
+        raise SettingError(f"`fit` takes no steps in an environment: leave `{name}` out.")
     if hasattr(spec.settings, "fitted_q") and "fitted_q" not in given:
         changes["fitted_q"] = has_rewards
     return spec.with_settings(**changes)
