@@ -72,7 +72,7 @@ def python():
         if not inspect.isclass(thing):
             yield from parameters(f"tolman.{name}", thing)
         elif issubclass(thing, Exception):
-            yield f"tolman.{name} is a {thing.__base__.__name__}"
+            yield from (f"tolman.{name} is a {base.__name__}" for base in thing.__bases__)
         elif f"tolman.{name}" not in IN_PART:
             yield from members(f"tolman.{name}", thing, made.get(thing))
             if thing is tolman.Agent or hasattr(thing, "_fields"):
@@ -84,12 +84,14 @@ def python():
 
 
 def commands():
+    yield from (f"command {each.opts[0]}" for each in typer.main.get_command(app).params)
     for name, command in typer.main.get_command(app).commands.items():
         yield f"command {name}"
         for each in command.params:
             default = "required" if each.required else f"= {each.default}"
             marks = " flag" * getattr(each, "is_flag", False) + " repeats" * each.multiple
             yield f"command {name} {each.opts[0]} {default}{marks}"
+            yield from (f"command {name} {other}" for other in each.secondary_opts)
 
 
 def settings():
@@ -97,8 +99,9 @@ def settings():
     for algorithm, family in (BUILT_IN | regimes).items():
         for name, field in family.model_fields.items():
             yield f"setting {algorithm} {name}"
-            if get_origin(field.annotation) is Literal:
-                yield from (f"setting {algorithm} {name}={v}" for v in get_args(field.annotation))
+            for kind in (field.annotation, *get_args(field.annotation)):
+                if get_origin(kind) is Literal:
+                    yield from (f"setting {algorithm} {name}={v}" for v in get_args(kind))
     yield from (f"config {name}" for name in RunConfig.model_fields.keys() - {"settings"})
     yield from (f"preset {name} of {find_preset(name).algorithm}" for name in preset_names())
 

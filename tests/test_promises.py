@@ -13,19 +13,24 @@ from typing import NamedTuple
 import interface
 import jax
 import numpy as np
+import optax
 import pytest
 from any_probes import Walker
 from game_probes import Nim
 from gymnasium import spaces
 from numpy.testing import assert_allclose
-from probes import assert_identical, lines, runtime_of, whole_state
+from probes import Counter, assert_identical, lines, runtime_of, whole_state
 
 import tolman
 from examples.impala import Impala
 from tolman.agent.checkpoints import get_arrays
 from tolman.networks.resnet import ResNet
 from tolman.settings.schema import Settings
+from tolman.storage.baselines import read_baselines
+from tolman.storage.files import read_json
+from tolman.storage.run_folder import RunFolder
 from tolman.stored_names import DECLARED, by_name, stored_as
+from tolman.tools.sweep.search import Attempt
 
 STORED = {version: Path(__file__).parent / f"format-{version}" for version in (1, 2)}
 both_formats = pytest.mark.parametrize(
@@ -114,7 +119,9 @@ def test_so_does_one_of_a_kind_that_format_2_brought(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "env"), [("game", Nim), ("fit", None), ("shown", Walker)])
+@pytest.mark.parametrize(
+    ("name", "env"), [("game", Nim), ("fit", None), ("shown", Walker), ("tuned", Counter)]
+)
 def test_a_stored_run_of_a_newer_kind_goes_on_with_all_that_it_held(name, env, tmp_path):
     folder = shutil.copytree(STORED[2] / "folders" / name, tmp_path / name)
     expected, earlier = (
@@ -124,7 +131,8 @@ def test_a_stored_run_of_a_newer_kind_goes_on_with_all_that_it_held(name, env, t
     agent = tolman.load(folder)
     assert held_by(agent) == expected["held"]
     assert_allclose(converse(agent, 4), expected["outputs"], rtol=1e-4, atol=1e-5)
-    assert tolman.resume(folder, env=env, steps=agent.steps + 20).steps == agent.steps + 20
+    own = {"optimizer": optax.adam(1e-3)} if agent.settings.optimizer == "custom" else {}
+    assert tolman.resume(folder, env=env, steps=agent.steps + 20, **own).steps == agent.steps + 20
     kept = [line for line in earlier if line["kind"] in ("episode", "learning")]
     assert [line for line in lines(folder) if line in kept] == kept
 
@@ -139,6 +147,19 @@ def test_format_1s_ddpg_does_not_cut_its_returns_at_noise():
     assert not tolman.load(STORED[1] / "td3", replay=False).settings.noise_cuts
 
 
+def test_a_preset_as_0_1_0_listed_it_trains_as_it_did(run, caplog):
+    config = str(STORED[1] / "td3.toml")
+    run("train", "Pendulum-v1", "--config", config, "--steps", "8", "--out", "r")
+    assert not tolman.load("r").settings.noise_cuts
+    assert "no effect" not in caplog.text
+
+
+def test_stored_baselines_and_a_stored_search_are_read():
+    assert read_baselines(RunFolder(STORED[2] / "folders/tuned"))["random"].mean == 10
+    (attempt,) = read_json(STORED[2] / "search.json", list[Attempt])
+    assert (attempt.variant, attempt.evaluations) == ({"gamma": 0.9}, [1, 2])
+
+
 def test_a_stored_name_outlives_its_attribute():
     @stored_as("old", "")
     class Renamed(NamedTuple):
@@ -148,7 +169,7 @@ def test_a_stored_name_outlives_its_attribute():
     assert by_name({"a": [Renamed(1, {"b": 2})]}) == {"a.0.old": 1, "a.0.b": 2}
 
 
-def test_a_stored_run_and_sweep_go_on(run, tmp_path):
+def test_a_stored_run_and_sweep_go_on(run, tmp_path, caplog):
     for stored in STORED.values():
         sweep, again = shutil.copytree(stored / "sweep", tmp_path / stored.name), f"{stored.name}-2"
         folder = sweep / "defaults/seed-0"
@@ -162,6 +183,7 @@ def test_a_stored_run_and_sweep_go_on(run, tmp_path):
         run("report", str(folder))
         run("train", "--config", str(sweep / "best.toml"), "--out", again)
         assert tolman.load(again).settings == tolman.load(folder).settings
+    assert "Tolman 0.1.0 began this sweep" in caplog.text
 
 
 @both_formats

@@ -108,12 +108,6 @@ class Transitions(NamedTuple):
     weight: AnyArray  # float32 [N]: the importance weight; zero for padding
     context: Context | None = None
 
-    def ends_in_sequences(self, burn_in: int) -> AnyArray:
-        """With a `context`: the place [N] in `next_obs` at which each transition ends."""
-        assert self.context is not None
-        later = (burn_in + self.length) * self.context.first.shape[1]
-        return np.arange(len(later)) + later
-
     def n_step_return(self, gamma: float) -> tuple[Array, Array]:
         """The discounted sum of the rewards [N], and the weight [N] of the value at `next_obs`.
 
@@ -222,3 +216,10 @@ def copy_percept(
         target.alive[streams] = source.alive[streams]
     for image, into in zip(source.observation.images, target.observation.images, strict=True):
         into[streams] = image[streams]
+
+
+def ends_in_sequences(batch: Transitions, burn_in: int) -> AnyArray:
+    """With a `context`: the place [N] in `next_obs` at which each transition ends."""
+    assert batch.context is not None
+    later = (burn_in + batch.length) * batch.context.first.shape[1]
+    return np.arange(len(later)) + later

@@ -59,3 +59,14 @@ def test_a_bad_minibatch_changes_nothing(index, value, message):
 def test_agents_that_need_whole_episodes_refuse_minibatches():
     with pytest.raises(tolman.UsageError, match="single transitions"):
         tolman.Agent(LINE, DIAL, **bare("ppo")).learn(*fork())
+
+
+@pytest.mark.parametrize("history", [1, 2])
+def test_of_a_longer_stack_the_newest_frames_count(history):
+    stacks, space = np.random.default_rng(0).normal(size=(3, 4, 1)), spaces.Dict(at=LINE)
+
+    def loss(obs):
+        agent = tolman.Agent(space, TWO, **plain(history=history))
+        return agent.learn({"at": obs}, [0] * 3, [1] * 3, {"at": obs}, [False] * 3)
+
+    assert loss(stacks) == loss(stacks[:, 2:] if history == 2 else stacks[:, 3])

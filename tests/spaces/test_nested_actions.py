@@ -120,7 +120,7 @@ class Dial(tolman.CompiledEnv):
     def action_mask(self, state):
         return {"how": (np.array([True, True, False]), None)}
 
-    def is_truncated(self, state):
+    def episode_is_truncated(self, state):
         return state == 4
 
 

@@ -87,3 +87,19 @@ def test_the_manuals_line_for_a_tracker(tracker, tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=variables)
     logged = json.loads(next(line for line in printed.splitlines() if line.startswith(b"{")))
     assert min(logged["episode/return"], logged["evaluation/mean"]) > 5
+
+
+def test_a_class_is_called_with_each_event_unless_its_instance_was_meant():
+    rows = []
+
+    class Row:
+        def __init__(self, event):
+            rows.append(event.kind)
+
+    class Logger:
+        def __call__(self, event): ...
+
+    tolman.train(Shop, callback=Row, **plain(steps=8, eval_every=0))
+    assert "episode" in rows
+    with pytest.raises(tolman.SettingError, match="a function of one Event"):
+        tolman.train(Shop, callback=Logger)

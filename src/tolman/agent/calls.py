@@ -51,7 +51,9 @@ def read_end_flags(name: str, given: Any, warnings: Warnings) -> np.ndarray:
         flags = np.asarray(False if given is None else given)
         if flags.dtype == bool or ((flags == 0) | (flags == 1)).all():
             return flags.astype(bool, copy=False)
-        if flags.dtype.kind in "iu" and flags.min() >= 0:  # perhaps a sum of flags
+        if (
+            flags.dtype.kind in "iuf" and (flags == np.abs(np.round(flags))).all()
+        ):  # perhaps a sum of flags
             warnings.once("count", f"`{name}` is {given!r:.100}, which counts as true. {_ORDER}")
             return flags.astype(bool)
     except ValueError:  # it is ragged

@@ -1,9 +1,11 @@
 """Updates on transitions from a caller's own buffer."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
+from gymnasium import spaces
 
 from tolman.agent.calls import read_end_flags
 from tolman.agent.runtime import Runtime
@@ -79,7 +81,7 @@ def _stacks(runtime: Runtime, given: Any, count: int) -> Percept:
             raise UsageError(f"Observations must lead with {lead}, the {axes}, not {array.shape}.")
         return array.reshape(count * depth, *array.shape[len(lead) :])
 
-    flat = given
+    flat = given = _newest(layout.space, given, depth)
     if depth > 1 or not any(field.kind in ("words", "entities") for field, _ in layout.leaves):
         flat = jax.tree.map(flatten, given, is_leaf=lambda node: isinstance(node, list))
     layout.write(percept, None, flat, None)
@@ -93,6 +95,18 @@ def _stacks(runtime: Runtime, given: Any, count: int) -> Percept:
         return np.broadcast_to(frames, (count, history, *frames.shape[2:]))
 
     return Percept(jax.tree.map(stack, prepared), percept.mask[depth - 1 :: depth])
+
+
+def _newest(space: spaces.Space[Any], given: Any, depth: int) -> Any:
+    """Stacks may be too long, where a program counts on an earlier default for `history`."""
+    if isinstance(space, spaces.Dict) and isinstance(given, Mapping):
+        return {
+            k: _newest(space[k], v, depth) if k in space.spaces else v for k, v in given.items()
+        }
+    is_stack = space.shape is not None and np.shape(given)[2:] == space.shape
+    if is_stack and np.ndim(given) > 1 and np.shape(given)[1] > depth:
+        return np.asarray(given)[:, -depth:] if depth > 1 else np.asarray(given)[:, -1]
+    return given
 
 
 def _as_features(runtime: Runtime, given: Any, lead: tuple[int, ...]) -> np.ndarray | None:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from tolman.algorithms.base import Algorithm
-from tolman.experience import AnyArray, Batch, Transitions
+from tolman.experience import AnyArray, Batch, Transitions, ends_in_sequences
 from tolman.networks.layers import Dense, Init, activate, layer_norm, scatter_bias
 from tolman.networks.model import TrainState
 from tolman.stored_names import stored_as
@@ -90,5 +90,5 @@ class Novelty:
         fields = self._algorithm.preprocess(state, batch.next_obs)
         x = jnp.hstack([field.reshape(len(field), -1) for field in fields])
         if isinstance(batch, Transitions) and batch.context is not None:
-            x = x[batch.ends_in_sequences(self._algorithm.settings.sequence[0])]
+            x = x[ends_in_sequences(batch, self._algorithm.settings.sequence[0])]
         return jnp.where(jnp.abs(x) > _LARGEST_INPUT, jnp.sin(x), x).T  # such are categories

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from tolman.algorithms.base import Algorithm, with_variables
-from tolman.experience import Action, AnyArray, Batch, Context, Transitions
+from tolman.experience import Action, AnyArray, Batch, Context, Transitions, ends_in_sequences
 from tolman.maths.returns import without_outliers
 from tolman.maths.trees import take
 from tolman.networks.model import TrainState
@@ -48,7 +48,7 @@ class ValueLearning(Algorithm):
         output: Array = network(obs, batch.context or self._heard(~batch.terminated)).output
         if batch.context is None:
             return output
-        return output[batch.ends_in_sequences(self.settings.burn_in)]
+        return output[ends_in_sequences(batch, self.settings.burn_in)]
 
     def _heard(self, present: AnyArray) -> Context | None:
         """For transitions apart from sequences: which members [N] their teammates hear."""

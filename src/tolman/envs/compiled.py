@@ -32,7 +32,7 @@ class CompiledEnv(ABC):
     def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any]:
         """The next state, its observation, the reward, and whether the episode has terminated."""
 
-    def is_truncated(self, state: Any) -> Array | None:
+    def episode_is_truncated(self, state: Any) -> Array | None:
         """Whether time has run out at this state; None if only `max_episode_steps` decides that."""
         return None
 
@@ -60,7 +60,7 @@ class _Jitted:
 
         def step(state: Any, action: Any, key: Array) -> tuple[Any, ...]:
             state, *results = compiled.step(state, action, as_jax_key(key))
-            return state, compiled.is_truncated(state), *results, describe(compiled, state)
+            return state, compiled.episode_is_truncated(state), *results, describe(compiled, state)
 
         self.reset, self.step, self._attributes = jit(reset), jit(step), dict(vars(compiled))
 

@@ -59,7 +59,7 @@ class CompiledEnvs:
         if acted is not None and final.alive is not None:
             reward = jnp.where(acted, reward, 0)
             _, terminated = members_after(acted, final.alive, ended, np.array(False))
-        if (truncated := jax.vmap(self._env.is_truncated)(state)) is not None:
+        if (truncated := jax.vmap(self._env.episode_is_truncated)(state)) is not None:
             ended |= truncated.astype(bool).repeat(layout.team_size)
         if self._limit:
             ages, ended = aged(ages + 1, ended, self._limit)

@@ -23,7 +23,7 @@ from tolman.presets import check_names, find_preset
 from tolman.settings.schema import Settings
 from tolman.settings.values import NOT_A_LITERAL, Count, Positive, Strict, validate
 from tolman.shell import as_options, command_line
-from tolman.storage.migrations import upgraded_settings
+from tolman.storage.migrations import is_listing_of_format_1, upgraded_settings
 
 _LARGEST_FILE = 2**20
 _TABLES = "eval_env_args", "env_args"
@@ -64,7 +64,8 @@ class RunConfig(Strict):
         arguments = {name: values.pop(name) for name in names & values.keys()}
         for name in sorted(values.keys() & ARGUMENTS):
             raise SettingError(f"{path} has '{name}', which a config cannot set.")
-        values = upgraded_settings(values) if "situation" in arguments else values
+        is_written = "situation" in arguments or is_listing_of_format_1(values)
+        values = upgraded_settings(values) if is_written else values
         config = validate(RunConfig, {**arguments, "settings": values})
         for name in (name for name in OWN_PARTS if is_code_name(values.get(name))):
             raise SettingError(

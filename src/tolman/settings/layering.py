@@ -9,8 +9,9 @@ from tolman.settings.values import Strict, read_flag
 
 _FOR_PICTURES = {
     *("network", "convs", "conv_init", "encoder", "predictor", "pretrained", "stacked", "motion"),
-    *("grey", "crop", "frame_size", "random_shift"),
+    *("grey", "crop", "frame_size", "random_shift", "past_actions"),
 }
+_LEAST_IN_A_CONFIG = 35  # settings: fewer than any release lists, and more than anyone types
 _USUAL = {  # for an optimiser that takes the place of a preset's
     "adam": {"momentum": 0.0, "rms_decay": 0.999, "optimizer_eps": 1e-8},
     "sgd": {"momentum": 0.0},
@@ -47,7 +48,7 @@ class Layered(Strict):
     @classmethod
     def is_config(cls, given: Collection[str]) -> bool:
         """A written config lists most settings, so those at the preset's values ask for nothing."""
-        return 2 * len(given) > len(cls.model_fields)
+        return len(given) >= _LEAST_IN_A_CONFIG
 
     @classmethod
     def for_own_network(cls) -> dict[str, Any]:

@@ -32,6 +32,11 @@ def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
     return {new: value for old, new, value in earlier if old in settings} | settings
 
 
+def is_listing_of_format_1(settings: Mapping[str, Any]) -> bool:
+    """Whether 0.1.0's `tolman presets NAME` printed them, which left no other mark."""
+    return {"resnet_grid", "lstm_sees_action"} <= settings.keys() and "activation" not in settings
+
+
 def read_arrays(folder: Path, manifest: Mapping[str, Any], name: str) -> Arrays:
     """One file of the checkpoint, as the present format would hold it."""
     arrays = read_tensors(folder, name)

@@ -62,7 +62,8 @@ Callbacks = Callback | Sequence[Callback] | None
 def listed(given: Callbacks) -> list[Callback]:
     callbacks: list[Any] = [*given] if isinstance(given, list | tuple) else [given]
     for callback in callbacks if given is not None else ():
-        if not callable(callback) or isinstance(callback, type):
+        lacks_instance = isinstance(callback, type) and "__call__" in dir(callback)
+        if not callable(callback) or lacks_instance:
             raise SettingError(
                 f"callback must be a function of one Event, or a list of them, not {callback!r}."
             )

@@ -14,7 +14,7 @@ from tolman.algorithms.q_learning.mixer import summed
 from tolman.algorithms.q_learning.network import QNetwork
 from tolman.algorithms.q_learning.settings import QSettings
 from tolman.algorithms.value_learning import ValueLearning
-from tolman.experience import Action, Transitions
+from tolman.experience import Action, Transitions, ends_in_sequences
 from tolman.maths import randomness
 from tolman.maths.indexing import best_action, pick
 from tolman.networks.model import TrainState
@@ -147,6 +147,6 @@ class QLearning(ValueLearning):
         if (env_state := self._preprocessor.env_state(state.normalizer, obs)) is not None:
             if batch.context is not None:
                 starts = batch._replace(length=batch.length * is_next)
-                env_state = env_state[starts.ends_in_sequences(self.settings.burn_in)]
+                env_state = env_state[ends_in_sequences(starts, self.settings.burn_in)]
             seen = jnp.concatenate([seen, env_state], axis=1)
         return jnp.repeat(network.mixer(each, present, seen), size)[:, None, None]

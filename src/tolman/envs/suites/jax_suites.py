@@ -53,7 +53,7 @@ class Pgx(CompiledEnv):
         state = self.env.step(state, action, key)
         return state, state.observation, state.rewards[0], state.terminated
 
-    def is_truncated(self, state: Any) -> Array:
+    def episode_is_truncated(self, state: Any) -> Array:
         return jnp.asarray(state.truncated)
 
     def action_mask(self, state: Any) -> Array:
@@ -95,7 +95,7 @@ class Jumanji(CompiledEnv):
         terminated = step.last() & (step.discount == 0) & (age != (self.max_episode_steps or 0))
         return *self._shown(inner, step, age), step.reward, terminated
 
-    def is_truncated(self, state: Any) -> Array:
+    def episode_is_truncated(self, state: Any) -> Array:
         return jnp.asarray(state[1])
 
     def action_mask(self, state: Any) -> Array | None:

@@ -1,17 +1,19 @@
 """Which runs a sweep consists of, and where each is kept."""
 
 import json
+import logging
 import math
 import re
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
 from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from tolman import __version__
 from tolman.errors import SettingError, StorageError
 from tolman.presets import check_names
 from tolman.presets.run_config import RunConfig
@@ -36,6 +38,7 @@ class _StoredScore:
 class _StoredSweep:
     format: int
     fixed: dict[str, Any]
+    release: str = "0.1.0"  # that began it
 
 
 @dataclass(frozen=True)
@@ -112,14 +115,21 @@ class Plan:
         if not file.exists():
             if any(not path.name.startswith(".") for path in self.folder.iterdir()):
                 raise StorageError(f"{self.folder} holds something else. Choose a new folder.")
-            write_atomically(file, json.dumps({"format": _FORMAT, "fixed": fixed}).encode())
-        version, earlier = astuple(read_json(file, _StoredSweep))
+            write_atomically(
+                file, json.dumps(asdict(_StoredSweep(_FORMAT, fixed, __version__))).encode()
+            )
+        version, earlier, release = astuple(read_json(file, _StoredSweep))
         if version != _FORMAT:
             raise StorageError(f"{file} has format {version}. Upgrade Tolman to go on with it.")
         for name in (name for name in fixed if earlier.get(name) != fixed[name]):
             raise SettingError(
                 f"The sweep in {self.folder} has {name} {earlier.get(name) or 'unset'}, not "
                 f"{fixed[name] or 'unset'}. Only its seeds and its grid may change."
+            )
+        if release != __version__:
+            logging.getLogger("tolman").warning(
+                f"Tolman {release} began this sweep. Its defaults may differ from today's, and "
+                "then new runs do not compare with the earlier ones: use a new folder for those."
             )
 
 

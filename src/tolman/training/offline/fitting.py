@@ -13,6 +13,7 @@ from tolman.agent.filling import with_data
 from tolman.agent.own_code import with_own_code
 from tolman.agent.runtime import Runtime
 from tolman.agent.spec import AgentSpec
+from tolman.algorithms.base import Algorithm
 from tolman.cluster.connection import Placement
 from tolman.data.episodes import episodes_of
 from tolman.data.guessing import guess_spaces
@@ -47,6 +48,7 @@ def fit(
     env_args: Mapping[str, Any] | None = None,
     callback: Callbacks = None,
     progress_bar: bool | None = None,
+    algorithm: type[Algorithm] | str | None = None,
     **settings: Any,
 ) -> Agent:
     """Learns a policy from logged steps, for so many `updates` or `minutes`. Returns it frozen.
@@ -60,6 +62,7 @@ def fit(
     tune_for_training()
     if "steps" in settings or (updates is not None and minutes is not None):
         raise SettingError("The budget of `fit` is one of `updates` and `minutes`.")
+    settings["algorithm"] = algorithm
     minutes, seed = read_limits(None, minutes, None)[0], read_count("seed", seed, minimum=0)
     folder = None if out is None else NewFolder(out)
     callbacks, logs = listed(callback), read_logs(data)
