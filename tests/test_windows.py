@@ -17,7 +17,7 @@ WINDOWS = SimpleNamespace(**vars(sys) | {"platform": "win32"})
 
 
 def test_a_command_has_the_shells_own_quotes(monkeypatch):
-    monkeypatch.setattr(paths, "sys", WINDOWS)
+    monkeypatch.setattr(shell, "sys", WINDOWS)
     words = ["tolman", r"runs\a", "my runs\\", "a&b", 'say "x"']
     assert shell.command_line(words) == r"""tolman runs\a "my runs\\" "a&b" "say \"x\"" """.strip()
 
