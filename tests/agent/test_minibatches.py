@@ -63,10 +63,19 @@ def test_agents_that_need_whole_episodes_refuse_minibatches():
 
 @pytest.mark.parametrize("history", [1, 2])
 def test_of_a_longer_stack_the_newest_frames_count(history):
-    stacks, space = np.random.default_rng(0).normal(size=(3, 4, 1)), spaces.Dict(at=LINE)
+    stacks, space = (
+        np.random.default_rng(0).normal(size=(3, 4, 1)),
+        spaces.Dict(at=spaces.Tuple([LINE])),
+    )
 
     def loss(obs):
         agent = tolman.Agent(space, TWO, **plain(history=history))
-        return agent.learn({"at": obs}, [0] * 3, [1] * 3, {"at": obs}, [False] * 3)
+        return agent.learn({"at": (obs,)}, [0] * 3, [1] * 3, {"at": (obs,)}, [False] * 3)
 
     assert loss(stacks) == loss(stacks[:, 2:] if history == 2 else stacks[:, 3])
+
+
+def test_one_hot_rows_are_no_stack_of_categories():
+    agent, rows = tolman.Agent(spaces.Discrete(4), TWO, **plain()), np.eye(4, dtype=int)[:3]
+    with pytest.raises(tolman.EnvError):
+        agent.learn(rows, [0] * 3, [1] * 3, rows, [False] * 3)

@@ -160,7 +160,7 @@ def test_a_game_has_the_plain_defaults_and_is_played_to_its_end():
 
 def test_only_numbers_are_baselines_and_they_reach_the_log(tmp_path):
     class Rated(Counter):
-        baselines = {"rule": np.float32(3), "table": np.zeros(2), "lost": np.nan}  # noqa: RUF012
+        baselines = {"rule": np.array(3, "f"), "table": np.zeros(2), "lost": np.nan}  # noqa: RUF012
 
     tolman.train(Rated, out=tmp_path, **plain(steps=20))
     assert lines(tmp_path, "evaluation")[-1]["baselines"] == {"rule": 3}

@@ -82,6 +82,7 @@ def test_other_runs_take_the_own_code_that_they_need(run, tmp_path):
     assert json.loads(kept.read_text()).keys() == {"plain", "own"}
     assert "your own algorithm" in run("eval", "plain", *command, "--opponent", "own", status=2)
     assert "--algorithm file.py" in run("eval", "plain", *command, "--baseline", "own", status=2)
+    assert "Baseline own: 85" in run("eval", "plain", *command, *others, "--algorithm", own)
 
 
 def test_a_game_that_ends_before_the_players_turn_counts():

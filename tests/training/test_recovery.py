@@ -668,3 +668,5 @@ def test_a_run_that_goes_on_with_another_id_says_so_and_records_it(tmp_path, cap
     tolman.resume(tmp_path, steps=12, env="CartPole-v1")
     assert "was on tolman/CartPole-v0, and goes on with CartPole-v1" in caplog.text
     assert 'env = "CartPole-v1"' in (tmp_path / "config.toml").read_text("utf-8")
+    tolman.train("CartPole-v1", agent=tolman.load(tmp_path), steps=2)
+    assert "environment has changed" not in caplog.text

@@ -103,8 +103,11 @@ def _newest(space: spaces.Space[Any], given: Any, depth: int) -> Any:
         return {
             k: _newest(space[k], v, depth) if k in space.spaces else v for k, v in given.items()
         }
-    is_stack = space.shape is not None and np.shape(given)[2:] == space.shape
-    if is_stack and np.ndim(given) > 1 and np.shape(given)[1] > depth:
+    if isinstance(space, spaces.Tuple) and isinstance(given, tuple) and len(given) == len(space):
+        return tuple(_newest(part, each, depth) for part, each in zip(space, given, strict=True))
+    is_plain = bool(space.shape) or (space.shape == () and depth > 1)  # else it may be one-hot
+    shape: tuple[int, ...] = np.shape(given) if is_plain else ()
+    if len(shape) > 1 and shape[2:] == space.shape and shape[1] > depth:
         return np.asarray(given)[:, -depth:] if depth > 1 else np.asarray(given)[:, -1]
     return given
 

@@ -58,13 +58,15 @@ def evaluate(
     from tolman.presets.run_config import RunConfig
     from tolman.storage.baselines import keep_baselines
     from tolman.storage.run_folder import RunFolder
-    from tolman.training.opponents import find_player, name_of
+    from tolman.training.opponents import find_player, name_of, taken_by
     from tolman.training.score import summary_of
 
     name, env_args = stored_environment(folder, env, env_arg)
     with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the result
         parts = own_parts(network=network, encoder=encoder, algorithm=algorithm)
-        agent = open_agent(folder, best, **parts)
+        agent = open_agent(
+            folder, best, **taken_by(folder, parts) if baseline or opponent else parts
+        )
         policies = {given: read_policy("--baseline", given, **parts) for given in baseline or ()}
         rival = opponent or ("random" if agent._spec.seats else None)  # for the baselines too
         play = partial(

@@ -124,13 +124,14 @@ def watch(
     """Film the agent playing, beside its action values, as a GIF."""
     from tolman.tools.watch.drawing import write_gif
     from tolman.tools.watch.playing import Filming
-    from tolman.training.opponents import find_player
+    from tolman.training.opponents import find_player, taken_by
 
     name, env_args = stored_environment(folder, env, env_arg)
     out = _output(out, folder, "watch.gif", ".gif")
     file = out.absolute()
     parts = own_parts(network=network, encoder=encoder, algorithm=algorithm)
-    agent, rival = open_agent(folder, best, **parts), find_player("opponent", opponent, **parts)
+    agent = open_agent(folder, best, **taken_by(folder, parts) if opponent else parts)
+    rival = find_player("opponent", opponent, **parts)
     with Filming(agent._runtime, name, env_args, seed, rival) as player:
         shown = write_gif(player.play(episodes, steps), player.title, fps or player.fps, file)
     if not player.has_picture:

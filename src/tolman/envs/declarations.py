@@ -64,7 +64,10 @@ class Declarations(NamedTuple):
         """The returns of simple policies, by name."""
         declared = getattr(bare(self.env), "baselines", None)
         pairs = declared.items() if isinstance(declared, Mapping) else ()
-        return {str(k): float(v) for k, v in pairs if isinstance(v, Real) and math.isfinite(v)}
+        scalars = {k: v.item() if getattr(v, "shape", None) == () else v for k, v in pairs}
+        return {
+            str(k): float(v) for k, v in scalars.items() if isinstance(v, Real) and math.isfinite(v)
+        }
 
     @property
     def episodes_are_identical(self) -> bool:

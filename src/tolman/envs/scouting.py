@@ -1,8 +1,10 @@
 """What a little random play tells of an environment with several agents."""
 
+import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from itertools import islice
+from threading import Timer
 
 import jax
 import numpy as np
@@ -12,7 +14,8 @@ from tolman.envs.multi_agent import state_of
 from tolman.envs.vector import StepResult, VectorEnvs
 from tolman.experience import Action, AnyArray
 
-_LARGEST_STATE = 4096
+_LARGEST_STATE, _SILENT_SECONDS = 4096, 10
+_WORD = "Playing some hundreds of steps at random, to choose settings for this environment."
 # It counts steps and not seconds, so that a slower machine comes to the same answer.
 _MOST_STEPS, _ENOUGH_PAYMENTS = 300, 10
 _GAMES, _OPENING, _CHOICES, _ENOUGH_REPEATS = 60, 12, 3, 20
@@ -64,8 +67,14 @@ def has_perfect_information(game: EnvFactory) -> bool:
     return repeats >= _ENOUGH_REPEATS
 
 
-def _one_copy(env: EnvFactory) -> AbstractContextManager[VectorEnvs]:
-    return env.parallel(env.plain_layout(), 1, None)
+@contextmanager
+def _one_copy(env: EnvFactory) -> Iterator[VectorEnvs]:
+    (word := Timer(_SILENT_SECONDS, logging.getLogger("tolman").warning, [_WORD])).start()
+    try:
+        with env.parallel(env.plain_layout(), 1, None) as envs:
+            yield envs
+    finally:
+        word.cancel()
 
 
 def _random_play(envs: VectorEnvs) -> Iterator[StepResult]:

@@ -16,7 +16,7 @@ from tolman.experience import AnyArray
 
 
 class Purpose(IntEnum):
-    """Follows a seed, so that each use of it has random numbers of its own."""
+    """Follows a seed, to tell its random streams apart. Uses that never meet may share one."""
 
     WEIGHTS = 0
     FROZEN_PLAY = 1

@@ -1,5 +1,6 @@
 """Reads what the user gives as the `opponent` of a game, or names as another player."""
 
+from collections.abc import Mapping
 from os import PathLike, fspath
 from typing import Any
 
@@ -30,13 +31,18 @@ def find_player(kind: str, name: Any, **own_code: Any) -> Any:
         return named(kind, name)
     if not isinstance(name, str | PathLike) or name == "random" or not user_path(name).is_dir():
         return name
-    needed = needed_code(RunFolder(name).checkpoint(best=False))
-    if kind == "opponent" and not all(map(own_code.get, needed)):
+    needed = taken_by(name, own_code)
+    if kind == "opponent" and not all(needed.values()):
         raise SettingError(
             f"The opponent in {name} has your own {' and '.join(sorted(needed))}. Open it by "
             "`tolman.load`, in Python, and give that agent as the opponent."
         )
-    return load(name, replay=False, **{k: v for k, v in own_code.items() if k in needed})
+    return load(name, replay=False, **needed)
+
+
+def taken_by(run: str | PathLike[str], own_code: Mapping[str, Any]) -> dict[str, Any]:
+    """The parts that a run needs; None for those that are not among the `own_code`."""
+    return {part: own_code.get(part) for part in needed_code(RunFolder(run).checkpoint(best=False))}
 
 
 def _read(given: Any, env: EnvFactory) -> Player:

@@ -123,6 +123,8 @@ def resume(
                 changes: dict[str, Any] = {"until": until, "workers": placement.workers or None}
                 changes["opponent"] = name_of(opponent)
                 changes |= _other_environments(config, made_from, env_args, eval_env)
+                if "env" in changes:
+                    agent._runtime.trained_on = factory.description
                 changes["minutes"] = (minutes or config.minutes) if steps is None else None
                 config = config.model_copy(update=changes | budget_of(agent._spec, total))
                 is_last = checkpoint == run.last
